@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help install run test test-slow lint gpu-check docs
+
+help: ## List these targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+
+install: .venv/.installed ## Create .venv and install convsmith with every extra
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	@touch $@
+
+run: install ## Train a bottleneck PyramidNet on the digits; add overrides with ARGS="..."
+	$(BIN)/python -m src.run model=pyramidnet_bottleneck data=digits $(ARGS)
+
+test: install ## Run the tests
+	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+
+test-slow: install ## Run the long soaks
+	$(BIN)/python -m pytest -q -m slow $(ARGS)
+
+lint: install ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+gpu-check: install ## Run the GPU tests and the GPU benchmark
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a CUDA device.')"
+	$(BIN)/python -m pytest -q -m gpu
+	$(BIN)/python -m src.run task=benchmark model=pyramidnet_bottleneck trainer.accelerator=gpu task.rounds=1
+
+docs: install ## Regenerate the tables of docs/networks.md
+	$(BIN)/python docs/generate.py
