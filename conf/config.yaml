@@ -1,0 +1,26 @@
+defaults:
+  - _self_
+  - task: train
+  - conv: standard
+  - head: linear
+  - data: cifar10
+  - model: pyramidnet_bottleneck  # after conv and head, whose defaults it may change
+  - recipe: _base                 # replaced by the one that the model and the data name
+  - trainer: default
+  - logger: local
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+run_dir: null     # where the task writes; a new folder under runs/ by default
+checkpoint: null  # a run folder, a weights file or hf:OWNER/NAME
+resume: null      # a run folder to continue
+experiment: null  # a name in experiments/, or a YAML file
+input: null       # what predict and report read
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
+  sweep:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_sweep

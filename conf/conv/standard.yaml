@@ -1,0 +1,2 @@
+name: standard
+kind: standard

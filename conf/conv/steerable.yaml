@@ -1,0 +1,5 @@
+name: steerable
+kind: steerable
+order: null       # a cap: a k×k layer uses min(order, k-1)
+sigma: null       # max(1, (k-1)/6)
+layer_orders: {}  # orders of single layers, as task=compress writes them

@@ -1,0 +1,7 @@
+defaults: [folder, _self_]
+
+name: imagenet
+recipe: resnet_imagenet
+root: data/imagenet
+upright: false  # published figures take the pixels as they are stored
+test_fraction: null

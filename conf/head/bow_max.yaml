@@ -1,0 +1,7 @@
+name: bow_max
+kind: bow
+dense: false
+pooling: max
+words: 4096
+width: 4096
+dropout: 0.0

@@ -1,0 +1,5 @@
+name: fc
+kind: fc
+width: 4096
+order: null  # see head=dct
+dropout: 0.0

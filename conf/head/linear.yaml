@@ -1,0 +1,3 @@
+name: linear
+kind: linear
+dropout: 0.0

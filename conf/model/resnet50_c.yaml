@@ -1,0 +1,14 @@
+# Table G of Kobayashi's supplement. A path is [kernel size, share of the stage's width].
+defaults:
+  - override /conv@_global_.conv: steerable
+
+name: resnet50_c
+kind: resnet
+input_size: 224
+recipes: {imagenet: resnet_imagenet}
+concatenate_last: false
+stages:
+  - {units: 3, width: 64, paths: [[3, 1]]}
+  - {units: 4, width: 128, paths: [[3, 1]]}
+  - {units: 6, width: 256, paths: [[3, 1]]}
+  - {units: 3, width: 512, paths: [[3, 1]]}

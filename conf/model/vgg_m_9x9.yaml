@@ -1,0 +1,15 @@
+# Table D of Kobayashi's supplement. `extra` pads the right and bottom only.
+defaults:
+  - override /head@_global_.head: fc
+
+name: vgg_m_9x9
+kind: plain
+input_size: 224
+recipes: {imagenet: vgg_m_imagenet}
+layers:
+  - {conv: 9, channels: 96, stride: 2, padding: 1}
+  - {pool: 3, stride: 2}
+  - {conv: 5, channels: 256, stride: 2, padding: 1}
+  - {pool: 3, stride: 2, extra: 1}
+  - {conv: 3, channels: 512, repeat: 3}
+  - {pool: 3, stride: 2}

@@ -1,0 +1,15 @@
+# Table C of Kobayashi's supplement. `extra` pads the right and bottom only.
+defaults:
+  - override /head@_global_.head: fc
+
+name: vgg_s
+kind: plain
+input_size: 224
+recipes: {imagenet: vgg_s_imagenet}
+layers:
+  - {conv: 7, channels: 96, stride: 2, padding: 0}
+  - {pool: 3, stride: 3, extra: 2}
+  - {conv: 5, channels: 256, padding: 0}
+  - {pool: 2, stride: 2, extra: 1}
+  - {conv: 3, channels: 512, repeat: 3}
+  - {pool: 3, stride: 3, extra: 1}

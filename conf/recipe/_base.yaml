@@ -1,0 +1,33 @@
+# Every key of a recipe. The optimiser is SGD.
+name: base
+epochs: 300
+batch_size: 128          # global: all devices and accumulation steps together
+lr: 0.1
+momentum: 0.9
+nesterov: true
+weight_decay: 1.0e-4
+decay_bn_and_bias: true
+clip_grad_norm: null
+
+schedule: step           # step, geometric or cosine; it stretches with epochs
+milestones: [0.5, 0.75]  # step: the shares of the run after which the rate is multiplied by decay
+decay: 0.1               # geometric: the last epoch's rate over the first's
+warmup: 0.0              # the share of the run over which the rate rises from zero
+schedule_epochs: null    # the schedule's length, where resume= has added epochs after it
+
+crop: pad                # pad, resized, aspect or none
+padding: 4               # pad: black pixels on each side
+crop_fraction: 0.875     # aspect: the crop's share of the largest box that fits
+flip: true
+
+policy: none             # none, autoaugment_cifar10, autoaugment_imagenet or trivialaugment
+cutout: 0                # the square's side in pixels
+mixup: 0.0               # the Beta distribution's parameter; 0 is off
+cutmix: 0.0
+mix_probability: 1.0     # the share of batches that are mixed
+label_smoothing: 0.0
+shakedrop: 0.0           # the last unit's probability; 0.5 is usual
+stochastic_depth: 0.0    # the last unit's probability
+ema: 0.0                 # the decay per step of the weights that are evaluated; 0 is off
+sam: 0.0                 # the radius rho; 0 is off
+sync_batchnorm: false

@@ -1,0 +1,54 @@
+"""BatchNorm across ranks, and BatchNorm whose running statistics stand still."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.nn.functional import all_reduce
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+@contextmanager
+def statistics_kept(module: nn.Module) -> Iterator[None]:
+    """Passes inside this block use batch statistics as usual and leave no trace in the running ones."""
+    layers = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+    kept = [dict(layer._buffers) for layer in layers]
+    for layer in layers:
+        layer._buffers.update({name: buffer.clone() for name, buffer in layer.named_buffers()})
+    try:
+        yield
+    finally:
+        for layer, buffers in zip(layers, kept, strict=True):
+            layer._buffers.update(buffers)
+
+
+class SyncBatchNorm(nn.SyncBatchNorm):
+    """PyTorch's synchronised BatchNorm, which runs on GPUs only, completed for CPU ranks."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda or not self.training:
+            return super().forward(x)
+        dims, shape = [0, *range(2, x.ndim)], (-1, *[1] * (x.ndim - 2))
+        values = x.to(self.weight.dtype)
+        totals = all_reduce(torch.cat([values.sum(dims), values.new_tensor([x.numel() // self.num_features])]))
+        count = totals[-1].detach()
+        mean = totals[:-1] / count
+        centred = values - mean.view(shape)
+        variance = all_reduce(centred.square().sum(dims)) / count
+        with torch.no_grad():
+            assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
+            assert self.num_batches_tracked is not None
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(variance * count / (count - 1), self.momentum)
+            self.num_batches_tracked += 1
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return (centred * scale.view(shape) + self.bias.view(shape)).to(x.dtype)
+
+
+def synchronise_batch_norm(network: nn.Module) -> None:
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, _BatchNorm):
+            synchronised = SyncBatchNorm(layer.num_features, layer.eps, layer.momentum)
+            synchronised.load_state_dict(layer.state_dict(), assign=True)
+            network.set_submodule(name, synchronised)

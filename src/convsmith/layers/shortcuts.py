@@ -1,0 +1,69 @@
+"""PyramidNet's shortcuts, which carry a map into a wider one."""
+
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+ShortcutKind = Literal["identity_zeros", "identity_projection", "projection_zeros", "projection"]
+
+
+class Shortcut(nn.Module):
+    """A kind names what becomes of the existing channels, then what fills the new ones.
+
+    Channels of zeros are left out of the result: `add_leading` treats the missing channels as zero.
+    """
+
+    def __init__(self, kind: ShortcutKind, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.kind, self.stride = kind, stride
+        projected = {
+            "identity_zeros": 0,
+            "identity_projection": outputs - inputs,
+            "projection_zeros": inputs,
+            "projection": outputs,
+        }[kind]
+        self.projection = nn.Conv2d(inputs, projected, 1, bias=False) if projected else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.stride > 1:
+            x = F.avg_pool2d(x, self.stride, ceil_mode=True)
+        if self.projection is None:
+            return x
+        return torch.cat([x, self.projection(x)], 1) if self.kind == "identity_projection" else self.projection(x)
+
+    def extra_repr(self) -> str:
+        return f"{self.kind}, stride={self.stride}"
+
+
+def widen(x: Tensor, channels: int) -> Tensor:
+    """Append channels of zeros."""
+    return x if x.shape[1] == channels else F.pad(x, (0, 0, 0, 0, 0, channels - x.shape[1]))
+
+
+def add_leading(branch: Tensor, shortcut: Tensor) -> Tensor:
+    """`branch + widen(shortcut)`, summed into `branch` without building the zeros."""
+    if branch.dtype != shortcut.dtype:
+        branch = branch.to(torch.promote_types(branch.dtype, shortcut.dtype))
+    return _AddLeading.apply(branch, shortcut)
+
+
+def add_widened(branch: Tensor, shortcut: Tensor) -> Tensor:
+    """The same sum in plain operations, which tracers, compilers and hooks all understand."""
+    return branch + widen(shortcut, branch.shape[1])
+
+
+class _AddLeading(torch.autograd.Function):
+    # Autograd's own rule for an in-place sum into a slice copies the whole gradient.
+
+    @staticmethod
+    def forward(ctx: Any, branch: Tensor, shortcut: Tensor) -> Tensor:
+        ctx.channels = shortcut.shape[1]
+        ctx.mark_dirty(branch)
+        branch[:, : ctx.channels] += shortcut
+        return branch
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        return gradient, gradient[:, : ctx.channels]

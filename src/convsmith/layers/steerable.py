@@ -1,0 +1,69 @@
+"""A convolution whose filters are sums of fixed steerable ones."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from convsmith.layers.basis import steerable_basis
+
+
+class SteerableConv2d(nn.Module):
+    """The projection of `conv` onto the steerable basis. It learns one coefficient per basis filter and channel pair."""
+
+    basis: Tensor
+
+    def __init__(self, conv: nn.Conv2d, order: int | None = None, sigma: float | None = None) -> None:
+        super().__init__()
+        size = conv.kernel_size[0]
+        self.order = size - 1 if order is None else min(order, size - 1)
+        self.in_channels, self.out_channels, self.groups = conv.in_channels, conv.out_channels, conv.groups
+        self.kernel_size, self.stride, self.dilation = conv.kernel_size, conv.stride, conv.dilation
+        self.padding, self.padding_mode = conv.padding, conv.padding_mode
+        self._margins = conv._reversed_padding_repeated_twice
+        self._held: Tensor | None = None
+
+        self.register_buffer("basis", steerable_basis(size, self.order, sigma).to(conv.weight))
+        coefficients = conv.weight.detach().flatten(2) @ self.basis.flatten(1).T
+        self.coefficients = nn.Parameter(coefficients, conv.weight.requires_grad)
+        self.bias = conv.bias
+        self.train(conv.training)
+
+    @property
+    def weight(self) -> Tensor:
+        """The (out, in, k, k) filters."""
+        if self._held is not None:
+            return self._held
+        # Under autocast the filters are rounded once, by the convolution, as a standard layer's are.
+        with torch.autocast("cuda" if self.basis.is_cuda else "cpu", enabled=False):
+            return (self.coefficients @ self.basis.flatten(1)).unflatten(2, self.kernel_size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.padding_mode == "zeros":
+            return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        x = F.pad(x, self._margins, self.padding_mode)
+        return F.conv2d(x, self.weight, self.bias, self.stride, 0, self.dilation, self.groups)
+
+    def fold(self) -> nn.Conv2d:
+        """The ordinary convolution that computes the same function."""
+        geometry = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+        arguments = {name: getattr(self, name) for name in (*geometry, "padding_mode")}
+        conv = nn.Conv2d(**arguments, bias=False, device="meta")
+        conv.weight = nn.Parameter(self.weight.detach(), self.coefficients.requires_grad)
+        conv.bias = self.bias
+        return conv.train(self.training)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, order={self.order}, "
+            f"stride={self.stride}, padding={self.padding}, groups={self.groups}"
+        )
+
+
+@torch.no_grad()
+def hold_filters(network: nn.Module, hold: bool) -> None:
+    """Build the filters once for a whole evaluation. Release them before the coefficients change."""
+    for layer in network.modules():
+        if isinstance(layer, SteerableConv2d):
+            layer._held = None
+            if hold:
+                layer._held = layer.weight.contiguous(memory_format=torch.channels_last)

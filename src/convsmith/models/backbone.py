@@ -1,0 +1,114 @@
+"""What every backbone offers to heads, to the trainer and to the analyses."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from convsmith.layers.blocks import HalvingPool, MaxPool
+from convsmith.layers.convert import is_spatial
+from convsmith.layers.heads import FeatureMap
+from convsmith.layers.norm import statistics_kept
+from convsmith.schema import Schema
+
+LARGEST_SMALL_IMAGE = 64
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a backbone computes. None of this changes its function, parameters or checkpoints."""
+
+    pad_widths_to: int = 1
+    fuse_shortcuts: bool = False
+    recompute_activations: bool = False
+
+
+class ResidualUnit(nn.Module):
+    """A shortcut plus a branch."""
+
+    stride: int
+    out_channels: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.noise: nn.Module = nn.Identity()  # ShakeDrop or stochastic depth, applied to the branch
+        self.deleted = False  # the lesion study keeps the shortcut alone
+        self.execution = Execution()
+
+
+class Stage(nn.Sequential):
+    recompute = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.recompute and self.training and torch.is_grad_enabled()):
+            return super().forward(x)
+        for layer in self:
+            x = checkpoint(layer, x, use_reentrant=False, context_fn=partial(_pass_contexts, layer))
+        return x
+
+
+def _pass_contexts(layer: nn.Module) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    """BatchNorm counts the first pass and not its repetition."""
+    return nullcontext(), statistics_kept(layer)
+
+
+class Backbone(nn.Module):
+    """A stem, then stages, then a tail; any of the three may be trivial."""
+
+    bn_eps = 1e-5
+    out_channels: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem: nn.Module = nn.Identity()
+        self.stages = nn.Sequential()
+        self.tail: nn.Module = nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.tail(self.stages(self.stem(x)))
+
+    def map_size(self, image_size: int) -> int:
+        """The side of the last map; 0 if the image is too small."""
+        raise NotImplementedError
+
+    def last_pool(self) -> MaxPool:
+        return HalvingPool()
+
+    def features(self, image_size: int) -> FeatureMap:
+        return FeatureMap(self.out_channels, self.map_size(image_size), self.last_pool())
+
+    def initialise(self, layer: nn.Module) -> None:
+        """Draw one layer's starting weights. It is applied to the head's layers too."""
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+
+    def units(self) -> list[ResidualUnit]:
+        return [layer for layer in self.modules() if isinstance(layer, ResidualUnit)]
+
+    def steerable_layers(self) -> Iterator[tuple[str, nn.Module]]:
+        """The convolutions that `conv=steerable` applies to: all larger than 1×1 outside the stem."""
+        return ((name, layer) for name, layer in self.stages.named_modules(prefix="stages") if is_spatial(layer))
+
+    def execute(self, execution: Execution) -> None:
+        for layer in self.modules():
+            if isinstance(layer, Stage):
+                layer.recompute = execution.recompute_activations
+            elif isinstance(layer, ResidualUnit):
+                layer.execution = execution
+
+
+class BackboneConfig(Schema):
+    name: str
+    input_size: PositiveInt  # the default of data.image_size for large images
+    recipes: dict[str, str]  # the default recipe by data set, where it is not the data set's own
+
+    def build(self, image_size: int) -> Backbone:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        return self.name

@@ -1,0 +1,132 @@
+"""A whole network: a backbone, the way its filters are parameterised, and a head."""
+
+import math
+from itertools import count
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from convsmith.errors import UserError
+from convsmith.layers.heads import HeadConfig
+from convsmith.layers.shakedrop import ShakeDrop
+from convsmith.layers.steerable import SteerableConv2d
+from convsmith.models.backbone import Backbone
+from convsmith.models.plain import PlainNetConfig
+from convsmith.models.pyramidnet import PyramidNetConfig
+from convsmith.models.resnet import ResNetConfig
+from convsmith.schema import ProperFraction, Schema
+
+ModelConfig = Annotated[PyramidNetConfig | ResNetConfig | PlainNetConfig, Field(discriminator="kind")]
+
+
+class ConvConfig(Schema):
+    name: str
+    kind: Literal["standard", "steerable"]
+    order: NonNegativeInt | None = None
+    sigma: PositiveFloat | None = None
+    layer_orders: dict[str, NonNegativeInt] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if self.kind == "standard" and (self.order is not None or self.sigma or self.layer_orders):
+            raise UserError("conv.order and conv.sigma need conv=steerable.")
+        return self
+
+    def apply(self, backbone: Backbone) -> list[SteerableConv2d]:
+        """Project the backbone's standard convolutions in place, if this config asks for that."""
+        layers = []
+        for name, conv in list(backbone.steerable_layers()) if self.kind == "steerable" else ():
+            assert isinstance(conv, nn.Conv2d)
+            layers.append(SteerableConv2d(conv, self.layer_orders.get(name, self.order), self.sigma))
+            backbone.set_submodule(name, layers[-1])
+        return layers
+
+
+class NetworkSpec(Schema):
+    """Everything that decides a network's function, apart from its weights."""
+
+    model: ModelConfig
+    conv: ConvConfig
+    head: HeadConfig
+    image_size: PositiveInt
+    num_classes: PositiveInt
+    shakedrop: ProperFraction
+    stochastic_depth: ProperFraction
+
+    def describe(self) -> str:
+        return f"{self.model.describe()}, {self.conv.name} convolutions, {self.head.name} head"
+
+
+class Classifier(nn.Module):
+    """Maps normalised NCHW images to logits."""
+
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.backbone = spec.model.build(spec.image_size)
+        self.check_size(spec.image_size)
+        self.head = spec.head.build(self.backbone.features(spec.image_size), spec.num_classes)
+        self._initialise()
+        self._add_branch_noise()
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.spec.head.fixes_map_size and not torch.compiler.is_compiling():
+            for side in {*images.shape[2:]} - {self.spec.image_size}:
+                self.check_size(side)
+        return self.head(self.backbone(images))
+
+    def check_size(self, image_size: int) -> None:
+        """Refuse an input size that this network cannot take."""
+        head, seen = self.spec.head, self._head_sees(image_size)
+        if head.fixes_map_size and seen != (trained := self._head_sees(self.spec.image_size)):
+            raise UserError(
+                f"The {head.name} head was built for {self.spec.image_size}-pixel images, which give fc6 a "
+                f"{trained}×{trained} map; {image_size} pixels give {seen}×{seen}. Use {self.spec.image_size} pixels."
+            )
+        if not seen:
+            smallest = next(size for size in count(image_size) if self._head_sees(size))
+            raise UserError(
+                f"Images of {image_size} pixels are too small for {self.spec.model.name} with the {head.name} head. "
+                f"The smallest data.image_size that works is {smallest}."
+            )
+
+    def _head_sees(self, image_size: int) -> int:
+        return self.spec.head.sees(self.backbone.features(image_size))
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        for layer in self.modules():
+            if isinstance(layer, _BatchNorm):
+                layer.eps = self.backbone.bn_eps
+            elif torch.get_default_device().type != "meta":
+                self.backbone.initialise(layer)
+        # Projecting Gaussian filters keeps m of their k² dimensions; this gives the lost variance back.
+        for layer in self.spec.conv.apply(self.backbone):
+            layer.coefficients *= layer.kernel_size[0] / math.sqrt(len(layer.basis))
+
+    def _add_branch_noise(self) -> None:
+        shakedrop, depth = self.spec.shakedrop, self.spec.stochastic_depth
+        if not (shakedrop or depth):
+            return
+        from torchvision.ops import StochasticDepth  # takes a second to import
+
+        units = self.backbone.units()
+        if not units:
+            key = "shakedrop" if shakedrop else "stochastic_depth"
+            raise UserError(f"recipe.{key} needs residual units, and {self.spec.model.name} has none. Set it to 0.")
+        for j, unit in enumerate(units, 1):
+            share = j / len(units)
+            unit.noise = ShakeDrop(shakedrop * share) if shakedrop else StochasticDepth(depth * share, "row")
+
+
+def outline(spec: NetworkSpec) -> Classifier:
+    """The network on the meta device: its shapes without its memory."""
+    with torch.device("meta"):
+        return Classifier(spec)
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
