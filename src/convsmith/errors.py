@@ -4,9 +4,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+MEMORY_REMEDY = (
+    "trainer.activation_checkpointing=true needs far less and gives the same gradients; "
+    "trainer.accumulate=2 or more splits each batch."
+)
+
 
 class UserError(ValueError):
     """Bad input or a bad environment. The message names the cause and the remedy."""
+
+
+class EchoedError(UserError):
+    """An error that another process of the same job reports."""
 
 
 class Interrupted(BaseException):
@@ -17,11 +26,11 @@ class Interrupted(BaseException):
         self.exit_code = 128 + signal_number
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `choices`, or all of them."""
+def suggest(word: str, choices: Iterable[str], likeness: float = 0.75, otherwise: str = "") -> str:
+    """A sentence that offers the nearest of `choices`, or else all of them."""
     names = sorted(choices)
-    nearest = get_close_matches(word, names, n=1, cutoff=0.75)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+    nearest = get_close_matches(word, names, n=1, cutoff=likeness)
+    return f"Did you mean {nearest[0]}?" if nearest else otherwise or f"Choose from: {', '.join(names)}."
 
 
 def first_line(error: BaseException) -> str:
@@ -37,3 +46,19 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise UserError(
             f'This needs the package {error.name}. In a convsmith checkout, run: pip install ".[{extra}]"'
         ) from error
+
+
+def require_format(path: object, version: object, newest: int) -> None:
+    if not isinstance(version, int) or version > newest:
+        raise UserError(f"{path} has format version {version}, and this release reads up to {newest}. Upgrade convsmith.")
+
+
+@contextmanager
+def memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        text = str(error)
+        if not (isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text):
+            raise
+        raise UserError(f"Memory ran out. {MEMORY_REMEDY}") from error

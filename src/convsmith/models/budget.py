@@ -17,7 +17,7 @@ def meet_budget(spec: NetworkSpec) -> NetworkSpec:
 
     def at(step: int) -> NetworkSpec:
         alpha = round(model.least_alpha + step / steps_per_unit, 2)
-        return spec.model_copy(update={"model": model.model_copy(update={"alpha": alpha})})
+        return spec.model_copy(update={"model": model.model_copy(update={"alpha": alpha, "parameters": None})})
 
     @cache
     def size(step: int) -> int:

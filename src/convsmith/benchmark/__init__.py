@@ -1,0 +1,1 @@
+"""Timing convsmith against plain and tuned PyTorch."""

@@ -1,0 +1,114 @@
+"""Listing the images in a tree of folders."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from convsmith.data.decoding import decode
+from convsmith.data.sets import ImageSet
+from convsmith.errors import UserError
+
+# HEIC and JPEG XL cannot be decoded. They are listed so that they are reported and not passed over.
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".jxl"),
+)
+_LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+class Names:
+    """Many file names in two objects. A list's reference counts would be copied into every forked worker."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._text = bytearray()
+        for name in names:
+            self._text += os.fsencode(name) + b"\0"
+        self._ends = np.flatnonzero(np.frombuffer(self._text, np.uint8) == 0)
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getitem__(self, row: int) -> str:
+        return os.fsdecode(bytes(self._text[self._ends[row - 1] + 1 if row else 0 : self._ends[row]]))
+
+
+@dataclass(frozen=True)
+class FileSource:
+    folder: str
+    names: Names
+    upright: bool
+
+    def name(self, row: int) -> str:
+        return self.names[row]
+
+    def open(self, row: int) -> Image.Image:
+        path = os.path.join(self.folder, self.names[row])
+        return decode(path, path, self.upright)
+
+
+def contents(folder: Path) -> tuple[list[str], list[str]]:
+    """The folders and the image files directly in `folder`, sorted, without hidden files and system litter."""
+    folders, images = [], []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name in _LITTER:
+                    continue
+                if entry.is_dir():
+                    folders.append(entry.name)
+                elif entry.name.lower().endswith(_SUFFIXES):
+                    images.append(entry.name)
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
+    return sorted(folders), sorted(images)
+
+
+def images_under(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Every image below `folder`, as `prefix` plus its relative path. Links are followed, except in circles."""
+    real = folder.resolve()
+    if real not in above:
+        folders, images = contents(folder)
+        yield from (prefix + name for name in images)
+        for name in folders:
+            yield from images_under(folder / name, f"{prefix}{name}/", (*above, real))
+
+
+def class_folders(folder: Path) -> dict[str, str]:
+    """Each class's name and its folder's. They differ where macOS has stored an accent as a character of its own."""
+    folders, loose = contents(folder)
+    if not folders:
+        raise UserError(f"{folder} holds no class folders. Put each class's images in a folder of its own.")
+    if loose:
+        raise UserError(f"{folder / loose[0]} lies outside the class folders. Move it into one, or out of {folder}.")
+    names = dict(sorted((unicodedata.normalize("NFC", name), name) for name in folders))
+    if len(names) < len(folders):
+        twin = next(name for name in folders if name not in names.values())
+        raise UserError(f"Two folders in {folder} are named {twin}, with differently stored accents. Merge them.")
+    return names
+
+
+def index_classes(folder: Path, classes: Sequence[str], upright: bool, complete: bool) -> ImageSet:
+    """The images in `folder`'s class folders, labelled by their place in `classes`. `complete` forbids empty ones."""
+    places = {name: place for place, name in enumerate(classes)}
+    counts = np.zeros(len(classes), np.int64)
+
+    def walk() -> Iterator[str]:
+        for name, stored in class_folders(folder).items():
+            found = list(images_under(folder / stored, f"{stored}/", (folder.resolve(),)))
+            if found and name not in places:
+                raise UserError(f"{folder / stored} is not one of the training classes. Rename or remove it.")
+            if not found and complete:
+                raise UserError(f"The class folder {folder / stored} holds no images. Fill or remove it.")
+            if found:
+                counts[places[name]] = len(found)
+                yield from found
+
+    source = FileSource(str(folder), Names(walk()), upright)
+    if not counts.any():
+        raise UserError(f"{folder} holds no images.")
+    return ImageSet.whole(source, np.repeat(np.arange(len(classes)), counts))

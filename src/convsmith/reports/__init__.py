@@ -1,0 +1,1 @@
+"""Experiments, and tables and figures of their results."""

@@ -1,0 +1,109 @@
+"""Finding and reading weight files. Nothing in one is ever run."""
+
+import json
+import pickle
+import zipfile
+from argparse import Namespace
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from convsmith.errors import UserError, first_line, require_format
+from convsmith.files import atomic
+
+FORMAT = "convsmith"
+FORMAT_VERSION = 1
+
+_IN_A_FOLDER = ("checkpoints/last.ckpt", "last.ckpt", "model.safetensors")
+_ON_THE_HUB = ("model.safetensors", "pytorch_model.bin")
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
+
+
+@dataclass(frozen=True)
+class Weights:
+    source: str
+    tensors: dict[str, Tensor]
+    config: dict[str, Any] | None = None  # only convsmith's own files have these
+    classes: list[str] | None = None
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+def locate(source: str) -> Path:
+    """The file that a path, a run folder or `hf:OWNER/NAME` stands for."""
+    if source.startswith("hf:"):
+        return _from_hub(source)
+    path = Path(source).expanduser()
+    if path.is_dir():
+        found = next((path / name for name in _IN_A_FOLDER if (path / name).is_file()), None)
+        if found is None:
+            raise UserError(f"{path} holds no checkpoints/last.ckpt. Name a run folder or a weights file.")
+        return found
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint {path}. Name a run folder, a weights file or hf:OWNER/NAME.")
+    return path
+
+
+def _from_hub(source: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    for name in _ON_THE_HUB:
+        try:
+            return Path(hf_hub_download(source.removeprefix("hf:"), name))
+        except Exception as error:  # the client raises its HTTP library's errors too
+            if not isinstance(error, EntryNotFoundError) or isinstance(error, LocalEntryNotFoundError):
+                raise UserError(f"Cannot fetch {source} from Hugging Face: {first_line(error)}") from error
+    raise UserError(f"{source} has neither {' nor '.join(_ON_THE_HUB)}.")
+
+
+def read_weights(source: str | Path) -> Weights:
+    path = locate(str(source))
+    try:
+        stored = _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path} is damaged, or holds objects other than tensors, which could run code and are never loaded. "
+            "If you trust it, save its state_dict() alone and use that."
+        ) from error
+    except Exception as error:  # a damaged file can raise anything
+        raise UserError(f"{path} is damaged, or not a weights file ({first_line(error).partition('. ')[0]}).") from error
+    if isinstance(stored, dict) and stored.get("format") == FORMAT:
+        require_format(path, stored["format_version"], FORMAT_VERSION)
+        return Weights(str(source), stored["state_dict"], stored["config"], stored["classes"], stored.get("training", {}))
+    while isinstance(stored, dict) and (key := next((k for k in _WRAPPERS if isinstance(stored.get(k), dict)), None)):
+        stored = stored[key]
+    tensors = {str(k): v for k, v in stored.items() if isinstance(v, Tensor)} if isinstance(stored, dict) else {}
+    if not tensors:
+        raise UserError(f"{path} holds no state_dict.")
+    return Weights(str(source), tensors)
+
+
+def _read_torch(path: Path) -> Any:
+    if zipfile.is_zipfile(path):  # torch.load ignores the checksums that torch.save writes
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise ValueError(f"the checksum of {damaged} is wrong")
+    with torch.serialization.safe_globals([Namespace]):  # timm's scripts save their arguments
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _read_safetensors(path: Path) -> Any:
+    with safe_open(path, "pt") as file:
+        about = json.loads((file.metadata() or {}).get(FORMAT, "{}"))
+        return {**about, "state_dict": {key: file.get_tensor(key) for key in file.keys()}}  # noqa: SIM118
+
+
+def identity(config: dict[str, Any], classes: list[str] | None) -> dict[str, Any]:
+    """What makes a file of weights one of convsmith's own."""
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, "config": config, "classes": classes}
+
+
+def write_checkpoint(path: Path, weights: Weights) -> None:
+    assert weights.config is not None
+    contents = {**identity(weights.config, weights.classes), "state_dict": weights.tensors, "training": weights.training}
+    with atomic(path) as file:
+        torch.save(contents, file)
