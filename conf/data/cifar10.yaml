@@ -11,3 +11,4 @@ std: [63.0, 62.1, 66.7]
 edition: cifar-10
 url: https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz
 md5: c58f30108f718f92721af3b95e74349a
+class_names: [airplane, automobile, bird, cat, deer, dog, frog, horse, ship, truck]

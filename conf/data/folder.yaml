@@ -7,5 +7,6 @@ image_size: ${model.input_size}
 num_classes: 1000   # for tasks that read no data; the others count the class folders
 mean: [123.675, 116.28, 103.53]
 std: [58.395, 57.12, 57.375]
-upright: true       # apply EXIF orientation
+test_crop: 0.875
+official_counts: null  # classes, training and test images; other counts are recorded as a departure
 test_fraction: 0.2  # held out of each class where there is no val/; null requires val/

@@ -1,7 +1,8 @@
 """From a validated config to networks, data and the training module."""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import torch
 
@@ -10,11 +11,13 @@ from convsmith.config import Config
 from convsmith.data.batchwise import Normalise
 from convsmith.data.feeds import Feed, make_feed
 from convsmith.data.samplers import TrainingSampler
-from convsmith.data.sets import ImageSet
+from convsmith.data.sets import ImageSet, Splits
 from convsmith.data.views import CentreView, RandomView
 from convsmith.errors import UserError
 from convsmith.layers.norm import synchronise_batch_norm
 from convsmith.models.classifier import Classifier
+from convsmith.training.evaluation import evaluate
+from convsmith.training.metrics import Scores
 from convsmith.training.ranks import Ranks
 from convsmith.weights.files import Weights, read_weights
 from convsmith.weights.loading import class_count, load_into
@@ -28,6 +31,7 @@ class Trained:
     config: Config
     network: Classifier
     classes: list[str] | None  # unknown for other projects' weights
+    epochs: int | None
 
     @property
     def class_names(self) -> list[str]:
@@ -57,7 +61,7 @@ def trained_network(config: Config) -> Trained:
     load_into(network, weights)
     for size in (config.data.evaluation_size, *config.data.extra_test_sizes):
         network.check_size(size)
-    return Trained(config, network.eval(), weights.classes)
+    return Trained(config, network.eval(), weights.classes, weights.training.get("epochs"))
 
 
 def place(network: Classifier, config: Config, ranks: Ranks) -> Classifier:
@@ -78,6 +82,29 @@ def _workers(config: Config, ranks: Ranks) -> int:
 def evaluation_feed(config: Config, images: ImageSet, ranks: Ranks, size: int | None = None) -> Feed:
     view = CentreView(size or config.data.evaluation_size, config.data.test_crop)
     return make_feed(images, view, ranks.device, _workers(config, ranks) if len(images) > 64 else 0)
+
+
+@dataclass(frozen=True)
+class Tester:
+    """The test images of a trained network, labelled as it numbers its classes."""
+
+    config: Config
+    splits: Splits
+    images: ImageSet
+    ranks: Ranks
+
+    @classmethod
+    def of(cls, trained: Trained, ranks: Ranks) -> Self:
+        config = trained.config
+        splits = ranks.on_main(lambda: config.data.load(training=False))
+        return cls(config, splits, splits.labelled_for(trained.classes, config.data.num_classes), ranks)
+
+    def score(self, network: Classifier, size: int | None = None) -> Scores:
+        feed = evaluation_feed(self.config, self.images, self.ranks, size)
+        scores = evaluate(place(network, self.config, self.ranks), feed, normaliser(self.config), self.ranks)
+        if not math.isfinite(scores.loss):
+            raise self.ranks.shared_error(f"The network in {self.config.checkpoints[0]} gives NaN or infinite logits.")
+        return scores
 
 
 def training_feed(config: Config, images: ImageSet, ranks: Ranks) -> Feed:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from pydantic import AfterValidator, Field, NonNegativeInt
 
 from convsmith.data.cifar import CifarConfig
@@ -104,6 +105,9 @@ class Config(Schema):
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+    def as_yaml(self) -> str:
+        return yaml.safe_dump(self.plain(), sort_keys=False)
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The keys of the method in which the two differ, with both values. Another choice of a group is one key."""

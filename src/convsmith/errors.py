@@ -18,6 +18,14 @@ class EchoedError(UserError):
     """An error that another process of the same job reports."""
 
 
+class ReportedError(Exception):
+    """A failure that has been shown already. Only the exit code is left."""
+
+    def __init__(self, exit_code: int) -> None:
+        super().__init__(exit_code)
+        self.exit_code = exit_code
+
+
 class Interrupted(BaseException):
     """A signal ended the work in good order."""
 

@@ -22,13 +22,14 @@ class Schema(BaseModel):
 S = TypeVar("S", bound=BaseModel)
 
 
-def validate(schema: type[S], values: Any) -> S:
+def validate(schema: type[S], values: Any, prefix: str = "") -> S:
+    """`prefix` is what a user types before the keys of `values`."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
         first_per_key: dict[str, str] = {}
         for detail in error.errors():
-            key = _typed_key(detail, values)
+            key = prefix + _typed_key(detail, values)
             first_per_key.setdefault(key, _explain(key, detail))
         raise UserError(" ".join(list(first_per_key.values())[:3])) from None
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from convsmith.layers.steerable import SteerableConv2d
-from convsmith.models.classifier import Classifier, count_parameters
+from convsmith.models.classifier import Classifier, NetworkSpec, count_parameters, outline
 
 
 @dataclass(frozen=True)
@@ -18,39 +18,36 @@ class Part:
 
 
 @torch.no_grad()
-def parts(network: Classifier, image_size: int) -> list[Part]:
-    """The cost of one image in the stem, each stage, the tail and the head. Works on the meta device."""
+def parts(spec: NetworkSpec, image_size: int) -> list[Part]:
+    """The cost of one image in the stem, each stage, the tail and the head."""
+    network = outline(spec).eval()
     backbone, flops = network.backbone, []
 
     def count(layer: nn.Conv2d | nn.Linear | SteerableConv2d, _: object, output: Tensor) -> None:
         flops.append(output.numel() * layer.weight[0].numel())
 
-    weighted = [m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear | SteerableConv2d)]
-    hooks = [layer.register_forward_hook(count) for layer in weighted]
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear | SteerableConv2d):
+            layer.register_forward_hook(count)
     stages = {f"stage {number}": stage for number, stage in enumerate(backbone.stages, 1)}
-    x = next(network.parameters()).new_zeros(1, 3, image_size, image_size)
-    found, was_training = [], network.training
-    network.eval()
-    try:
-        for name, module in {"stem": backbone.stem, **stages, "tail": backbone.tail, "head": network.head}.items():
-            if not isinstance(module, nn.Identity):
-                flops.clear()
-                x = module(x)
-                found.append(Part(name, tuple(x.shape[1:]), count_parameters(module), sum(flops)))
-    finally:
-        network.train(was_training)
-        for hook in hooks:
-            hook.remove()
+    x, found = torch.zeros(1, 3, image_size, image_size, device="meta"), []
+    for name, module in {"stem": backbone.stem, **stages, "tail": backbone.tail, "head": network.head}.items():
+        if not isinstance(module, nn.Identity):
+            flops.clear()
+            x = module(x)
+            found.append(Part(name, tuple(x.shape[1:]), count_parameters(module), sum(flops)))
     return found
 
 
-def count_flops(network: Classifier, image_size: int) -> int:
-    return sum(part.flops for part in parts(network, image_size))
+def totals(spec: NetworkSpec, image_size: int) -> dict[str, int]:
+    found = parts(spec, image_size)
+    return {"parameters": sum(part.parameters for part in found), "flops": sum(part.flops for part in found)}
 
 
-def describe_size(network: Classifier, image_size: int) -> str:
-    flops = count_flops(network, image_size) / 1e9
-    return f"{count_parameters(network):,} parameters, {flops:.3g} GFLOPs (multiply-adds) at {image_size}×{image_size}"
+def describe_size(spec: NetworkSpec, image_size: int) -> str:
+    parameters, flops = totals(spec, image_size).values()
+    work = f"{flops / 1e9:,.2f} GFLOPs" if flops >= 1e9 else f"{flops / 1e6:.1f} MFLOPs"
+    return f"{parameters:,} parameters, {work} (multiply-adds) at {image_size}×{image_size}"
 
 
 def width_profile(network: Classifier) -> list[int]:

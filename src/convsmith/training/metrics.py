@@ -14,6 +14,10 @@ class Scores:
     loss: float
     samples: int
 
+    @property
+    def wrong(self) -> int:
+        return round(self.top1_error * self.samples / 100)
+
     def describe(self) -> str:
         return f"top-1 {self.top1_error:.2f}%, top-5 {self.top5_error:.2f}%, loss {self.loss:.4f}"
 

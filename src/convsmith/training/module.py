@@ -90,7 +90,7 @@ class Training(LightningModule):
         return self.step % self.sampler.steps_per_epoch == 0
 
     @property
-    def evaluated(self) -> nn.Module:
+    def evaluated(self) -> Classifier:
         """The network whose errors are reported and whose weights a checkpoint offers."""
         return self.average.network if self.average else self.network
 

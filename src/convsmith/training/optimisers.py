@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from convsmith.models.classifier import Classifier
 from convsmith.training.recipe import RecipeConfig
 
 
@@ -39,7 +40,7 @@ def ascended(parameters: Sequence[Tensor], radius: float) -> Iterator[None]:
 class WeightAverage:
     """An exponential moving average of a network's parameters and BatchNorm statistics."""
 
-    def __init__(self, network: nn.Module, decay: float) -> None:
+    def __init__(self, network: Classifier, decay: float) -> None:
         self.network = copy.deepcopy(network).requires_grad_(False)
         self.decay = decay
 

@@ -1,0 +1,2 @@
+# Count the classes, list unreadable files and draw an augmented batch.
+name: check_data

@@ -1,0 +1,2 @@
+# Test the errors of checkpoint=.
+name: evaluate

@@ -1,0 +1,3 @@
+# Write checkpoint= as safetensors and ONNX.
+name: export
+formats: [safetensors, onnx]

@@ -1,0 +1,2 @@
+# Show shapes, parameters and FLOPs per stage. Reads no data.
+name: summary

@@ -1,0 +1,6 @@
+# Run the rows and seeds of experiment=.
+name: sweep
+rows: null      # a name or a list; all by default
+seeds: null     # a list; the experiment's by default
+parallel: 1     # jobs at a time, each on GPUs of its own; auto fills the machine
+dry_run: false  # build every row, and estimate time and memory

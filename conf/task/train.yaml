@@ -1,0 +1,2 @@
+# Train a network, or fine-tune checkpoint=.
+name: train

@@ -1,0 +1,1 @@
+"""Many jobs, each in a process and a folder of its own."""

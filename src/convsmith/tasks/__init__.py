@@ -1,0 +1,1 @@
+"""One module per task. Each has `run(job, options)`, and may have `Options` and a quick `check(job, options)`."""

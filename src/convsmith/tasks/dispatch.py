@@ -1,0 +1,44 @@
+"""From a request to the task that it names."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+from convsmith.compose import Job, compose
+from convsmith.errors import UserError
+from convsmith.request import Request
+from convsmith.runs.launch import as_launched
+from convsmith.schema import Schema, validate
+
+# The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
+_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report")}
+
+
+@dataclass(frozen=True)
+class Task:
+    module: ModuleType
+    job: Job
+    options: Schema
+
+    def check(self) -> Job:
+        """Refuse what can be refused without reading data."""
+        if hasattr(self.module, "check"):
+            self.module.check(self.job, self.options)
+        return self.job
+
+    def run(self) -> None:
+        self.module.run(self.check(), self.options)
+
+
+def prepare(request: Request) -> Task:
+    config = as_launched(compose(request), request)
+    settings = dict(config.task)
+    name = str(settings.pop("name", None))
+    if not name.isidentifier() or find_spec(f"convsmith.tasks.{name}") is None:
+        raise UserError(f"There is no task named {name}. --help lists the tasks.")
+    for key, readers in _READERS.items():
+        if getattr(config, key) is not None and name not in readers:
+            raise UserError(f"task={name} does not read {key}=. Add task={' or task='.join(readers)}.")
+    module = import_module(f"convsmith.tasks.{name}")
+    return Task(module, Job(request, config), validate(getattr(module, "Options", Schema), settings, "task."))

@@ -1,0 +1,42 @@
+"""task=evaluate"""
+
+from convsmith.analysis.complexity import describe_size
+from convsmith.build import Tester, only_weights, trained_network
+from convsmith.compose import Job
+from convsmith.config import Config
+from convsmith.console import say, show_fields
+from convsmith.runs.folder import require_no_run
+from convsmith.runs.launch import on_ranks
+from convsmith.runs.results import save_evaluation
+from convsmith.training.ranks import Ranks
+
+
+def check(job: Job, _: object) -> None:
+    only_weights(job.config)
+    job.config.trainer.check_machine()
+
+
+def run(job: Job, _: object) -> None:
+    require_no_run(job.config.run_dir)
+    on_ranks(job, _evaluate)
+
+
+def _evaluate(config: Config, ranks: Ranks) -> None:
+    trained = trained_network(config)
+    config, network = trained.config, trained.network
+    tester = Tester.of(trained, ranks)
+    if ranks.main:
+        show_fields(
+            {
+                "Network": config.network.describe(),
+                "Size": describe_size(config.network, config.data.evaluation_size),
+                "Weights": config.checkpoints[0],
+                "Data": f"{config.data.name}: {tester.splits.describe()}",
+            }
+        )
+    scores = tester.score(network)
+    others = {size: tester.score(network, size) for size in config.data.extra_test_sizes}
+    if ranks.main:
+        for size, found in {config.data.evaluation_size: scores, **others}.items():
+            say(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
+    ranks.on_main(lambda: say(f"Wrote {save_evaluation(trained, tester, scores, others) / 'result.json'}"))

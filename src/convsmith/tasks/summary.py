@@ -1,0 +1,34 @@
+"""task=summary"""
+
+from pathlib import Path
+
+from convsmith.analysis.complexity import describe_size, parts, totals
+from convsmith.build import trained_network
+from convsmith.compose import Job
+from convsmith.console import say, show_fields, show_table
+from convsmith.files import write_csv
+
+
+def check(job: Job, _: object) -> None:
+    job.config.check_network()
+
+
+def run(job: Job, _: object) -> None:
+    config = (trained_network(job.config).config if job.config.checkpoint else job.config).settled()
+    network, size = config.network, config.data.evaluation_size
+    rows = [
+        {"part": part.name, "output": "×".join(map(str, part.shape)), "parameters": part.parameters, "flops": part.flops}
+        for part in parts(network, size)
+    ]
+    rows.append({"part": "total", "output": "", **totals(network, size)})
+    show_fields(
+        {
+            "Network": config.network.describe(),
+            "Size": describe_size(network, size),
+            "Recipe": config.recipe.describe(),
+        }
+    )
+    say()
+    show_table(rows)
+    if config.run_dir:
+        write_csv(Path(config.run_dir, "summary.csv"), rows)
