@@ -124,4 +124,6 @@ def training_module(config: Config, network: Classifier, images: ImageSet, ranks
     if config.recipe.sync_batchnorm and ranks.world > 1:
         synchronise_batch_norm(network)
     feed, sampler = training_feed(config, images, ranks), training_sampler(config, len(images), ranks)
-    return Training(place(network, config, ranks), feed, sampler, normaliser(config), config.recipe, config.trainer, ranks)
+    return Training(
+        place(network, config, ranks), feed, sampler, normaliser(config), config.recipe, config.trainer, ranks
+    )

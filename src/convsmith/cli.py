@@ -47,7 +47,9 @@ def _catalogue(request: Request) -> str:
     groups.append(listing("experiment", sorted(file.stem for file in (HOME / "experiments").glob("*.yaml"))))
     files = sorted((HOME / "conf" / "task").glob("*.yaml"))
     tasks = [f"  {file.stem:<12}{file.read_text('utf-8').splitlines()[0].removeprefix('# ')}" for file in files]
-    return "\n".join(["Groups (model=NAME, model.KEY=VALUE):", *groups, "", "Tasks (task=NAME):", *tasks, "", _EXAMPLES])
+    return "\n".join(
+        ["Groups (model=NAME, model.KEY=VALUE):", *groups, "", "Tasks (task=NAME):", *tasks, "", _EXAMPLES]
+    )
 
 
 def _run(arguments: Sequence[str] | None) -> None:

@@ -15,6 +15,7 @@ from convsmith.weights.files import read_weights
 from convsmith.weights.layouts import is_resnet50
 
 _NETWORK = ("model", "conv", "head")
+_METHOD = (*_NETWORK, "data", "recipe")
 _PREPROCESSING = ("image_size", "test_crop", "mean", "std", "class_names")
 
 
@@ -39,12 +40,16 @@ def missing_checkpoint(config: Config) -> UserError:
 def compose(request: Request) -> Config:
     if request.has("model.alpha") and _typed(request, "model.parameters") not in (None, "null"):
         raise UserError("model.alpha and model.parameters exclude each other: the budget decides α.")
-    outer = Request(tuple(o for o in request.overrides if key_of(o) in ("task", "resume", "checkpoint")), request.config_dirs)
+    outer = Request(
+        tuple(o for o in request.overrides if key_of(o) in ("task", "resume", "checkpoint")), request.config_dirs
+    )
     top = compose_values(outer)
     if top["resume"] is not None:
         return _resumed(request, Path(str(top["resume"])).expanduser().absolute())
     sources = top["checkpoint"] if isinstance(top["checkpoint"], list) else [top["checkpoint"]]
-    if not sources or not sources[0] or top["task"]["name"] in ("sweep", "report"):
+    if top["task"]["name"] == "sweep":  # the method's overrides are for the rows, and are checked there
+        return _with_recipe(request.without(*_METHOD, *(f"{group}." for group in _METHOD)), {})
+    if not sources or not sources[0]:
         return _with_recipe(request, {})
     weights = read_weights(str(sources[0]))
     if weights.config is not None:
@@ -74,7 +79,7 @@ def _with_recipe(request: Request, stored: dict[str, Any]) -> Config:
 
 
 def _from_checkpoint(request: Request, carried: dict[str, Any], fine_tuning: bool) -> Config:
-    stored = _still_chosen(request, carried, (*_NETWORK, "data") if fine_tuning else (*_NETWORK, "data", "recipe"))
+    stored = _still_chosen(request, carried, (*_NETWORK, "data") if fine_tuning else _METHOD)
     inherited = {key: carried["data"][key] for key in (("image_size",) if fine_tuning else _PREPROCESSING)}
     if not fine_tuning and (size := _typed(request, "data.image_size")):  # the network stays the one that was trained
         request = request.without("data.image_size").then(f"data.test_size={_typed(request, 'data.test_size') or size}")
@@ -102,7 +107,7 @@ def _resumed(request: Request, folder: Path) -> Config:
     if before.task["name"] != "train" or _typed(request, "task") not in (None, "train"):
         raise UserError("resume= continues training runs only. Other tasks read a run through checkpoint=.")
     carried = before.plain()
-    for group in (*_NETWORK, "data", "recipe"):
+    for group in _METHOD:
         if _typed(request, group) not in (None, carried[group]["name"]):
             raise _refusal(group, _typed(request, group), carried[group]["name"])
     kept = (f"seed={before.seed}", *([f"checkpoint={quoted(before.checkpoint)}"] if before.checkpoint else []))

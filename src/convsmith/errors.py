@@ -18,6 +18,10 @@ class EchoedError(UserError):
     """An error that another process of the same job reports."""
 
 
+class NoTrainingImages(UserError):
+    """The data can serve evaluation alone."""
+
+
 class ReportedError(Exception):
     """A failure that has been shown already. Only the exit code is left."""
 
@@ -58,7 +62,9 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 def require_format(path: object, version: object, newest: int) -> None:
     if not isinstance(version, int) or version > newest:
-        raise UserError(f"{path} has format version {version}, and this release reads up to {newest}. Upgrade convsmith.")
+        raise UserError(
+            f"{path} has format version {version}, and this release reads up to {newest}. Upgrade convsmith."
+        )
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from convsmith.files import atomic
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=_COLOURS),
+    "axes.prop_cycle": f"cycler(color={list(_COLOURS)})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

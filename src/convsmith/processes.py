@@ -1,6 +1,7 @@
 """Signals, and child processes that never outlive their parent."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -17,9 +18,10 @@ from convsmith.request import HOME
 _HAS_PARENT = "CONVSMITH_HAS_PARENT"
 
 
-def program() -> str:
-    """The command as this user types it."""
-    return "convsmith" if Path(sys.argv[0]).name == "convsmith" or Path.cwd() != HOME else "python -m src.run"
+def program(*arguments: str) -> str:
+    """A command for this user to paste into a shell."""
+    installed = Path(sys.argv[0]).name == "convsmith" or Path.cwd() != HOME
+    return f"{'convsmith' if installed else 'python -m src.run'} {shlex.join(arguments)}"
 
 
 def start(

@@ -19,6 +19,11 @@ class Schema(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
 
+def as_list(value: Any) -> Any:
+    """Lets a user type one item where a list is expected."""
+    return value if value is None or isinstance(value, list) else [value]
+
+
 S = TypeVar("S", bound=BaseModel)
 
 

@@ -1,5 +1,6 @@
 """Shapes, parameters and FLOPs. A FLOP is one multiply-add of a convolution or linear layer, as in the papers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -52,5 +53,5 @@ def describe_size(spec: NetworkSpec, image_size: int) -> str:
 
 def width_profile(network: Classifier) -> list[int]:
     """The output channels of each residual unit, or of each convolution where there are no units."""
-    layers = network.backbone.units() or [layer for _, layer in network.backbone.steerable_layers()]
+    layers: Sequence[nn.Module] = network.backbone.units() or [layer for _, layer in network.backbone.steerable_layers()]
     return [getattr(layer, "out_channels") for layer in layers]  # noqa: B009

@@ -29,7 +29,7 @@ def _row(values: tuple[float, ...], width: int, device: torch.device) -> Tensor:
 
 
 def cut_out(images: Tensor, side: int) -> Tensor:
-    """DeVries and Taylor (2017): zero one square in each normalised image. Its centre is uniform, so it may overhang."""
+    """DeVries and Taylor (2017): zero one square in each normalised image. Its centre is uniform: it may overhang."""
 
     def inside(length: int) -> Tensor:
         start = torch.randint(length, (len(images), 1), device=images.device) - side // 2

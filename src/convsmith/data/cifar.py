@@ -23,6 +23,10 @@ class CifarConfig(DataConfig):
     url: str
     md5: str
 
+    @property
+    def usual_training_images(self) -> int:
+        return 50_000
+
     def read(self, training: bool) -> Splits:
         from torchvision.datasets import CIFAR10, CIFAR100  # for the official names and checksums
 

@@ -11,6 +11,10 @@ from convsmith.data.spec import DataConfig
 class DigitsConfig(DataConfig):
     kind: Literal["digits"]
 
+    @property
+    def usual_training_images(self) -> int:
+        return 1438
+
     def read(self, training: bool) -> Splits:
         from sklearn.datasets import load_digits
 

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -118,7 +118,7 @@ class DecodingFeed(Feed, Dataset[Batch]):
                 stream._shutdown_workers()  # type: ignore[attr-defined]
 
 
-def _unchanged(batch: Batch) -> Batch:
+def _unchanged(batch: Any) -> Any:
     return batch
 
 

@@ -12,7 +12,7 @@ from convsmith.data.packs import is_pack, read_pack
 from convsmith.data.sets import ImageSet, Splits
 from convsmith.data.spec import DataConfig
 from convsmith.data.tree import Tree
-from convsmith.errors import UserError
+from convsmith.errors import NoTrainingImages, UserError
 
 _KAGGLE_NESTING = ("ILSVRC", "Data", "CLS-LOC")
 _TRAIN_NAMES = ("train", "training")
@@ -24,11 +24,17 @@ class FoldersConfig(DataConfig):
     test_fraction: Annotated[float, Field(gt=0, le=1)] | None
     official_counts: Annotated[list[PositiveInt], Field(min_length=3, max_length=3)] | None
 
+    @property
+    def usual_training_images(self) -> int | None:
+        return self.official_counts[1] if self.official_counts else None
+
     def read(self, training: bool) -> Splits:
         tree = self.read_tree(training)
         train, test = tree.train, tree.test
         if training and train is None:
-            raise UserError(f"There is no train/ in {self.root}. Training needs one, with a folder for each class.")
+            raise NoTrainingImages(
+                f"There is no train/ in {self.root}. Training needs one, with a folder for each class."
+            )
         if training and len(tree.classes) < 2:
             raise UserError(f"{self.root} has only the class '{tree.classes[0]}'. Training needs at least two.")
         if test is None:
@@ -80,7 +86,9 @@ class FoldersConfig(DataConfig):
     def _hold_out(self, images: ImageSet, training: bool, bare: bool) -> tuple[ImageSet, ImageSet]:
         fraction = 1 if self.test_fraction is None and bare and not training else self.test_fraction
         if fraction is None:
-            raise UserError(f"There is no val/ in {self.root}. Add one, or hold images out with data.test_fraction=0.2.")
+            raise UserError(
+                f"There is no val/ in {self.root}. Add one, or hold images out with data.test_fraction=0.2."
+            )
         if fraction == 1 and training:
             raise UserError("data.test_fraction=1 leaves nothing to train on.")
         train, test = images.split(fraction, self.split_seed, "test")

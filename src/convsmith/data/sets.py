@@ -90,7 +90,11 @@ class Splits:
     departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
 
     def describe(self) -> str:
-        parts = {"training": self.train, "validation": self.val, "held-out test" if self.held_out else "test": self.test}
+        parts = {
+            "training": self.train,
+            "validation": self.val,
+            "held-out test" if self.held_out else "test": self.test,
+        }
         counts = ", ".join(f"{len(images):,} {name}" for name, images in parts.items() if images is not None)
         return f"{counts} images in {len(self.classes):,} classes"
 

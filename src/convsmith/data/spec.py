@@ -33,6 +33,11 @@ class DataConfig(Schema):
     def evaluation_size(self) -> int:
         return self.test_size or self.image_size
 
+    @property
+    def usual_training_images(self) -> int | None:
+        """For estimates, where it is known without reading any data."""
+        return None
+
     def read(self, training: bool) -> Splits:
         """Find the images. The training ones may be left out unless `training`."""
         raise NotImplementedError

@@ -65,5 +65,5 @@ class _AddLeading(torch.autograd.Function):
         return branch
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         return gradient, gradient[:, : ctx.channels]

@@ -8,7 +8,7 @@ from convsmith.layers.basis import steerable_basis
 
 
 class SteerableConv2d(nn.Module):
-    """The projection of `conv` onto the steerable basis. It learns one coefficient per basis filter and channel pair."""
+    """The projection of `conv` onto the steerable basis. It has one coefficient per basis filter and channel pair."""
 
     basis: Tensor
 

@@ -9,7 +9,7 @@ from convsmith.models.pyramidnet import PyramidNetConfig
 
 
 def meet_budget(spec: NetworkSpec) -> NetworkSpec:
-    """`spec` with the α that comes nearest to `model.parameters`, counting the whole network. Other specs pass through."""
+    """`spec` with the α that comes nearest to `model.parameters`, counting the whole network."""
     model = spec.model
     if not isinstance(model, PyramidNetConfig) or model.parameters is None:
         return spec

@@ -105,7 +105,7 @@ class Classifier(nn.Module):
                 self.backbone.initialise(layer)
         # Projecting Gaussian filters keeps m of their k² dimensions; this gives the lost variance back.
         for layer in self.spec.conv.apply(self.backbone):
-            layer.coefficients *= layer.kernel_size[0] / math.sqrt(len(layer.basis))
+            layer.coefficients.mul_(layer.kernel_size[0] / math.sqrt(len(layer.basis)))
 
     def _add_branch_noise(self) -> None:
         shakedrop, depth = self.spec.shakedrop, self.spec.stochastic_depth

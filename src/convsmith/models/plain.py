@@ -1,4 +1,4 @@
-"""AlexNet and the VGG networks with BatchNorm, as MatConvNet 1.0-beta23 lays them out. Their tables are in conf/model."""
+"""AlexNet and the VGG networks with BatchNorm, as in MatConvNet 1.0-beta23. Their tables are in conf/model."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self

@@ -30,7 +30,7 @@ LARGE_DEPTHS: dict[int, tuple[Unit, tuple[int, ...]]] = {
 
 
 def layout(depth: int, unit: Unit | None, small: bool) -> tuple[Unit, tuple[int, ...]]:
-    """The unit type and the units per stage. With no `unit`, small networks are basic and large ones follow the depth."""
+    """The unit type and the units per stage. With no `unit`, small networks are basic; large ones follow the depth."""
     if small:
         unit = unit or "basic"
         step = 6 if unit == "basic" else 9
@@ -154,7 +154,9 @@ class PyramidNetConfig(BackboneConfig):
     def _check_alpha(self) -> Self:
         if self.growth == "stagewise":
             if self.alpha is not None or self.parameters is not None:
-                raise UserError("model.growth=stagewise has fixed widths: set model.alpha and model.parameters to null.")
+                raise UserError(
+                    "model.growth=stagewise has fixed widths: set model.alpha and model.parameters to null."
+                )
         elif self.alpha is None or self.alpha < self.least_alpha:
             raise UserError(f"model.growth={self.growth} needs a model.alpha of at least {self.least_alpha}.")
         return self

@@ -39,6 +39,12 @@ def require_no_run(run_dir: str | Path | None) -> None:
         raise UserError(f"{run_dir} already holds a run. Choose another run_dir, or continue it with resume=.")
 
 
+def require_absent(run_dir: str | None, *names: str) -> None:
+    for name in names if run_dir else ():
+        if Path(run_dir or "", name).exists():
+            raise UserError(f"{Path(run_dir or '', name)} exists already. Remove it, or choose another run_dir.")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The lock ends with its process, even after `kill -9`, and forked loader workers do not inherit it."""

@@ -35,7 +35,7 @@ def as_launched(config: Config, request: Request) -> Config:
 def on_ranks(job: Job, work: Callable[[Config, Ranks], None]) -> None:
     """Do `work` on every rank. Where there are several and this process is not one, it starts and watches them."""
     trainer = job.config.trainer
-    if launched_as_rank() or trainer.ranks_per_node * trainer.num_nodes == _cluster_task().count == 1:
+    if launched_as_rank() or trainer.ranks_per_node * trainer.num_nodes == cluster_task().count == 1:
         with join_ranks(trainer) as ranks:
             work(job.config, ranks)
     else:
@@ -43,7 +43,7 @@ def on_ranks(job: Job, work: Callable[[Config, Ranks], None]) -> None:
 
 
 @dataclass(frozen=True)
-class _ClusterTask:
+class ClusterTask:
     """This process among those that a cluster's launcher started for the job."""
 
     number: int = 0
@@ -52,21 +52,21 @@ class _ClusterTask:
     port: int = 0
 
 
-def _cluster_task() -> _ClusterTask:
+def cluster_task() -> ClusterTask:
     variables = os.environ
     if (count := int(variables.get("SUBMITIT_LOCAL_NTASKS", 1))) > 1:
         port = 15000 + int(variables["SUBMITIT_LOCAL_JOB_ID"]) % 10000
-        return _ClusterTask(int(variables["SUBMITIT_LOCAL_GLOBALID"]), count, port=port)
+        return ClusterTask(int(variables["SUBMITIT_LOCAL_GLOBALID"]), count, port=port)
     if (count := int(variables.get("SLURM_STEP_NUM_TASKS", 1))) > 1:  # set by srun, and not by sbatch alone
         from lightning.fabric.plugins.environments import SLURMEnvironment
 
         slurm = SLURMEnvironment(auto_requeue=False)
-        return _ClusterTask(slurm.global_rank(), count, slurm.main_address, slurm.main_port)
-    return _ClusterTask()
+        return ClusterTask(slurm.global_rank(), count, slurm.main_address, slurm.main_port)
+    return ClusterTask()
 
 
 def _supervise(request: Request, per_node: int, nodes: int) -> None:
-    task, world = _cluster_task(), per_node * nodes
+    task, world = cluster_task(), per_node * nodes
     if task.count == 1 < nodes:
         raise UserError(f"trainer.num_nodes={nodes} needs a process on each node. Start it with torchrun or srun.")
     if world % task.count or task.count % nodes:

@@ -56,7 +56,9 @@ class Record:
 
         def write(name: str, **training: Any) -> None:
             tensors, training["epochs"] = module.evaluated.state_dict(), module.epochs_done
-            write_checkpoint(self.folder / name, Weights("", tensors, self.config.plain(), self.splits.classes, training))
+            write_checkpoint(
+                self.folder / name, Weights("", tensors, self.config.plain(), self.splits.classes, training)
+            )
 
         if module.at_epoch_end and best and best.epoch == module.epochs_done:
             write(BEST, best=best.model_dump())

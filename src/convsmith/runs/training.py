@@ -1,7 +1,6 @@
 """One training run, from its data to its result. Every rank runs this, and rank 0 writes."""
 
 import secrets
-import shlex
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -43,8 +42,8 @@ def train(config: Config, ranks: Ranks) -> None:
         except Interrupted as stop:
             if ranks.main:
                 tracker.finish(stop.exit_code, record.result("interrupted").model_dump())
-                resume = shlex.quote(f"resume={record.folder}")
-                say(f"Stopped and saved at step {record.module.step:,}. To go on:\n  {program()} {resume}")
+                command = program(f"resume={record.folder}")
+                say(f"Stopped and saved at step {record.module.step:,}. To go on:\n  {command}")
             raise
         except Exception as error:
             if ranks.main:

@@ -17,7 +17,12 @@ def run(job: Job, _: object) -> None:
     config = (trained_network(job.config).config if job.config.checkpoint else job.config).settled()
     network, size = config.network, config.data.evaluation_size
     rows = [
-        {"part": part.name, "output": "×".join(map(str, part.shape)), "parameters": part.parameters, "flops": part.flops}
+        {
+            "part": part.name,
+            "output": "×".join(map(str, part.shape)),
+            "parameters": part.parameters,
+            "flops": part.flops,
+        }
         for part in parts(network, size)
     ]
     rows.append({"part": "total", "output": "", **totals(network, size)})

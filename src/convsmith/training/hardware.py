@@ -15,6 +15,8 @@ from convsmith.schema import Schema
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
 _LIGHTNING_SPELLINGS = {"32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16", "16": "fp16", "16-mixed": "fp16"}
 
 
@@ -74,6 +76,11 @@ def device_name(device: torch.device) -> str:
     with suppress(OSError, IndexError):
         return Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].partition("\n")[0]
     return platform.machine()
+
+
+def synchronise(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
 
 
 def peak_megabytes(device: torch.device) -> float:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +15,20 @@ from convsmith.training.recipe import RecipeConfig
 
 def make_optimiser(network: nn.Module, recipe: RecipeConfig, fused: bool) -> torch.optim.SGD:
     parameters = list(network.parameters())
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in parameters if p.ndim > 1]},
-        {"params": [p for p in parameters if p.ndim == 1], "weight_decay": recipe.weight_decay * recipe.decay_bn_and_bias},
+        {
+            "params": [p for p in parameters if p.ndim == 1],
+            "weight_decay": recipe.weight_decay * recipe.decay_bn_and_bias,
+        },
     ]
     return torch.optim.SGD(
-        groups, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, nesterov=recipe.nesterov, fused=fused or None
+        groups,
+        recipe.lr,
+        recipe.momentum,
+        weight_decay=recipe.weight_decay,
+        nesterov=recipe.nesterov,
+        fused=fused or None,
     )
 
 

@@ -87,12 +87,16 @@ def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
     if not launched_as_rank() or os.environ["WORLD_SIZE"] == "1":
         yield Ranks(trainer.device())
         return
-    rank, local, world, per_node = (int(os.environ[n]) for n in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+    rank, local, world, per_node = (
+        int(os.environ[n]) for n in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+    )
     device = trainer.device(local)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    ranks = Ranks(device, rank, world, per_node, dist.new_group(backend="gloo", timeout=_PATIENCE))
+    host_group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    assert isinstance(host_group, dist.ProcessGroup)
+    ranks = Ranks(device, rank, world, per_node, host_group)
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(ranks.cores)
     try:

@@ -70,10 +70,14 @@ def read_weights(source: str | Path) -> Weights:
             "If you trust it, save its state_dict() alone and use that."
         ) from error
     except Exception as error:  # a damaged file can raise anything
-        raise UserError(f"{path} is damaged, or not a weights file ({first_line(error).partition('. ')[0]}).") from error
+        raise UserError(
+            f"{path} is damaged, or not a weights file ({first_line(error).partition('. ')[0]})."
+        ) from error
     if isinstance(stored, dict) and stored.get("format") == FORMAT:
         require_format(path, stored["format_version"], FORMAT_VERSION)
-        return Weights(str(source), stored["state_dict"], stored["config"], stored["classes"], stored.get("training", {}))
+        return Weights(
+            str(source), stored["state_dict"], stored["config"], stored["classes"], stored.get("training", {})
+        )
     while isinstance(stored, dict) and (key := next((k for k in _WRAPPERS if isinstance(stored.get(k), dict)), None)):
         stored = stored[key]
     tensors = {str(k): v for k, v in stored.items() if isinstance(v, Tensor)} if isinstance(stored, dict) else {}
@@ -104,6 +108,10 @@ def identity(config: dict[str, Any], classes: list[str] | None) -> dict[str, Any
 
 def write_checkpoint(path: Path, weights: Weights) -> None:
     assert weights.config is not None
-    contents = {**identity(weights.config, weights.classes), "state_dict": weights.tensors, "training": weights.training}
+    contents = {
+        **identity(weights.config, weights.classes),
+        "state_dict": weights.tensors,
+        "training": weights.training,
+    }
     with atomic(path) as file:
         torch.save(contents, file)

@@ -42,7 +42,9 @@ def load_into(network: Classifier, weights: Weights, keep: str | None = None) ->
         state[name] = stored
     for name in theirs:
         if name not in state and not kept(name):
-            raise refuse(f"{theirs[name]} is {_shape(weights.tensors[theirs[name]])} in the file and absent from the network")
+            raise refuse(
+                f"{theirs[name]} is {_shape(weights.tensors[theirs[name]])} in the file and absent from the network"
+            )
     network.load_state_dict(state)
 
 

@@ -1,0 +1,2 @@
+# Create the dashboard of a wandb project.
+name: dashboard

@@ -1,0 +1,28 @@
+# python -m src.run task=sweep experiment=resnet50_variants data.root=DIR trainer.devices=4
+title: ResNet-50 (a) to (h)
+source: >-
+  Kobayashi, Analyzing Filters Toward Efficient ConvNet (CVPR 2018), supplement, Tables G to L.
+cost: 8 runs of 90 epochs on ImageNet
+note: >-
+  The supplement gives no errors. The one for (a) is from Kobayashi's later PyTorch runs
+  (tk1980/LargeMarginInSoftmax), which used another recipe.
+seeds: [0]
+overrides: [data=imagenet]
+rows:
+  - name: resnet50_a
+    overrides: [model=resnet50_a]
+    published: {top1_error: 23.45}
+  - name: resnet50_b
+    overrides: [model=resnet50_b]
+  - name: resnet50_c
+    overrides: [model=resnet50_c]
+  - name: resnet50_d
+    overrides: [model=resnet50_d]
+  - name: resnet50_e
+    overrides: [model=resnet50_e]
+  - name: resnet50_f
+    overrides: [model=resnet50_f]
+  - name: resnet50_g
+    overrides: [model=resnet50_g]
+  - name: resnet50_h
+    overrides: [model=resnet50_h]

@@ -1,0 +1,77 @@
+"""The figures of task=filters."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from torch import Tensor
+
+from convsmith.analysis.filters import Filters
+from convsmith.figures import figure, series
+
+Curve = Sequence[Mapping[str, float]]
+
+_PER_ROW = 14
+
+
+def _tile(axes: Axes, pixels: Tensor, energy: float) -> None:
+    limit = float(pixels.abs().max())
+    axes.imshow(pixels, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    axes.set(xticks=[], yticks=[])
+    axes.set_xlabel(f"{100 * energy:.1f}%", fontsize=7, labelpad=1)
+    axes.spines[:].set(visible=True, linewidth=0.4)
+
+
+def draw_components(path: Path, title: str, layers: Sequence[Filters], basis: Tensor, basis_name: str) -> None:
+    """The basis, and below it each layer's principal components, with the share of the energy under each filter."""
+    count = min(_PER_ROW, max(len(basis), 9), layers[0].size ** 2)
+    rows = [(basis_name, layers[0], basis), *((layer.name, layer, layer.components()) for layer in layers)]
+    with figure(path, 2 + 0.55 * count, 0.5 + 0.66 * len(rows)) as canvas:
+        canvas.set_layout_engine("none")  # a deep network has hundreds of tiles, too many to lay out by constraints
+        width, height = canvas.get_size_inches()
+        canvas.suptitle(title, y=1 - 0.1 / height)
+        for row, (name, layer, filters) in enumerate(rows):
+            bottom = (height - 0.88 - 0.66 * row) / height
+            canvas.text(1.85 / width, bottom + 0.22 / height, name[-34:], ha="right", va="center", fontsize=7)
+            for column, energy in enumerate(layer.energies(filters[:count]).tolist()):
+                place = (1.95 + 0.55 * column) / width, bottom, 0.44 / width, 0.44 / height
+                _tile(canvas.add_axes(place), filters[column], energy)
+
+
+def _energy_by_order(axes: Axes, curve: Curve, label: str) -> None:
+    orders = [row["order"] for row in curve]
+    axes.plot(orders, [100 * row["energy"] for row in curve], **series(0), label=label)
+    axes.plot(orders, [100 * row["pca_energy"] for row in curve], "k--", label="PCA, as many filters")
+    axes.set(xlabel="Order", ylabel="Energy kept (%)", ylim=(0, 102))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(loc="lower right")
+
+
+def draw_energy(
+    path: Path, size: int, default: Curve, by_sigma: Mapping[float, Curve], layers: Sequence[Curve]
+) -> None:
+    with figure(path, 10, 3) as canvas:
+        order, width, depth = canvas.subplots(1, 3)
+        canvas.suptitle(f"{size}×{size} filters" + (f", mean of {len(layers)} layers" if len(layers) > 1 else ""))
+        _energy_by_order(order, default, "Steerable basis")
+        for number, n in enumerate(range(size - 1, -1, -math.ceil(size / 4))):
+            energies = [100 * curve[n]["energy"] for curve in by_sigma.values()]
+            width.plot(list(by_sigma), energies, **series(number), label=f"order {n}")
+            width.axhline(100 * default[n]["pca_energy"], color=series(number)["color"], linestyle="--", linewidth=0.8)
+        width.set(xlabel="σ (dashed: PCA)", ylabel="Energy kept (%)", ylim=(0, 102))
+        width.legend(loc="lower right", ncols=2, frameon=True, edgecolor="none")
+        places = range(1, len(layers) + 1)
+        depth.plot(places, [100 * curve[-1]["energy"] for curve in layers], **series(0), label=f"order {size - 1}")
+        depth.plot(places, [100 * curve[-1]["pca_energy"] for curve in layers], "k_--", label="PCA")
+        depth.set(xlabel="Layer", ylabel="Energy kept (%)")
+        depth.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        depth.legend()
+
+
+def draw_dct_energy(path: Path, size: int, curve: Curve) -> None:
+    with figure(path, 4.2, 3) as canvas:
+        axes = canvas.subplots()
+        _energy_by_order(axes, curve, "DCT basis")
+        axes.set(title=f"fc6's {size}×{size} filters", xlabel="Order (u + v)")

@@ -1,0 +1,48 @@
+"""One round of one contender: reads a plan, and writes its timing beside it."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from convsmith.benchmark.plan import Plan, Stopwatch
+from convsmith.console import complain, silence_libraries
+from convsmith.errors import Interrupted, UserError, memory_advice
+from convsmith.machine import keep_freed_memory
+from convsmith.processes import die_with_parent, raise_on_signals
+
+
+def measure(path: Path) -> None:
+    plan = Plan.model_validate_json(path.read_bytes())
+    if plan.contender.keep_memory:
+        keep_freed_memory()
+    if plan.measure == "input":
+        torch.set_num_threads(1)
+    images = pickle.loads(Path(plan.images).read_bytes())
+    needed = (plan.warmup + plan.steps + 1) * plan.config.recipe.batch_size  # so that no epoch ends
+    images = images.take(np.resize(np.random.default_rng(0).permutation(len(images)), needed))
+    watch = Stopwatch(plan, plan.config.trainer.device())
+    if plan.contender.loop == "peer":
+        from convsmith.benchmark.peers import run_peer
+
+        run_peer(images, watch)
+    else:
+        from convsmith.benchmark.loops import run_ours
+
+        run_ours(images, watch, path.parent)
+    path.with_suffix(".timing").write_text(watch.timing().model_dump_json())
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    silence_libraries()
+    try:
+        with raise_on_signals(), memory_advice():
+            measure(Path(sys.argv[1]))
+    except Interrupted as stop:
+        sys.exit(stop.exit_code)
+    except UserError as error:
+        complain(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,99 @@
+"""The peers: pytorchcv's and torchvision's networks, in a loop like that of the papers' code."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import models, transforms
+
+from convsmith.benchmark.plan import Stopwatch
+from convsmith.config import Config
+from convsmith.data.index import FileSource
+from convsmith.data.sets import ImageSet
+from convsmith.errors import UserError, needs_extra
+from convsmith.machine import cores
+from convsmith.models.backbone import LARGEST_SMALL_IMAGE
+from convsmith.models.classifier import NetworkSpec
+from convsmith.models.pyramidnet import PyramidNetConfig, layout, unit_widths
+
+_IN_TORCHVISION = {("resnet50_a", "linear"): "resnet50", ("vgg16", "fc"): "vgg16_bn", ("vgg19", "fc"): "vgg19_bn"}
+
+
+def peer_network(spec: NetworkSpec) -> nn.Module:
+    model, small, standard = spec.model, spec.image_size <= LARGEST_SMALL_IMAGE, spec.conv.kind == "standard"
+    if standard and not small and (name := _IN_TORCHVISION.get((model.name, spec.head.name))):
+        network: nn.Module = models.get_model(name, num_classes=spec.num_classes)
+        return network
+    if not (
+        standard
+        and isinstance(model, PyramidNetConfig)
+        and (model.shortcut, model.first_relu, model.final_bn, spec.head.name)
+        == ("identity_zeros", False, True, "linear")
+        and spec.image_size in (32, 224)
+    ):
+        raise UserError(
+            f"No peer has {spec.describe()} at {spec.image_size} pixels. They have PyramidNets at 32 and 224, and "
+            "resnet50_a, vgg16 and vgg19 on large images. To time this one, set task.contenders=[ours]."
+        )
+    with needs_extra("bench"):
+        from pytorchcv.models.pyramidnet import PyramidNet
+        from pytorchcv.models.pyramidnet_cifar import CIFARPyramidNet
+
+    unit, counts = layout(model.depth, model.unit, small)
+    stem, expansion = 16 if small else 64, 4 if unit == "bottleneck" else 1
+    channels = [[expansion * w for w in stage] for stage in unit_widths(model.growth, model.alpha or 0, stem, counts)]
+    network = (CIFARPyramidNet if small else PyramidNet)(channels, stem, expansion > 1, num_classes=spec.num_classes)
+    return network
+
+
+class _PerImage(Dataset[tuple[Tensor, int]]):
+    def __init__(self, images: ImageSet, config: Config) -> None:
+        size, data = config.data.image_size, config.data
+        small = size <= LARGEST_SMALL_IMAGE and not isinstance(images.source, FileSource)
+        crop = transforms.RandomCrop(size, 4) if small else transforms.RandomResizedCrop(size)
+        normalise = transforms.Normalize([mean / 255 for mean in data.mean], [std / 255 for std in data.std])
+        self.transform = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), normalise])
+        self.images = images
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, position: int) -> tuple[Tensor, int]:
+        source = self.images.source
+        if isinstance(source, FileSource):
+            image = Image.open(Path(source.folder, self.images.name(position))).convert("RGB")
+        else:
+            image = self.images.open(position)
+        return self.transform(image), int(self.images.labels[position])
+
+
+def run_peer(images: ImageSet, watch: Stopwatch) -> None:
+    plan, device = watch.plan, watch.device
+    config, recipe, tuned, on_gpu = plan.config, plan.config.recipe, plan.contender.tuned, device.type == "cuda"
+    workers = min(16, cores()) if config.data.workers is None else config.data.workers
+    loader = DataLoader(_PerImage(images, config), recipe.batch_size, True, num_workers=workers, pin_memory=on_gpu)
+    if plan.measure == "input":
+        watch.start()
+        for inputs, _ in loader:
+            inputs.to(device, non_blocking=True)
+            if watch.lap():
+                return
+
+    torch.backends.cudnn.benchmark = True
+    memory_format = torch.channels_last if tuned else torch.contiguous_format
+    network: Any = peer_network(config.network).to(device, memory_format=memory_format)  # type: ignore[call-overload]
+    optimiser = torch.optim.SGD(network.parameters(), recipe.lr, 0.9, weight_decay=1e-4, nesterov=recipe.nesterov)
+    network = torch.compile(network) if tuned else network
+    watch.start()
+    for inputs, labels in loader:
+        with torch.autocast(device.type, torch.bfloat16, enabled=tuned and on_gpu):
+            logits = network(inputs.to(device, non_blocking=True, memory_format=memory_format))
+            loss = nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        if watch.lap():
+            return

@@ -1,0 +1,141 @@
+"""task=benchmark"""
+
+import pickle
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from convsmith.analysis.complexity import describe_size, totals
+from convsmith.benchmark.estimate import device_rates
+from convsmith.benchmark.images import packed_copy, synthetic_images
+from convsmith.benchmark.peers import peer_network
+from convsmith.benchmark.plan import Contender, Plan, Timing
+from convsmith.compose import Job, compose
+from convsmith.config import Config
+from convsmith.console import say, show_fields, show_table
+from convsmith.errors import UserError, suggest
+from convsmith.files import write_json
+from convsmith.processes import cause_of_death, start
+from convsmith.runs.folder import make_folder
+from convsmith.runs.provenance import provenance
+from convsmith.schema import Schema, as_list
+from convsmith.training.hardware import device_name
+from convsmith.training.ranks import Ranks
+
+
+class Options(Schema):
+    contenders: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+    measure: Literal["step", "input"]
+    rounds: PositiveInt
+    steps: PositiveInt | None
+    warmup: PositiveInt
+    table: dict[str, Contender]
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for name in self.contenders:
+            if name not in self.table:
+                raise UserError(f"task.contenders: there is no {name}. {suggest(name, self.table)}")
+        return self
+
+
+def check(job: Job, options: Options) -> None:
+    config = job.config
+    config.check_network()
+    config.trainer.check_machine()
+    if config.trainer.ranks_per_node * config.trainer.num_nodes > 1:
+        raise UserError("task=benchmark times one device. Leave trainer.devices and trainer.num_nodes at 1.")
+    if options.measure == "step" and any(options.table[name].loop == "peer" for name in options.contenders):
+        with torch.device("meta"):
+            peer_network(config.settled().network)
+
+
+def run(job: Job, options: Options) -> None:
+    config, real = job.config, job.request.has("data.root")
+    splits = config.data.load(training=True) if real else None
+    config = config.settled(len(splits.classes) if splits else None)
+    device, folder = config.trainer.device(), make_folder(config.run_dir, "benchmark")
+    steps = options.steps or (8 if device.type == "cpu" and options.measure == "step" else 100)
+    header = {
+        "Network": f"{config.network.describe()}; {describe_size(config.network, config.data.image_size)}",
+        "Data": f"{config.data.name}{'' if real else ', synthetic'}, batch {config.recipe.batch_size}",
+        "Device": device_name(device),
+        "Timing": f"{options.rounds} rounds of {steps} {'steps' if options.measure == 'step' else 'batches of input'}",
+    }
+    show_fields(header)
+
+    timings: dict[str, list[Timing]] = {name: [] for name in options.contenders}
+    configs = {name: _config_of(job, options, name, config.data.num_classes) for name in timings}
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        images = splits.train if splits and splits.train else synthetic_images(config, scratch)
+        for packed in {options.table[name].packed for name in timings}:
+            chosen = packed_copy(images, scratch / "pack") if packed else images
+            (scratch / f"images-{packed}").write_bytes(pickle.dumps(chosen))
+        for number in range(options.rounds):
+            for name in list(timings)[:: -1 if number % 2 else 1]:  # so that a drift favours nobody
+                contender = options.table[name]
+                plan = Plan(
+                    config=configs[name],
+                    contender=contender,
+                    measure=options.measure,
+                    steps=steps,
+                    warmup=options.warmup,
+                    images=str(scratch / f"images-{contender.packed}"),
+                    launched=time.time(),
+                )
+                timings[name].append(_time(name, plan, scratch))
+                say(f"Round {number + 1}, {name}: {timings[name][-1].images_per_second:,.1f} images/s")
+
+    rows = _sum_up(timings, configs, options)
+    say()
+    show_table([{key.replace("_", " "): value for key, value in row.items()} for row in rows])
+    rounds = {name: [timing.model_dump() for timing in found] for name, found in timings.items()}
+    about = {"command": job.request.arguments(), **{key.lower(): text for key, text in header.items()}}
+    origin = provenance(Ranks(device), config.trainer.training_precision())
+    write_json(folder / "benchmark.json", {**about, "contenders": rows, "rounds": rounds, "provenance": origin})
+    say(f"Wrote {folder / 'benchmark.json'}")
+
+
+def _config_of(job: Job, options: Options, name: str, classes: int) -> Config:
+    config = compose(job.request.then(*options.table[name].overrides)).settled(classes)
+    config = config.changed(trainer={"limit_train_batches": None, "checkpoint_minutes": 1e9})
+    return config.changed(data={"workers": 0}) if options.measure == "input" else config
+
+
+def _time(name: str, plan: Plan, scratch: Path) -> Timing:
+    path = scratch / "plan.json"
+    path.write_text(plan.model_dump_json())
+    cache = {"TORCHINDUCTOR_CACHE_DIR": str(scratch / "compiled")}  # empty at first: round 1 shows the true cost
+    with start([str(path)], cache, module="convsmith.benchmark") as process:
+        if code := process.wait():
+            raise UserError(f"The contender {name} {cause_of_death(code)}")
+    return Timing.model_validate_json(path.with_suffix(".timing").read_bytes())
+
+
+def _sum_up(timings: dict[str, list[Timing]], configs: dict[str, Config], options: Options) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    for name, found in timings.items():
+        rates, config = [timing.images_per_second for timing in found], configs[name]
+        rate, trainer = statistics.median(rates), config.trainer
+        row = {
+            "contender": name,
+            "images_per_second": rate,
+            "least": min(rates),
+            "most": max(rates),
+            "ratio": rate / rows[0]["images_per_second"] if rows else 1.0,
+            "peak_MB": round(max(timing.peak_memory_mb for timing in found)),
+            "growth_MB": round(max(timing.memory_growth_mb for timing in found)),
+            "startup_s": statistics.median(timing.startup_seconds for timing in found),
+            "compile_s": found[0].warmup_seconds,
+        }
+        if options.measure == "step":  # a backward pass costs two forward ones
+            work = 3 * totals(config.network, config.data.image_size)["flops"] * rate
+            row["matrix_rate_%"] = 100 * work / device_rates(trainer.device(), trainer.training_precision())[0]
+        rows.append(row)
+    return rows

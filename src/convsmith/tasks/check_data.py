@@ -1,0 +1,71 @@
+"""task=check_data"""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from convsmith.build import evaluation_feed, normaliser, training_feed
+from convsmith.compose import Job
+from convsmith.config import Config
+from convsmith.console import complain, say, show_fields, show_table
+from convsmith.data.batchwise import Mix, cut_out
+from convsmith.data.decoding import find_broken
+from convsmith.data.samplers import TrainingSampler
+from convsmith.data.sets import Splits
+from convsmith.errors import NoTrainingImages, UserError
+from convsmith.files import write_csv
+from convsmith.runs.folder import make_folder
+from convsmith.runs.pictures import draw_images
+from convsmith.training.ranks import Ranks
+
+_CLASSES_ON_SCREEN = 30
+
+
+def run(job: Job, _: object) -> None:
+    config = job.config
+    try:
+        splits = config.data.load(training=True)
+    except NoTrainingImages:
+        splits = config.data.load(training=False)
+    folder = make_folder(config.run_dir, f"check_{config.data.name}")
+    everything = {"training": splits.train, "validation": splits.val, "test": splits.test}
+    parts = {name: images for name, images in everything.items() if images is not None}
+    counts = {name: np.bincount(images.labels, minlength=len(splits.classes)) for name, images in parts.items()}
+    rows = [
+        {"label": label, "class": name, **{part: int(found[label]) for part, found in counts.items()}}
+        for label, name in enumerate(splits.classes)
+    ]
+    write_csv(folder / "classes.csv", rows)
+    show_fields({"Data": f"{config.data.name}: {splits.describe()}", "Folder": folder})
+    show_table(rows[:_CLASSES_ON_SCREEN])
+    if len(rows) > _CLASSES_ON_SCREEN:
+        say(f"classes.csv has all {len(rows):,}.")
+    for departure in splits.departures:
+        say(f"Note: {departure}.")
+
+    faults = []
+    for part, images in parts.items():
+        for fault in find_broken(images, f"Reading the {part} images"):
+            complain(f"Unreadable {part} image: {fault}")
+            faults.append({"set": part, "fault": fault})
+    write_csv(folder / "unreadable.csv", faults)
+    _draw_batch(config, splits, folder / "batch.png")
+    if faults:
+        raise UserError(f"Unreadable images: {len(faults):,}. {folder / 'unreadable.csv'} lists them.")
+    say(f"Every image can be read. {folder / 'batch.png'} shows what the network sees.")
+
+
+def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
+    config, recipe, normalise = config.changed(data={"workers": 0}), config.recipe, normaliser(config)
+    images, ranks = splits.train or splits.test, Ranks(config.changed(trainer={"accelerator": "cpu"}).trainer.device())
+    feed = (training_feed if splits.train else evaluation_feed)(config, images, ranks)
+    with closing(feed.batches(TrainingSampler(len(images), 32, config.seed).draws(0, 1))) as batches:
+        batch = next(batches)
+    inputs = normalise(batch.pixels)
+    if splits.train:
+        inputs = cut_out(inputs, recipe.cutout) if recipe.cutout else inputs
+        inputs, _ = Mix(recipe.mixup, recipe.cutmix, 1, len(splits.classes))(inputs, batch.labels)
+    names = config.data.readable_names(splits.classes, len(splits.classes))
+    if len(inputs):
+        draw_images(path, normalise.undo(inputs), [names[label] for label in batch.labels.tolist()])

@@ -1,0 +1,99 @@
+"""task=compress"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from torch import Tensor
+
+from convsmith.analysis.filters import Filters
+from convsmith.build import Tester, new_network, trained_network
+from convsmith.compose import Job
+from convsmith.console import say, show_table
+from convsmith.errors import UserError
+from convsmith.figures import figure
+from convsmith.files import write_csv
+from convsmith.layers.basis import basis_size
+from convsmith.layers.convert import to_standard
+from convsmith.models.classifier import Classifier, ConvConfig, count_parameters
+from convsmith.processes import program
+from convsmith.runs.folder import require_no_run
+from convsmith.runs.results import save_evaluation
+from convsmith.schema import Schema
+from convsmith.training.ranks import Ranks
+
+
+class Options(Schema):
+    order: NonNegativeInt | None
+    energy: Annotated[float, Field(gt=0, le=1)] | None
+    sigma: PositiveFloat | None
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.order is not None and self.energy is not None:
+            raise UserError("task.order and task.energy exclude each other.")
+        return self
+
+
+def run(job: Job, options: Options) -> None:
+    require_no_run(job.config.run_dir)
+    job.config.trainer.check_machine()
+    trained = trained_network(job.config)
+    projected = to_standard(trained.network)
+    assert isinstance(projected, Classifier)
+    layers = _choose_orders(projected, options)
+    orders = {layer["layer"]: layer["order"] for layer in layers} if options.energy else {}
+    conv = ConvConfig(name="steerable", kind="steerable", order=options.order, sigma=options.sigma, layer_orders=orders)
+    conv.apply(projected.backbone)
+    config = trained.config.changed(conv=conv)
+    small = new_network(config).eval()
+    small.load_state_dict(projected.state_dict())
+
+    tester = Tester.of(trained, Ranks(config.trainer.device()))
+    networks = {"before": trained.network, "after": small}
+    scores = {name: tester.score(network) for name, network in networks.items()}
+    rows = [
+        {"network": name, "parameters": count_parameters(networks[name])}
+        | {
+            "top1_error": found.top1_error,
+            "top5_error": found.top5_error,
+            "wrong": found.wrong,
+            "images": found.samples,
+        }
+        for name, found in scores.items()
+    ]
+    folder = save_evaluation(replace(trained, config=config, network=small), tester, scores["after"], {}, True)
+    write_csv(folder / "compress.csv", rows)
+    write_csv(folder / "layers.csv", layers)
+    _draw(folder / "compress.png", layers)
+    show_table(rows)
+    say("This saves parameters, not FLOPs: each layer still runs one full convolution.")
+    if short := [layer for layer in layers if layer["energy"] < (options.energy or 0)]:
+        say(f"In {len(short)} of {len(layers)} layers even the highest order keeps less than {options.energy:.0%}.")
+    say(f"Wrote {folder}. To fine-tune: {program(f'checkpoint={folder}', 'recipe.lr=0.01')}")
+
+
+def _choose_orders(network: Classifier, options: Options) -> list[dict[str, Any]]:
+    rows = []
+    for name, layer in network.backbone.steerable_layers():
+        assert isinstance(layer.weight, Tensor)
+        filters = Filters.of(name, layer.weight)
+        order = filters.size - 1 if options.order is None else min(options.order, filters.size - 1)
+        if options.energy:
+            order = filters.lowest_order(options.energy, options.sigma)
+        energy = filters.kept(order, options.sigma)
+        rows.append(
+            {"layer": name, "size": filters.size, "order": order, "filters": basis_size(order), "energy": energy}
+        )
+    return rows
+
+
+def _draw(path: Path, layers: list[dict[str, Any]]) -> None:
+    with figure(path, 6, 3) as canvas:
+        axes, places = canvas.subplots(), range(1, len(layers) + 1)
+        axes.plot(places, [100 * layer["energy"] for layer in layers], "o-", label="Energy")
+        axes.plot(places, [100 * layer["filters"] / layer["size"] ** 2 for layer in layers], "s--", label="Parameters")
+        axes.set(xlabel="Layer", ylabel="Kept (%)", ylim=(0, 102))
+        axes.locator_params("x", integer=True)
+        axes.legend(loc="lower right")

@@ -1,0 +1,49 @@
+"""task=export"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from convsmith.build import trained_network
+from convsmith.compose import Job
+from convsmith.console import say
+from convsmith.files import atomic, write_json
+from convsmith.runs.folder import make_folder, require_absent
+from convsmith.schema import Schema, as_list
+from convsmith.weights.export import to_onnx, to_safetensors
+from convsmith.weights.files import identity
+
+
+class Options(Schema):
+    formats: Annotated[list[Literal["safetensors", "onnx"]], BeforeValidator(as_list), Field(min_length=1)]
+
+
+def run(job: Job, options: Options) -> None:
+    require_absent(job.config.run_dir, *(f"model.{kind}" for kind in options.formats))
+    trained = trained_network(job.config)
+    # An export is for sharing, so it leaves out this user's paths and accounts.
+    private: dict[str, Any] = {"run_dir": None, "checkpoint": None, "logger": {"name": "local"}}
+    config, data = trained.config.plain() | private, trained.config.data
+    config["data"]["root"] = data.root and "data"
+    preprocessing = {
+        "resize_short_side": round(data.evaluation_size / data.test_crop),
+        "interpolation": "bilinear, antialiased",
+        "centre_crop": data.evaluation_size,
+        "input": "float32 NCHW, RGB: (pixel - mean) / std, with pixels from 0 to 255",
+        "mean": data.mean,
+        "std": data.std,
+    }
+    about = identity(config, trained.classes) | {"class_names": trained.class_names, "preprocessing": preprocessing}
+
+    files = {}
+    if "safetensors" in options.formats:
+        files["model.safetensors"] = to_safetensors(trained.network, about)
+    if "onnx" in options.formats:
+        files["model.onnx"], difference = to_onnx(trained.network, data.evaluation_size, about)
+        say(f"onnxruntime's logits are within {difference:.1e} of PyTorch's.")
+    folder = make_folder(job.config.run_dir, f"export_{trained.config.model.name}")
+    for name, contents in files.items():
+        with atomic(folder / name) as file:
+            file.write(contents)
+        say(f"Wrote {folder / name} ({len(contents) / 1e6:,.1f} MB)")
+    write_json(folder / "model.json", about)

@@ -1,0 +1,89 @@
+"""task=filters"""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveFloat
+
+from convsmith.analysis.filter_plots import Curve, draw_components, draw_dct_energy, draw_energy
+from convsmith.analysis.filters import (
+    Filters,
+    by_size,
+    convolution_filters,
+    dct_energy,
+    fc6_filters,
+    steerable_energy,
+)
+from convsmith.build import trained_network
+from convsmith.compose import Job
+from convsmith.console import say
+from convsmith.errors import UserError
+from convsmith.files import write_csv
+from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
+from convsmith.runs.folder import make_folder
+from convsmith.schema import Schema, as_list
+
+
+class Options(Schema):
+    sigmas: Annotated[list[PositiveFloat], BeforeValidator(as_list), Field(min_length=1)]
+
+
+def run(job: Job, options: Options) -> None:
+    convolutions, fc6s = [], []
+    configs = job.per_checkpoint()
+    for number, config in enumerate(configs, 1):
+        network, prefix = trained_network(config).network, f"{number}: " * (len(configs) > 1)
+        convolutions += [replace(layer, name=prefix + layer.name) for layer in convolution_filters(network)]
+        if fc6 := fc6_filters(network):
+            fc6s.append(replace(fc6, name=prefix + fc6.name))
+    folder, rows = make_folder(job.config.run_dir, "filters"), []
+    for layers in by_size(convolutions).values():
+        rows += _steerable(folder, layers, sorted(options.sigmas))
+    for layers in by_size(fc6s).values():
+        rows += _dct(folder, layers)
+    write_csv(folder / "filters.csv", rows)
+    say(f"Wrote {folder}")
+
+
+def _rows(basis: str, layer: str, size: int, sigma: float | None, curve: Curve) -> list[dict[str, Any]]:
+    return [{"basis": basis, "size": size, "layer": layer, "sigma": sigma, **point} for point in curve]
+
+
+def _announce(what: str, layers: list[Filters], basis: str, point: Any) -> None:
+    mean = f", averaged over {len(layers)} layers" if len(layers) > 1 else ""
+    say(
+        f"{what}: {point['filters']} {basis} filters keep {point['energy']:.1%} of the energy{mean}; "
+        f"PCA keeps {point['pca_energy']:.1%}."
+    )
+
+
+def _steerable(folder: Path, layers: list[Filters], sigmas: list[float]) -> list[dict[str, Any]]:
+    size = layers[0].size
+    name, sigma, basis = f"{size}x{size}", default_sigma(size), steerable_basis(size)
+    by_sigma = {}
+    for width in sorted({*sigmas, sigma}):
+        with suppress(UserError):  # at this width the grid cannot tell the filters apart
+            by_sigma[width] = steerable_energy(layers, width)
+    each = [steerable_energy([layer], sigma) for layer in layers]
+    title, pooled = f"Principal components of {size}×{size} filters", Filters.pooled("PCA, all layers", layers)
+    draw_components(folder / f"components_{name}.png", title, [pooled], basis, "Steerable basis")
+    if len(layers) > 1:
+        draw_components(folder / f"components_{name}_by_layer.png", title, [pooled, *layers], basis, "Steerable basis")
+    draw_energy(folder / f"energy_{name}.png", size, by_sigma[sigma], by_sigma, each)
+    _announce(f"{size}×{size}", layers, "steerable", by_sigma[sigma][-1])
+    means = [row for width, curve in by_sigma.items() for row in _rows("steerable", "mean", size, width, curve)]
+    pairs = zip(layers, each, strict=True)
+    return means + [row for layer, curve in pairs for row in _rows("steerable", layer.name, size, sigma, curve)]
+
+
+def _dct(folder: Path, layers: list[Filters]) -> list[dict[str, Any]]:
+    size, curve = layers[0].size, dct_energy(layers)
+    title, pooled = "Principal components of fc6's filters", Filters.pooled("PCA", layers)
+    draw_components(
+        folder / f"components_fc6_{size}x{size}.png", title, [pooled], dct_basis(size, 2 * size), "DCT basis"
+    )
+    draw_dct_energy(folder / f"energy_fc6_{size}x{size}.png", size, curve)
+    _announce(f"fc6, {size}×{size}", layers, "DCT", curve[min(3, size - 1)])
+    return _rows("dct", "fc6", size, None, curve)

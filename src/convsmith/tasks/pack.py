@@ -1,0 +1,43 @@
+"""task=pack"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from convsmith.compose import Job
+from convsmith.console import say
+from convsmith.data.folders import FoldersConfig
+from convsmith.data.packing import write_pack
+from convsmith.errors import Interrupted, UserError
+from convsmith.runs.folder import locked, make_folder
+from convsmith.schema import Schema
+
+
+class Options(Schema):
+    size: Annotated[int, Field(ge=8, le=4096)]
+    quality: Annotated[int, Field(ge=1, le=100)]
+    shard_images: PositiveInt
+
+
+def run(job: Job, options: Options) -> None:
+    data = job.config.data
+    if not isinstance(data, FoldersConfig):
+        raise UserError(f"task=pack packs image files: use data=imagenet or data=folder, not data={data.name}.")
+    tree, root = data.read_tree(training=True), Path(data.root or "").resolve()
+    if tree.packed:
+        raise UserError(f"{root} is a pack already. Pack the original images.")
+    target = Path(job.config.run_dir or f"runs/packed_{root.name}_{options.size}").absolute()
+    if target.resolve().is_relative_to(root):
+        raise UserError(f"{target} lies inside data.root, which packing never changes. Set run_dir to another folder.")
+    with locked(make_folder(str(target), "")):
+        try:
+            skipped = write_pack(tree, target, options.size, options.quality, options.shard_images, data.upright)
+        except Interrupted:
+            say("Stopped. Repeat the command to go on.")
+            raise
+    images = sum(len(part) for part in (tree.train, tree.test) if part) - len(skipped)
+    megabytes = sum(file.stat().st_size for file in target.glob("*.tar")) / 1e6
+    say(f"Packed {images:,} images into {megabytes:,.0f} MB" + (f", leaving out {len(skipped):,}." if skipped else "."))
+    say(f"To use them: data={data.name} {shlex.quote(f'data.root={target}')}")

@@ -1,0 +1,69 @@
+"""task=predict"""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt
+
+from convsmith.build import evaluation_feed, normaliser, place, trained_network
+from convsmith.compose import Job
+from convsmith.console import complain, say, show_table
+from convsmith.data.index import FileSource, Names, images_under
+from convsmith.data.sets import ImageSet
+from convsmith.errors import UserError
+from convsmith.files import write_csv
+from convsmith.runs.folder import make_folder, require_absent
+from convsmith.schema import Schema
+from convsmith.training.evaluation import classify
+from convsmith.training.ranks import Ranks
+
+_ROWS_ON_SCREEN = 20
+
+
+class Options(Schema):
+    top: PositiveInt
+
+
+def check(job: Job, _: Options) -> None:
+    if job.config.input is None:
+        raise UserError("task=predict needs input=: an image, or a folder of images.")
+    if not Path(job.config.input).exists():
+        raise UserError(f"There is no file or folder {job.config.input}.")
+    job.config.trainer.check_machine()
+
+
+def run(job: Job, options: Options) -> None:
+    require_absent(job.config.run_dir, "predictions.csv")
+    images, trained = _images(Path(job.config.input or "")), trained_network(job.config)
+    config, names, ranks = trained.config, trained.class_names, Ranks(job.config.trainer.device())
+    network, feed = place(trained.network, config, ranks), evaluation_feed(config, images, ranks)
+    output = make_folder(config.run_dir, "predict") / "predictions.csv"
+
+    rows: list[dict[str, Any]] = []
+    for batch, logits in classify(network, feed, normaliser(config), ranks, "Predicting"):
+        for fault in batch.broken:
+            complain(f"Skipped: {fault}")
+        best = logits.softmax(1).topk(min(options.top, len(names)))
+        for position, shares, labels in zip(batch.positions, best.values.tolist(), best.indices.tolist(), strict=True):
+            rows.append({"file": images.name(position)})
+            for number, (label, share) in enumerate(zip(labels, shares, strict=True), 1):
+                rows[-1] |= {f"class_{number}": names[label], f"probability_{number}": round(share, 6)}
+    if not rows:
+        raise UserError(f"No image in {config.input} could be read.")
+    write_csv(output, rows)
+    show_table([_for_reading(row) for row in rows[:_ROWS_ON_SCREEN]])
+    skipped = f", without {len(images) - len(rows):,} unreadable" if len(rows) < len(images) else ""
+    say(f"Wrote {output} ({len(rows):,} of {len(images):,} images{skipped})")
+
+
+def _images(path: Path) -> ImageSet:
+    folder, names = (path, Names(images_under(path))) if path.is_dir() else (path.parent, Names([path.name]))
+    if not len(names):
+        raise UserError(f"{path} holds no images.")
+    return ImageSet.whole(FileSource(str(folder), names, upright=True), [0] * len(names))
+
+
+def _for_reading(row: dict[str, Any]) -> dict[str, str]:
+    file, *values = row.values()
+    pairs = zip(values[::2], values[1::2], strict=True)
+    return {"file": file, "classes": ", ".join(f"{name} {share:.1%}" for name, share in pairs)}
