@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, OverrideParseException
@@ -33,7 +34,7 @@ def hydra_for(request: Request) -> Iterator[Hydra]:
     OmegaConf.register_new_resolver("by_size", _by_size, replace=True)
     path = create_config_search_path(str(HOME / "conf"))
     for folder in request.config_dirs:
-        path.append("command-line", f"file://{folder}")
+        path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="main"))
     theirs = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:

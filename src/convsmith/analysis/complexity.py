@@ -53,5 +53,7 @@ def describe_size(spec: NetworkSpec, image_size: int) -> str:
 
 def width_profile(network: Classifier) -> list[int]:
     """The output channels of each residual unit, or of each convolution where there are no units."""
-    layers: Sequence[nn.Module] = network.backbone.units() or [layer for _, layer in network.backbone.steerable_layers()]
+    layers: Sequence[nn.Module] = network.backbone.units() or [
+        layer for _, layer in network.backbone.steerable_layers()
+    ]
     return [getattr(layer, "out_channels") for layer in layers]  # noqa: B009

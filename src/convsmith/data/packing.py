@@ -33,7 +33,9 @@ def write_pack(tree: Tree, folder: Path, size: int, quality: int, shard_images: 
     settings = {"format_version": FORMAT_VERSION, "size": size, "quality": quality, "upright": upright}
     manifest = {
         **settings,
-        "classes": tree.classes, "named": tree.named, "bare": tree.bare,
+        "classes": tree.classes,
+        "named": tree.named,
+        "bare": tree.bare,
         "shards": {part: list(shards.get(part, ())) for part in parts},
         "sources": {part: images.fingerprint() for part, images in parts.items() if images is not None},
     }

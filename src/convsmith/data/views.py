@@ -15,6 +15,8 @@ Crop = Literal["pad", "resized", "aspect", "none"]
 Policy = Literal["none", "autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"]
 Box = tuple[int, int, int, int]
 
+_LONGEST = 50  # times the short side
+
 
 @dataclass(frozen=True)
 class CentreView:
@@ -24,13 +26,12 @@ class CentreView:
     crop: float
 
     def __call__(self, image: Image.Image, seed: int = 0) -> Tensor:
-        # One resize of the central box, so that a very long image is never enlarged whole.
+        if max(image.size) > _LONGEST * min(image.size):  # enlarged whole, a thin strip could fill the memory
+            image = image.crop(_centred(image, *(min(side, _LONGEST * min(image.size)) for side in image.size)))
         short = round(self.size / self.crop)
-        scaled = [int(short * side / min(image.size)) for side in image.size]
-        left, top = (round((side - self.size) / 2) for side in scaled)
-        x, y = image.width / scaled[0], image.height / scaled[1]
-        box = left * x, top * y, min((left + self.size) * x, image.width), min((top + self.size) * y, image.height)
-        return _pixels(image.resize((self.size, self.size), Image.Resampling.BILINEAR, box))
+        width, height = (int(short * side / min(image.size)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return _pixels(image.crop(_centred(image, self.size, self.size)))
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,11 @@ def _scale_and_aspect(random: Random, image: Image.Image) -> Box:
         if 0 < width <= image.width and 0 < height <= image.height:
             return _place(random, image, width, height)
     width, height = min(image.width, round(image.height * 4 / 3)), min(image.height, round(image.width * 4 / 3))
-    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return _centred(image, width, height)
+
+
+def _centred(image: Image.Image, width: int, height: int) -> Box:
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
     return left, top, left + width, top + height
 
 

@@ -35,7 +35,9 @@ def make_dashboard(entity: str, project: str) -> Any:
     machine: list[Any] = [
         wr.LinePlot(title=name, x=STEP, y=[f"trainer/{name}"]) for name in ("lr", "images_per_second", "peak_memory_mb")
     ]
-    pictures: list[Any] = [wr.MediaBrowser(media_keys=[f"pictures/{name}"]) for name in ("first_filters", "widths", "mistakes")]
+    pictures: list[Any] = [
+        wr.MediaBrowser(media_keys=[f"pictures/{name}"]) for name in ("first_filters", "widths", "mistakes")
+    ]
     sections = [
         ws.Section(name="Error against cost", panels=trade_off, is_open=True),
         *map(curves, ("model", "conv", "head")),

@@ -1,0 +1,56 @@
+import os
+
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", CONVSMITH_KEEP_MEMORY="0")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+import torch
+from filelock import FileLock
+
+from tests.support import FOLDER, TINY, make_tree, succeed
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working folder and the same random state."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / ".wandb"))
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Makes a folder once for all tests and workers. Tests must not change it."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder(name, make):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.made").exists():
+                make(base / name)
+                (base / f"{name}.made").touch()
+        return base / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits_run(once):
+    return once("digits_run", lambda folder: succeed(*TINY, f"run_dir={folder}"))
+
+
+@pytest.fixture(scope="session")
+def photos(once):
+    return once("photos", make_tree)
+
+
+@pytest.fixture(scope="session")
+def photos_run(once, photos):
+    return once("photos_run", lambda folder: succeed(*FOLDER, f"data.root={photos}", f"run_dir={folder}"))

@@ -1,0 +1,78 @@
+import hashlib
+import io
+import os
+import pickle
+import tarfile
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import SMALL, config_of, refuse, result_of, serving, succeed
+
+FOLDER, ARCHIVE = "cifar-10-batches-py", "cifar-10-python.tar.gz"
+PLANES = np.random.default_rng(0).integers(256, size=(10, 3, 32, 32), dtype=np.uint8)
+
+
+@pytest.fixture(scope="module")
+def archive():
+    batch = {"data": PLANES.reshape(10, -1), "labels": list(range(10))}
+    files = dict.fromkeys([*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"], batch)
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as tar:
+        for name, contents in {**files, "batches.meta": {"label_names": list("abcdefghij")}}.items():
+            member, data = tarfile.TarInfo(f"{FOLDER}/{name}"), pickle.dumps(contents, 2)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def server(archive):
+    """The address, and the paths that were asked for."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(404 if self.path == "/absent" else 200)
+            self.end_headers()
+            self.wfile.write(archive if self.path == "/whole" else archive[:1000])
+
+    with serving(Handler) as address:
+        yield address, asked
+
+
+def test_it_is_downloaded_once_and_trains(archive, server):
+    source = f"data.url={server[0]}/whole", f"data.md5='{hashlib.md5(archive).hexdigest()}'"
+    for run in "ab":
+        succeed(*SMALL, *source, "recipe.epochs=1", f"run_dir={run}")
+    assert server[1] == ["/whole"]
+    assert "not the official CIFAR-10 files" in result_of("a")["departures"][0]
+
+
+@pytest.mark.parametrize("path", ["/cut", "/absent"])
+def test_a_failed_download_names_the_path_and_the_digits(server, path):
+    message = refuse(*SMALL, f"data.url={server[0]}{path}")
+    assert str(Path("data", FOLDER).absolute()) in message and "data=digits" in message
+    assert not [file for file in Path("data").iterdir() if not file.name.endswith(".lock")]
+
+
+def test_the_root_may_be_the_archive_its_folder_or_the_extracted_folder(archive, server):
+    Path(ARCHIVE).write_bytes(archive)
+    for root in (ARCHIVE, ".", FOLDER):
+        splits = config_of(f"data.root={root}", f"data.url={server[0]}/absent").data.load(training=True)
+        assert (len(splits.train), len(splits.test)) == (50, 10)
+        np.testing.assert_array_equal(splits.test.open(3), PLANES[3].transpose(1, 2, 0))
+
+
+def test_a_batch_file_cannot_run_code(archive, server):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(filter="data")
+    Path(FOLDER, "test_batch").write_bytes(pickle.dumps(Trap()))
+    assert "test_batch" in refuse(*SMALL, "data.root=.", f"data.url={server[0]}/absent")
+    assert not Path("ran").exists()

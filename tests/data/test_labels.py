@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+from convsmith.errors import UserError
+from tests.support import config_of, picture
+
+WNIDS = ["n01000001", "n02000002", "n03000003"]
+LABELS = [2, 0, 1, 2]
+NAMES = [f"ILSVRC2012_val_{number:08d}" for number in range(1, 5)]
+CAFFE = "".join(f"{name}.JPEG {label}\n" for name, label in zip(NAMES, LABELS, strict=True))
+KAGGLE = "ImageId,PredictionString\n" + "".join(f"{n},{WNIDS[i]} 1 2 3 4\n" for n, i in zip(NAMES, LABELS, strict=True))
+SAVED_AS = {
+    "clean": str.encode,
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "unicode text": lambda text: text.replace(",", "\t").replace(".JPEG ", ".JPEG\t").encode("utf-16"),
+    "semicolons": lambda text: (text.replace(",", ";") + ";\n\n").encode(),
+    "quoted": lambda text: "\n".join('"' + line.replace(",", '","') + '"' for line in text.splitlines()).encode(),
+}
+
+
+@pytest.fixture(autouse=True)
+def flat_val(isolated):
+    Path("val").mkdir()
+    for name in NAMES:
+        picture((1, 2, 3)).save(f"val/{name}.JPEG")
+
+
+def labels():
+    return config_of("data=imagenet", "data.root=.").data.load(training=False).test.labels.tolist()
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+@pytest.mark.parametrize(
+    ("file", "text"), [("val.txt", CAFFE), ("LOC_val_solution.csv", KAGGLE)], ids=["caffe", "kaggle"]
+)
+def test_label_files_as_people_save_them(file, text, saved_as):
+    Path(file).write_bytes(SAVED_AS[saved_as](text))
+    assert labels() == LABELS
+
+
+def test_the_devkits_ids_are_not_in_the_order_of_the_classes():
+    (data := Path("ILSVRC2012_devkit_t12/data")).mkdir(parents=True)
+    rows = [(1, WNIDS[2], 0), (2, WNIDS[0], 0), (3, WNIDS[1], 0), (4, "n00000000", 3)]
+    savemat(
+        data / "meta.mat", {"synsets": np.array(rows, [("ILSVRC2012_ID", "O"), ("WNID", "O"), ("num_children", "O")])}
+    )
+    (data / "ILSVRC2012_validation_ground_truth.txt").write_text("1\n2\n3\n1\n")
+    assert labels() == LABELS
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (None, "no labels were found"),
+        (CAFFE.partition("\n")[2], NAMES[0]),
+        (CAFFE + f"{NAMES[0]}.JPEG 1\n", "line 5"),
+        (CAFFE.replace(" 1\n", " one\n"), "line 3"),
+        (CAFFE.replace(" 1\n", " 1000\n"), "counted from 0"),
+    ],
+)
+def test_missing_or_contradictory_labels_are_named(text, named):
+    if text:
+        Path("val.txt").write_text(text)
+    with pytest.raises(UserError, match=named):
+        labels()

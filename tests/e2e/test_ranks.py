@@ -1,0 +1,66 @@
+import socket
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support import TINY, checkpoint_of, finish, launch, result_of, rows_of, succeed
+
+# With synchronised BatchNorm, any number of ranks computes what one does.
+SAME_ON_ANY = (*TINY, "recipe.epochs=1", "recipe.batch_size=478", "recipe.sync_batchnorm=true")
+
+
+def assert_like_one_process(folder, ranks):
+    succeed(*SAME_ON_ANY, "run_dir=alone")
+    weights = (checkpoint_of(run)["state_dict"] for run in (folder, "alone"))
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
+    (row,), (alone,) = rows_of(Path(folder, "metrics.csv")), rows_of("alone/metrics.csv")
+    for column in ("step", "lr", "train_samples", "train_loss", "test_samples"):
+        assert float(row[column]) == pytest.approx(float(alone[column]), rel=1e-4)
+    assert result_of(folder)["provenance"]["hardware"]["ranks"] == ranks
+
+
+def test_an_uneven_split_gives_the_same_mean_loss():
+    """478 images split as 160, 159 and 159, and the last batch of 4 leaves one rank empty."""
+    out, errors = finish(launch(*SAME_ON_ANY, "trainer.devices=3", "run_dir=run"))
+    assert errors == "" and out.count("Network") == 1
+    assert_like_one_process("run", 3)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_evaluation_counts_each_image_once(digits_run, ranks):
+    finish(launch("task=evaluate", f"checkpoint={digits_run}", f"trainer.devices={ranks}", "trainer.accelerator=cpu"))
+    (folder,) = Path("runs").iterdir()
+    assert result_of(folder)["samples"] == 359  # a prime
+    for key in ("top1_error", "top5_error", "loss"):
+        assert result_of(folder)[key] == pytest.approx(result_of(digits_run)[key], rel=1e-6)
+
+
+def test_the_reported_error_is_the_checkpoints_after_accumulation():
+    finish(launch(*TINY, "trainer.devices=2", "trainer.accumulate=2", "run_dir=run"))
+    succeed("task=evaluate", "checkpoint=run", "run_dir=again")
+    assert result_of("again")["loss"] == pytest.approx(result_of("run")["loss"], rel=1e-6)
+    assert result_of("run")["batchnorm_images"] == [16]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def test_two_torchrun_nodes_train_into_one_folder():
+    torchrun = "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+    for process in [launch(*SAME_ON_ANY, launcher=(*torchrun, f"--node-rank={node}")) for node in range(2)]:
+        finish(process)
+    (folder,) = Path("runs").iterdir()
+    assert result_of(folder)["provenance"]["hardware"]["nodes"] == 2
+    assert_like_one_process(folder, 2)
+
+
+def test_two_tasks_with_sruns_variables():
+    step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_JOB_ID": "1"}
+    step |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    arguments = *SAME_ON_ANY, "trainer.num_nodes=2", "run_dir=run"
+    for process in [launch(*arguments, **step, SLURM_PROCID=str(task)) for task in range(2)]:
+        finish(process)
+    assert_like_one_process("run", 2)

@@ -1,0 +1,126 @@
+import json
+import os
+import random
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from convsmith import load_model
+from tests.support import (
+    EVERYTHING_RANDOM,
+    FOLDER,
+    TINY,
+    assert_same_run,
+    checkpoint_of,
+    finish,
+    launch,
+    refuse,
+    result_of,
+    rows_of,
+)
+
+RUN = (*TINY, *EVERYTHING_RANDOM, "recipe.batch_size=128")  # 12 steps an epoch
+SAVING_EVERY_STEP = "trainer.checkpoint_minutes=1e-9"
+
+
+def fault(**settings):
+    return {"FAULT": json.dumps(settings)}
+
+
+def step_of(folder):
+    return checkpoint_of(folder)["training"]["state"]["step"]
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(once):
+    def run(folder):
+        out, errors = finish(launch(*RUN, f"run_dir={folder}"))
+        assert errors == "" and "\r" not in out and len(out.splitlines()) < 13
+
+    return once("uninterrupted", run)
+
+
+def test_signals_save_and_the_printed_command_resumes_exactly(uninterrupted):
+    out, errors = finish(launch(*RUN, "run_dir=my run", **fault(step=5, signal=signal.SIGTERM)), 143)
+    assert (step_of("my run"), result_of("my run")["status"], errors) == (5, "interrupted", "")
+    (resume,) = shlex.split(out.splitlines()[-1])[1:]
+    finish(launch(resume, **fault(step=7, signal=signal.SIGINT)), 130)
+    assert step_of("my run") == 12 and len(rows_of("my run/metrics.csv")) == 1  # it waited for the evaluation
+    finish(launch(resume))
+    assert_same_run(uninterrupted, "my run")
+
+
+def test_ctrl_c_with_loader_workers(photos):
+    run = *FOLDER, f"data.root={photos}", "recipe.policy=trivialaugment"
+    finish(launch(*run, "run_dir=whole"))
+    stopped = launch(*run, "data.workers=2", "run_dir=run", **fault(step=6, signal=signal.SIGINT, target="group"))
+    assert finish(stopped, 130)[1] == ""
+    finish(launch("resume=run", "data.workers=1"))
+    assert_same_run("whole", "run")
+
+
+def test_kill_9_during_a_save_and_between_saves(uninterrupted):
+    finish(launch(*RUN, SAVING_EVERY_STEP, "run_dir=run", **fault(fsync=9, signal=9)), -9)
+    assert Path("run/checkpoints/.last.ckpt.partial").exists() and step_of("run") == 3
+    finish(launch("resume=run", **fault(step=12, signal=9)), -9)
+    finish(launch("resume=run"))
+    assert_same_run(uninterrupted, "run")
+
+
+def test_a_full_disk_keeps_the_last_checkpoint():
+    _, errors = finish(launch(*RUN, "run_dir=run", **fault(step=15, disk=20_000)), 1)
+    assert "Cannot write" in errors and "Traceback" not in errors
+    assert (step_of("run"), result_of("run")["status"], result_of("run")["epochs"]) == (12, "failed", 1)
+    assert not load_model("run").training
+
+
+def wait_for(path, process):
+    while not Path(path).exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+
+
+def test_two_processes_cannot_write_one_folder():
+    process = launch(*TINY, "recipe.epochs=1000", "run_dir=run")
+    try:
+        wait_for("run/result.json", process)
+        assert "Another process" in refuse("resume=run")
+    finally:
+        process.terminate()
+    finish(process, 143)
+
+
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_ranks_stop_together_and_resume_exactly(ranks):
+    run = *RUN, f"trainer.devices={ranks}", "trainer.accumulate=2"
+    finish(launch(*run, "run_dir=whole"))
+    out, errors = finish(launch(*run, "run_dir=run", **fault(step=5, rank=1, signal=15, target="parent")), 143)
+    assert (step_of("run"), out.count("resume="), errors) == (5, 1, "")
+    finish(launch("resume=run", **fault(step=9, rank=1, signal=9, target="parent")), -9)  # and no rank is left
+    finish(launch("resume=run"))
+    assert_same_run("whole", "run")
+
+
+@pytest.mark.slow
+def test_kill_9_at_twenty_random_moments():
+    run, chance = (*RUN, "recipe.epochs=40"), random.Random(0)
+    finish(launch(*run, "run_dir=whole"))
+    arguments, steps = (*run, SAVING_EVERY_STEP, "run_dir=run"), set()
+    for kill in range(20):
+        if kill % 3 == 2:
+            process = launch(*arguments, **fault(fsync=chance.randint(1, 40), signal=9))
+        else:
+            process = launch(*arguments)
+            while not process.stdout.readline().startswith("Folder"):
+                assert process.poll() is None, process.communicate()
+            time.sleep(chance.uniform(0, 1.5))
+            os.kill(process.pid, signal.SIGKILL)
+        finish(process, -9)
+        arguments = ("resume=run",)
+        steps.add(step_of("run") if Path("run/checkpoints/last.ckpt").exists() else 0)
+    finish(launch("resume=run", "trainer.checkpoint_minutes=15"))
+    assert len(steps) > 10
+    assert_same_run("whole", "run")

@@ -1,0 +1,63 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from convsmith.reports.dashboard import make_dashboard
+from tests.e2e.wandb_files import offline_runs
+from tests.support import TINY, finish, launch, result_of, rows_of
+
+
+@pytest.fixture(scope="module")
+def logged(once):
+    return once("logged", lambda folder: finish(launch(*TINY, "logger=wandb", f"run_dir={folder}")))
+
+
+def test_it_logs_what_the_run_folder_holds(logged):
+    (run,) = offline_runs(logged)
+    errors = [float(row["test_top1_error"]) for row in rows_of(logged / "metrics.csv")]
+    assert [row["test/top1_error"] for row in run.history[:2]] == errors
+    assert (run.summary["top1_error"], run.summary["status"], run.exit_code) == (errors[-1], "finished", 0)
+    assert run.about.display_name == "pyramidnet-standard-linear-digits-seed0"
+    assert run.config["model"]["depth"] == 8 and len(list(logged.glob("wandb/offline-*/files/media/**/*.png"))) == 3
+
+
+def test_the_dashboard_names_only_what_is_logged(logged):
+    (run,) = offline_runs(logged)
+    history, used = {key for row in run.history for key in row}, set()
+    workspace = make_dashboard("entity", "project")
+    for panel in (panel for section in workspace.sections for panel in section.panels):
+        if type(panel).__name__ == "ScatterPlot":
+            assert {panel.x.name, panel.y.name} <= set(run.summary)
+        elif type(panel).__name__ == "LinePlot":
+            used |= {panel.x, *panel.y}
+            if panel.groupby:
+                group, key = panel.groupby.name.split(".")
+                assert run.config[group][key]
+        else:
+            used |= set(panel.media_keys)
+    assert len(used) >= 10 and used <= history
+    assert "test/top1_error" in workspace._to_model().spec.model_dump_json()
+
+
+def test_without_a_login_it_goes_offline_and_a_stop_shows_as_one(monkeypatch):
+    monkeypatch.delenv("WANDB_MODE"), monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    nobody = {"NETRC": str(Path("netrc").absolute()), "WANDB_BASE_URL": "http://127.0.0.1:9"}
+    stop = json.dumps({"step": 3, "signal": 15, "target": "group"})
+    out, errors = finish(launch(*TINY, "logger=wandb", "run_dir=run", FAULT=stop, **nobody), 143)
+    assert re.search("no login.*wandb sync", out) and errors == ""
+    assert (offline_runs("run")[0].exit_code, result_of("run")["status"]) == (143, "interrupted")
+
+
+def test_a_report_is_logged_too(logged):
+    finish(launch("task=report", f"input={logged}", "logger=wandb", "run_dir=out"))
+    assert {"report/table", "report/curves"} <= set(offline_runs("out")[0].history[0])
+
+
+def test_the_dashboard_needs_a_login():
+    assert "wandb login" in finish(launch("task=dashboard", "logger=wandb"), 1)[1]
+
+
+def test_the_default_logger_leaves_no_wandb_files(digits_run):
+    assert not list(digits_run.rglob("*wandb*"))
