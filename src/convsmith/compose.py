@@ -40,15 +40,15 @@ def missing_checkpoint(config: Config) -> UserError:
 def compose(request: Request) -> Config:
     if request.has("model.alpha") and _typed(request, "model.parameters") not in (None, "null"):
         raise UserError("model.alpha and model.parameters exclude each other: the budget decides α.")
-    outer = Request(
-        tuple(o for o in request.overrides if key_of(o) in ("task", "resume", "checkpoint")), request.config_dirs
-    )
-    top = compose_values(outer)
+    if _typed(request, "task") == "sweep":  # the method's overrides are for the rows, and are checked there
+        return _with_recipe(request.without(*_METHOD, *(f"{group}." for group in _METHOD)), {})
+    if not (request.has("resume") or request.has("checkpoint")):
+        return _with_recipe(request, {})
+    outer = tuple(override for override in request.overrides if key_of(override) in ("task", "resume", "checkpoint"))
+    top = compose_values(Request(outer, request.config_dirs))
     if top["resume"] is not None:
         return _resumed(request, Path(str(top["resume"])).expanduser().absolute())
     sources = top["checkpoint"] if isinstance(top["checkpoint"], list) else [top["checkpoint"]]
-    if top["task"]["name"] == "sweep":  # the method's overrides are for the rows, and are checked there
-        return _with_recipe(request.without(*_METHOD, *(f"{group}." for group in _METHOD)), {})
     if not sources or not sources[0]:
         return _with_recipe(request, {})
     weights = read_weights(str(sources[0]))

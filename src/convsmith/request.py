@@ -55,6 +55,8 @@ class Request:
         for folder in folders:
             if not Path(folder).is_dir():
                 raise UserError(f"--config-dir {folder} is not a folder.")
+            if Path(folder, "config.yaml").exists():
+                raise UserError(f"--config-dir {folder} may hold folders such as model/, but no config.yaml.")
         return cls(tuple(_protect(override, sweeping) for override in overrides), folders)
 
     def has(self, key: str) -> bool:

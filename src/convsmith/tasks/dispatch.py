@@ -12,7 +12,7 @@ from convsmith.runs.launch import as_launched
 from convsmith.schema import Schema, validate
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
-_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report")}
+_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report"), "resume": ("train",)}
 
 
 @dataclass(frozen=True)
