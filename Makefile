@@ -20,7 +20,7 @@ test: install ## Run the tests
 	$(BIN)/python -m pytest -q -n 2 $(ARGS)
 
 test-slow: install ## Run the long soaks
-	$(BIN)/python -m pytest -q -m slow $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 -m slow $(ARGS)
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

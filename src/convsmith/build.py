@@ -122,7 +122,7 @@ def training_module(config: Config, network: Classifier, images: ImageSet, ranks
     from convsmith.training.module import Training  # Lightning takes seconds to import
 
     if config.recipe.sync_batchnorm and ranks.world > 1:
-        synchronise_batch_norm(network)
+        synchronise_batch_norm(network, config.trainer.on_gpu)
     feed, sampler = training_feed(config, images, ranks), training_sampler(config, len(images), ranks)
     return Training(
         place(network, config, ranks), feed, sampler, normaliser(config), config.recipe, config.trainer, ranks

@@ -1,6 +1,8 @@
 """The command: read the arguments, dispatch, and turn failures into one message and an exit code."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 import textwrap
@@ -80,6 +82,7 @@ def _run(arguments: Sequence[str] | None) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     die_with_parent()
+    atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
     try:
         with raise_on_signals(), memory_advice():
             _run(arguments)

@@ -27,7 +27,7 @@ def test_an_uneven_split_gives_the_same_mean_loss():
     assert_like_one_process("run", 3)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_evaluation_counts_each_image_once(digits_run, ranks):
     finish(launch("task=evaluate", f"checkpoint={digits_run}", f"trainer.devices={ranks}", "trainer.accelerator=cpu"))
     (folder,) = Path("runs").iterdir()
@@ -57,6 +57,7 @@ def test_two_torchrun_nodes_train_into_one_folder():
     assert_like_one_process(folder, 2)
 
 
+@pytest.mark.slow
 def test_two_tasks_with_sruns_variables():
     step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_JOB_ID": "1"}
     step |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}

@@ -34,7 +34,7 @@ def test_a_job_that_fails_on_one_rank_stops_no_other():
     assert len({run.about.run_id for run in runs}) == 3 and {run.about.run_group for run in runs} == {"sweep"}
 
     out, _ = finish(launch(*sweep))
-    assert out.count("finished already") == 2 and "resumed after 1 epochs" in out
+    assert out.count("finished already") == 2 and "resumed at step 4 of 8" in out
     first, second = offline_runs("sweep/1")
     assert (second.about.run_id, second.exit_code, second.history[0]["trainer/step"]) == (first.about.run_id, 0, 8)
     succeed("task=report", "input=sweep")
@@ -51,7 +51,7 @@ def test_a_signal_to_the_sweep_saves_its_job_and_starts_no_other():
     assert rows == [("head=mine seed=0", "interrupted"), ("head=linear seed=0", "missing")] and not left_behind()
 
 
-@pytest.mark.parametrize("tasks", [1, 2])
+@pytest.mark.parametrize("tasks", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_submitits_local_executor_runs_a_ddp_sweep(tasks):
     launcher = "hydra/launcher=submitit_local", f"hydra.launcher.tasks_per_node={tasks}"
     finish(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed.nn.functional import all_reduce
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -23,12 +24,12 @@ def statistics_kept(module: nn.Module) -> Iterator[None]:
             layer._buffers.update(buffers)
 
 
-class SyncBatchNorm(nn.SyncBatchNorm):
-    """PyTorch's synchronised BatchNorm, which runs on GPUs only, completed for CPU ranks."""
+class CpuSyncBatchNorm(_BatchNorm):
+    """Synchronised BatchNorm for CPU ranks. PyTorch's own runs on GPUs only."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda or not self.training:
-            return super().forward(x)
+        if not self.training:
+            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         dims, shape = [0, *range(2, x.ndim)], (-1, *[1] * (x.ndim - 2))
         values = x.to(self.weight.dtype)
         totals = all_reduce(torch.cat([values.sum(dims), values.new_tensor([x.numel() // self.num_features])]))
@@ -46,9 +47,10 @@ class SyncBatchNorm(nn.SyncBatchNorm):
         return (centred * scale.view(shape) + self.bias.view(shape)).to(x.dtype)
 
 
-def synchronise_batch_norm(network: nn.Module) -> None:
+def synchronise_batch_norm(network: nn.Module, on_gpu: bool) -> None:
+    kind = nn.SyncBatchNorm if on_gpu else CpuSyncBatchNorm
     for name, layer in list(network.named_modules()):
         if isinstance(layer, _BatchNorm):
-            synchronised = SyncBatchNorm(layer.num_features, layer.eps, layer.momentum)
+            synchronised = kind(layer.num_features, layer.eps, layer.momentum)
             synchronised.load_state_dict(layer.state_dict(), assign=True)
             network.set_submodule(name, synchronised)

@@ -134,7 +134,7 @@ class PyramidNet(Backbone):
 
     def execute(self, execution: Execution) -> None:
         # Projections and synchronised BatchNorm have no padded form.
-        if self.shortcut_kind != "identity_zeros" or any(isinstance(m, nn.SyncBatchNorm) for m in self.modules()):
+        if self.shortcut_kind != "identity_zeros" or not isinstance(self.tail.bn, nn.BatchNorm2d):
             execution = Execution(1, execution.fuse_shortcuts, execution.recompute_activations)
         super().execute(execution)
 

@@ -76,7 +76,7 @@ def _prepare(config: Config, ranks: Ranks, held: ExitStack) -> tuple[Record, str
                 "Restore them, or start from its weights with checkpoint= in place of resume=."
             )
         module.restore(stored.tensors, stored.training["state"])
-        origin = f"resumed after {module.epochs_done} epochs, at step {module.step:,}"
+        origin = f"resumed at step {module.step:,} of {module.total_steps:,}"
     together = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world)
     seen = -(-min(config.recipe.batch_size, len(splits.train)) // together)
     if module.step < module.total_steps and history.batchnorm_images[-1:] != [seen]:

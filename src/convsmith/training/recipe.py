@@ -70,5 +70,9 @@ class RecipeConfig(Schema):
         switches = "cutout", "mixup", "cutmix", "label_smoothing", "shakedrop", "stochastic_depth", "ema", "sam"
         extras = [f"{name} {getattr(self, name):g}" for name in switches if getattr(self, name)]
         extras += [self.policy] * (self.policy != "none") + ["synchronised BatchNorm"] * self.sync_batchnorm
-        basics = f"{self.epochs} epochs", f"batch {self.batch_size}", f"rate {self.lr:g} ({self.schedule})"
+        basics = (
+            f"{self.epochs} epoch{'s' * (self.epochs > 1)}",
+            f"batch {self.batch_size}",
+            f"rate {self.lr:g} ({self.schedule})",
+        )
         return f"{self.name}: {', '.join((*basics, *extras))}"
