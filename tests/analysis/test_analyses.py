@@ -15,7 +15,8 @@ def test_filter_energy_against_a_direct_projection_and_an_svd(digits_run):
     ]
     basis = steerable_basis(3).flatten(1).numpy()
     kept = np.mean([((w @ basis.T) ** 2).sum() / (w**2).sum() for w in weights])
-    best = np.mean([(np.linalg.svd(w, compute_uv=False)[:6] ** 2).sum() / (w**2).sum() for w in weights])
+    stacked = np.concatenate([w / np.linalg.norm(w) for w in weights])
+    best = (np.linalg.svd(stacked, compute_uv=False)[:6] ** 2).sum() / len(weights)
     (row,) = (r for r in rows_of("out/filters.csv") if (r["layer"], r["sigma"], r["order"]) == ("mean", "1.0", "2"))
     assert (float(row["energy"]), float(row["pca_energy"])) == pytest.approx((kept, best))
     assert Path("out/components_3x3_by_layer.pdf").is_file() and Path("out/energy_3x3.png").is_file()

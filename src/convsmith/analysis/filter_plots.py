@@ -64,7 +64,7 @@ def draw_energy(
         width.legend(loc="lower right", ncols=2, frameon=True, edgecolor="none")
         places = range(1, len(layers) + 1)
         depth.plot(places, [100 * curve[-1]["energy"] for curve in layers], **series(0), label=f"order {size - 1}")
-        depth.plot(places, [100 * curve[-1]["pca_energy"] for curve in layers], "k_--", label="PCA")
+        depth.plot(places, [100 * curve[-1]["pca_energy"] for curve in layers], "k_--", label="the layer's own PCA")
         depth.set(xlabel="Layer", ylabel="Energy kept (%)")
         depth.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         depth.legend()

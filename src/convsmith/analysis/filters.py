@@ -85,7 +85,7 @@ def by_size(layers: Iterable[Filters]) -> dict[int, list[Filters]]:
 
 
 def steerable_energy(layers: Sequence[Filters], sigma: float | None) -> list[dict[str, float]]:
-    """For each order, the energy kept and its ceiling, both as means over `layers`."""
+    """For each order, the mean energy kept, and its ceiling: that of the best one basis for all of `layers`."""
     size = layers[0].size
     return _against(layers, steerable_basis(size, None, sigma), [basis_size(order) for order in range(size)])
 
@@ -97,8 +97,8 @@ def dct_energy(layers: Sequence[Filters]) -> list[dict[str, float]]:
 
 
 def _against(layers: Sequence[Filters], basis: Tensor, counts: Sequence[int]) -> list[dict[str, float]]:
-    kept = torch.stack([layer.energies(basis) for layer in layers]).mean(0).cumsum(0).tolist()
-    best = torch.stack([layer.energies(layer.components()) for layer in layers]).mean(0).cumsum(0).tolist()
+    pooled = Filters.pooled("", layers)
+    kept, best = (pooled.energies(filters).cumsum(0).tolist() for filters in (basis, pooled.components()))
     return [
         {"order": order, "filters": count, "energy": kept[count - 1], "pca_energy": best[count - 1]}
         for order, count in enumerate(counts)
