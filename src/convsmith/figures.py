@@ -50,11 +50,13 @@ def series(number: int) -> dict[str, Any]:
     return {"color": _COLOURS[colour], "linestyle": ("-", "--", ":", "-.")[turn % 4], "marker": "osD^v"[turn % 5]}
 
 
-def log_scale(axes: Axes, which: str) -> None:
-    """A logarithmic x or y axis with plain numbers. Call it after plotting."""
-    axes.set(**{f"{which}scale": "log"})
+def log_if_wide(axes: Axes, which: str) -> None:
+    """Make the x or y axis logarithmic, with plain numbers, if what has been plotted spans a factor of ten."""
     axis = axes.xaxis if which == "x" else axes.yaxis
-    low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)))
+    low, high = axis.get_data_interval()
+    if not high > 10 * low > 0:
+        return
+    axes.set(**{f"{which}scale": "log"})
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())

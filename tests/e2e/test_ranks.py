@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from convsmith import load_model
 from tests.support import TINY, checkpoint_of, finish, launch, result_of, rows_of, succeed
 
 # With synchronised BatchNorm, any number of ranks computes what one does.
@@ -36,8 +37,12 @@ def test_evaluation_counts_each_image_once(digits_run, ranks):
         assert result_of(folder)[key] == pytest.approx(result_of(digits_run)[key], rel=1e-6)
 
 
-def test_the_reported_error_is_the_checkpoints_after_accumulation():
-    finish(launch(*TINY, "trainer.devices=2", "trainer.accumulate=2", "run_dir=run"))
+def test_two_ranks_of_two_passes_are_four_passes_and_report_the_checkpoints_error():
+    steps = *TINY, "trainer.limit_train_batches=2", "recipe.sam=0.1", "recipe.clip_grad_norm=1"
+    finish(launch(*steps, "trainer.devices=2", "trainer.accumulate=2", "run_dir=run"))
+    succeed(*steps, "trainer.accumulate=4", "run_dir=alone")
+    learned = (dict(load_model(run).named_parameters()) for run in ("run", "alone"))
+    torch.testing.assert_close(*learned, atol=1e-4, rtol=1e-3)
     succeed("task=evaluate", "checkpoint=run", "run_dir=again")
     assert result_of("again")["loss"] == pytest.approx(result_of("run")["loss"], rel=1e-6)
     assert result_of("run")["batchnorm_images"] == [16]

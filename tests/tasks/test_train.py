@@ -97,6 +97,13 @@ def test_added_epochs_run_at_the_final_rate(digits_run):
     rows, result = rows_of("run/metrics.csv"), result_of("run")
     assert rows[:2] == rows_of(digits_run / "metrics.csv") and rows[1]["lr"] == rows[2]["lr"] == rows[3]["lr"]
     assert (result["epochs"], result["schedule_epochs"], result["batchnorm_images"]) == (4, 2, [64, 32])
+    assert result["earlier_provenance"][0] == result_of(digits_run)["provenance"]
+    assert "finished already" in succeed("resume=run") and result_of("run") == result
+
+
+def test_a_short_last_batch_takes_fewer_passes():
+    succeed(*TINY, "recipe.epochs=1", "recipe.batch_size=478", "trainer.accumulate=3", "run_dir=run")
+    assert checkpoint_of("run")["state_dict"]["backbone.stem.bn.num_batches_tracked"] == 3 + 3 + 3 + 2
 
 
 @pytest.mark.parametrize("change", ["recipe.lr=0.3", "model.depth=14", "seed=1", "recipe.epochs=1", "head=fc"])

@@ -61,3 +61,16 @@ def test_three_steps(override, settings):
     torch.testing.assert_close({name: found[name] for name in expected}, expected, atol=1e-4, rtol=1e-3)
     assert result_of("run")["batchnorm_images"] == [settings.get("sizes", [64])[0]]
     assert "limit_train_batches" in result_of("run")["departures"][0]
+
+
+def test_sam_moves_the_weights_that_mixed_precision_computes_with(monkeypatch):
+    weights, forward = [], torch.nn.Linear.forward
+
+    def spy(layer, x):
+        if layer.training:
+            weights.append(F.linear(torch.eye(layer.in_features), layer.weight).detach())
+        return forward(layer, x)
+
+    monkeypatch.setattr(torch.nn.Linear, "forward", spy)
+    succeed(*STEPS, "trainer.limit_train_batches=1", "trainer.precision=bf16", "recipe.sam=1", "run_dir=run")
+    assert weights[0].dtype == torch.bfloat16 and not torch.equal(*weights)

@@ -52,8 +52,9 @@ def _energy_by_order(axes: Axes, curve: Curve, label: str) -> None:
 def draw_energy(
     path: Path, size: int, default: Curve, by_sigma: Mapping[float, Curve], layers: Sequence[Curve]
 ) -> None:
-    with figure(path, 10, 3) as canvas:
-        order, width, depth = canvas.subplots(1, 3)
+    panels = 2 + (len(layers) > 1)
+    with figure(path, 3.3 * panels + 0.8, 3) as canvas:
+        order, width, *rest = canvas.subplots(1, panels)
         canvas.suptitle(f"{size}×{size} filters" + (f", mean of {len(layers)} layers" if len(layers) > 1 else ""))
         _energy_by_order(order, default, "Steerable basis")
         for number, n in enumerate(range(size - 1, -1, -math.ceil(size / 4))):
@@ -61,7 +62,10 @@ def draw_energy(
             width.plot(list(by_sigma), energies, **series(number), label=f"order {n}")
             width.axhline(100 * default[n]["pca_energy"], color=series(number)["color"], linestyle="--", linewidth=0.8)
         width.set(xlabel="σ (dashed: PCA)", ylabel="Energy kept (%)", ylim=(0, 102))
-        width.legend(loc="lower right", ncols=2, frameon=True, edgecolor="none")
+        width.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2)
+        if not rest:
+            return
+        (depth,) = rest
         places = range(1, len(layers) + 1)
         depth.plot(places, [100 * curve[-1]["energy"] for curve in layers], **series(0), label=f"order {size - 1}")
         depth.plot(places, [100 * curve[-1]["pca_energy"] for curve in layers], "k_--", label="the layer's own PCA")

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from convsmith.figures import figure, log_scale, series
+from convsmith.figures import figure, log_if_wide, series
 from convsmith.reports.collection import Group
 
 
@@ -47,9 +47,7 @@ def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
         for axes, label in zip(panels.values(), ("Training loss", "Test error (%)"), strict=True):
             axes.set(xlabel="Epoch", ylabel=label)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        low, high = panels["train_loss"].dataLim.intervaly
-        if high > 10 * low > 0:
-            log_scale(panels["train_loss"], "y")
+        log_if_wide(panels["train_loss"], "y")
         _legend(canvas, lines)
     return True
 
@@ -78,7 +76,6 @@ def draw_error_against_parameters(path: Path, groups: Sequence[Group]) -> bool:
                     hollow["published"] = Line2D([], [], color="0.3", marker="o", linestyle="", markerfacecolor="none")
         axes.set(xlabel="Parameters (millions)", ylabel="Top-1 error (%)")
         axes.margins(0.1)
-        if axes.dataLim.x1 > 10 * axes.dataLim.x0:
-            log_scale(axes, "x")
+        log_if_wide(axes, "x")
         _legend(canvas, lines | hollow)
     return True

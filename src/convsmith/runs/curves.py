@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.ticker import MaxNLocator
 
-from convsmith.figures import figure, log_scale
+from convsmith.figures import figure, log_if_wide
 
 
 def draw_curves(path: Path, title: str, rows: Sequence[Mapping[str, float]]) -> None:
@@ -19,8 +19,7 @@ def draw_curves(path: Path, title: str, rows: Sequence[Mapping[str, float]]) -> 
                 if f"{part}_{metric}" in rows[0]:
                     axes.plot(epochs, [row[f"{part}_{metric}"] for row in rows], marker=marker, label=name)
         rate.plot(epochs, [row["lr"] for row in rows], marker=marker, color="black")
-        if all(row["train_loss"] > 0 for row in rows):
-            log_scale(loss, "y")
+        log_if_wide(loss, "y")
         for axes, label in ((loss, "Loss"), (error, "Top-1 error (%)"), (rate, "Learning rate at the epoch's end")):
             axes.set(xlabel="Epoch", ylabel=label)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -11,7 +11,6 @@ from convsmith.data.sets import Splits
 from convsmith.files import write_csv
 from convsmith.runs.curves import draw_curves
 from convsmith.runs.folder import BEST, LAST, METRICS
-from convsmith.runs.provenance import provenance
 from convsmith.runs.results import Best, Result, Status, facts, write_result
 from convsmith.training.module import Training
 from convsmith.weights.files import Weights, write_checkpoint
@@ -27,6 +26,7 @@ class History:
     epochs: list[dict[str, Any]] = field(default_factory=list)  # the rows of metrics.csv
     skipped: list[str] = field(default_factory=list)
     batchnorm_images: list[int] = field(default_factory=list)
+    provenance: list[dict[str, Any]] = field(default_factory=list)  # of each start that had steps left to take
     epoch_seconds: float = 0.0  # spent on the epoch that is under way
 
     @property
@@ -103,7 +103,8 @@ class Record:
             **facts(self.config),
             "schedule_epochs": self.config.recipe.schedule_epochs or self.config.recipe.epochs,
             "packed_data": self.splits.packed,
-            "provenance": provenance(self.module.ranks, self.config.trainer.training_precision()),
+            "provenance": self.history.provenance[-1],
+            "earlier_provenance": self.history.provenance[:-1],
         }
 
     def _departures(self) -> list[str]:

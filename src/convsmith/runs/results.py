@@ -59,6 +59,7 @@ class Result(BaseModel):
     seed: int
     seconds: float | None = None
     provenance: dict[str, Any]
+    earlier_provenance: list[dict[str, Any]] = Field(default_factory=list)  # before each resume=
 
 
 def facts(config: Config) -> dict[str, Any]:
@@ -90,6 +91,13 @@ def read_result(folder: Path) -> Result:
     if result.status == "finished" and None in (result.top1_error, result.top5_error):
         raise UserError(f"{path} is damaged: it is finished, and has no errors.")
     return result
+
+
+def has_finished(folder: Path) -> bool:
+    try:
+        return read_result(folder).status == "finished"
+    except UserError:  # resuming writes it again from the checkpoint
+        return False
 
 
 def save_evaluation(

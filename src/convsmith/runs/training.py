@@ -15,8 +15,9 @@ from convsmith.errors import Interrupted, UserError, first_line, memory_advice
 from convsmith.files import write_text
 from convsmith.processes import note_signals, program
 from convsmith.runs.folder import CONFIG, LAST, METRICS, locked, new_run
+from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, Record
-from convsmith.runs.results import Result, by_size, write_result
+from convsmith.runs.results import Result, by_size, has_finished, write_result
 from convsmith.runs.steward import Steward
 from convsmith.runs.tracking import Tracker, start_tracker
 from convsmith.training.evaluation import broken_evaluation_image, evaluate
@@ -31,6 +32,9 @@ from convsmith.weights.loading import load_for_fine_tuning
 def train(config: Config, ranks: Ranks) -> None:
     with ExitStack() as held:
         record, origin = _prepare(config, ranks, held)
+        if record.module.step == record.module.total_steps and ranks.on_main(lambda: has_finished(record.folder)):
+            ranks.on_main(lambda: say(f"{record.folder} has finished already. A larger recipe.epochs adds epochs."))
+            return
         signals = held.enter_context(note_signals())
         tracker = Tracker()
         try:
@@ -77,10 +81,11 @@ def _prepare(config: Config, ranks: Ranks, held: ExitStack) -> tuple[Record, str
             )
         module.restore(stored.tensors, stored.training["state"])
         origin = f"resumed at step {module.step:,} of {module.total_steps:,}"
-    together = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world)
-    seen = -(-min(config.recipe.batch_size, len(splits.train)) // together)
-    if module.step < module.total_steps and history.batchnorm_images[-1:] != [seen]:
-        history.batchnorm_images.append(seen)
+    if module.step < module.total_steps:
+        history.provenance.append(provenance(ranks, config.trainer.training_precision()))
+        passes = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world)
+        seen = -(-min(config.recipe.batch_size, len(splits.train)) // passes)
+        history.batchnorm_images += [seen] * (history.batchnorm_images[-1:] != [seen])
 
     if not config.resume:
         label = f"{config.model.name}_{config.data.name}"

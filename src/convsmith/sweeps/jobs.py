@@ -15,10 +15,10 @@ from convsmith.errors import Interrupted, UserError
 from convsmith.machine import cores
 from convsmith.processes import cause_of_death, note_signals, start
 from convsmith.request import quoted
-from convsmith.runs.folder import CONFIG, RESULT
+from convsmith.runs.folder import CONFIG
 from convsmith.runs.launch import cluster_task
 from convsmith.runs.notes import JobNote, read_note, write_note
-from convsmith.runs.results import read_result
+from convsmith.runs.results import has_finished, read_result
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class SweepJob:
             return (
                 None if before and before.exit_code == 0 else request.then(f"run_dir={quoted(self.folder)}").arguments()
             )
-        if (self.folder / RESULT).is_file() and _has_finished(self.folder):
+        if has_finished(self.folder):
             return None
         if isinstance(config.logger, WandbLogger):
             group, name = config.logger.group or self.folder.parent.name, config.logger.run_name or self.note.name
@@ -56,17 +56,10 @@ class SweepJob:
 
     def objective(self) -> float:
         """What a sweeper minimises: the validation error if there is one, else the test error."""
-        if not ((self.folder / RESULT).is_file() and _has_finished(self.folder)):
+        if not has_finished(self.folder):
             return math.inf
         result = read_result(self.folder)
         return float(result.validation["top1_error"] if result.validation else result.top1_error or 0)
-
-
-def _has_finished(folder: Path) -> bool:
-    try:
-        return read_result(folder).status == "finished"
-    except UserError:  # resuming writes it again from the checkpoint
-        return False
 
 
 def announce(jobs: Sequence[SweepJob]) -> None:

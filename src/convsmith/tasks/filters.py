@@ -67,7 +67,10 @@ def _steerable(folder: Path, layers: list[Filters], sigmas: list[float]) -> list
         with suppress(UserError):  # at this width the grid cannot tell the filters apart
             by_sigma[width] = steerable_energy(layers, width)
     each = [steerable_energy([layer], sigma) for layer in layers]
-    title, pooled = f"Principal components of {size}×{size} filters", Filters.pooled("PCA, all layers", layers)
+    title, pooled = (
+        f"Principal components of {size}×{size} filters",
+        Filters.pooled("PCA, all layers" if len(layers) > 1 else "PCA", layers),
+    )
     draw_components(folder / f"components_{name}.png", title, [pooled], basis, "Steerable basis")
     if len(layers) > 1:
         draw_components(folder / f"components_{name}_by_layer.png", title, [pooled, *layers], basis, "Steerable basis")

@@ -135,10 +135,13 @@ class Training(LightningModule):
         """The gradient of the mean loss over the global batch. The pass is scored if `labels` are given."""
         self.optimiser.zero_grad()
         self._reseed(1)  # both passes of SAM see the same dropout and ShakeDrop
+        torch.clear_autocast_cache()  # it would hand SAM's second pass the weights of the first
+        largest_share = split_evenly(total, self.ranks.world)[0]
+        passes = sum(map(bool, split_evenly(largest_share, self.hardware.accumulate)))  # fewer in a short last batch
         start = 0
-        for number, size in enumerate(split_evenly(len(images), self.hardware.accumulate), 1):
+        for number, size in enumerate(split_evenly(len(images), passes), 1):
             part, start = slice(start, start + size), start + size
-            with self._gradients_shared(number == self.hardware.accumulate):
+            with self._gradients_shared(number == passes):
                 logits = self._compiled.get(size, self.network)(images[part]).float()
                 smoothing = self.recipe.label_smoothing
                 loss = F.cross_entropy(logits, targets[part], reduction="none", label_smoothing=smoothing).sum()
