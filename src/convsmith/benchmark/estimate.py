@@ -31,7 +31,9 @@ def device_rates(device: torch.device, precision: str) -> tuple[float, float]:
     source = torch.ones(2**26, device=device)
     target = source.clone()
     seconds = []
-    for work in (lambda: matrix @ matrix, lambda: target.copy_(source)):
+    # The same product as a 1×1 convolution goes through another library, which is faster on some processors.
+    image, filters = matrix.view(1, 32, -1, side).permute(0, 3, 1, 2), matrix.view(side, side, 1, 1)
+    for work in (lambda: matrix @ matrix, lambda: torch.conv2d(image, filters), lambda: target.copy_(source)):
         times = []
         for _ in range(6):
             synchronise(device)
@@ -40,7 +42,7 @@ def device_rates(device: torch.device, precision: str) -> tuple[float, float]:
             synchronise(device)
             times.append(time.perf_counter() - started)
         seconds.append(min(times))
-    return side**3 / seconds[0], 2 * source.nbytes / seconds[1]
+    return side**3 / min(seconds[:2]), 2 * source.nbytes / seconds[2]
 
 
 def estimate_cost(config: Config) -> Cost:
