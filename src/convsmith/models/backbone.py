@@ -1,5 +1,6 @@
 """What every backbone offers to heads, to the trainer and to the analyses."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -47,8 +48,11 @@ class Stage(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.recompute and self.training and torch.is_grad_enabled()):
             return super().forward(x)
-        for layer in self:
-            x = checkpoint(layer, x, use_reentrant=False, context_fn=partial(_pass_contexts, layer))
+        # Each segment keeps its input, and one at a time is rebuilt whole, at about four inputs' worth for each layer.
+        layers, length = list(self), max(1, round(math.sqrt(len(self) / 4)))
+        for start in range(0, len(layers), length):
+            segment = nn.Sequential(*layers[start : start + length])
+            x = checkpoint(segment, x, use_reentrant=False, context_fn=partial(_pass_contexts, segment))
         return x
 
 

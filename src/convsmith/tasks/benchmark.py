@@ -18,6 +18,7 @@ from convsmith.benchmark.plan import Contender, Plan, Timing
 from convsmith.compose import Job, compose
 from convsmith.config import Config
 from convsmith.console import say, show_fields, show_table
+from convsmith.data.folders import FoldersConfig
 from convsmith.errors import UserError, suggest
 from convsmith.files import write_json
 from convsmith.processes import cause_of_death, start
@@ -57,15 +58,16 @@ def check(job: Job, options: Options) -> None:
 
 def run(job: Job, options: Options) -> None:
     config, real = job.config, job.request.has("data.root")
-    splits = config.data.load(training=True) if real else None
-    config = config.settled(len(splits.classes) if splits else None)
+    read = config.data.read_tree if isinstance(config.data, FoldersConfig) else config.data.read  # none is held out
+    found = read(True) if real else None
+    config = config.settled(len(found.classes) if found else None)
     device, folder = config.trainer.device(), make_folder(config.run_dir, "benchmark")
     steps = options.steps or (8 if device.type == "cpu" and options.measure == "step" else 100)
     header = {
         "Network": f"{config.network.describe()}; {describe_size(config.network, config.data.image_size)}",
         "Data": f"{config.data.name}{'' if real else ', synthetic'}, batch {config.recipe.batch_size}",
         "Device": device_name(device),
-        "Timing": f"{options.rounds} rounds of {steps} {'steps' if options.measure == 'step' else 'batches of input'}",
+        "Timing": f"{options.rounds} × {steps} {'steps' if options.measure == 'step' else 'batches of input'}",
     }
     show_fields(header)
 
@@ -73,7 +75,8 @@ def run(job: Job, options: Options) -> None:
     configs = {name: _config_of(job, options, name, config.data.num_classes) for name in timings}
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
-        images = splits.train if splits and splits.train else synthetic_images(config, scratch)
+        images = (found.train or found.test) if found else synthetic_images(config, scratch)
+        assert images is not None
         for packed in {options.table[name].packed for name in timings}:
             chosen = packed_copy(images, scratch / "pack") if packed else images
             (scratch / f"images-{packed}").write_bytes(pickle.dumps(chosen))
@@ -95,7 +98,7 @@ def run(job: Job, options: Options) -> None:
     rows = _sum_up(timings, configs, options)
     say()
     show_table([{key.replace("_", " "): value for key, value in row.items()} for row in rows])
-    rounds = {name: [timing.model_dump() for timing in found] for name, found in timings.items()}
+    rounds = {name: [timing.model_dump() for timing in each] for name, each in timings.items()}
     about = {"command": job.request.arguments(), **{key.lower(): text for key, text in header.items()}}
     origin = provenance(Ranks(device), config.trainer.training_precision())
     write_json(folder / "benchmark.json", {**about, "contenders": rows, "rounds": rounds, "provenance": origin})
