@@ -65,8 +65,6 @@ def _run(arguments: Sequence[str] | None) -> None:
     if request.has("hydra.run.dir") or (not sweeping and request.has("hydra.sweep.dir")):
         raise UserError("run_dir=FOLDER says where a task writes. hydra.sweep.dir applies to -m alone.")
     silence_libraries()
-    if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0":
-        keep_freed_memory()
 
     from convsmith.tasks.dispatch import prepare
 
@@ -77,7 +75,10 @@ def _run(arguments: Sequence[str] | None) -> None:
 
         multirun(request, lambda job: prepare(job).check())
     else:
-        prepare(request).run()
+        task = prepare(request)
+        if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and not task.job.config.trainer.activation_checkpointing:
+            keep_freed_memory()
+        task.run()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

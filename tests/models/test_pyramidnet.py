@@ -55,7 +55,7 @@ def test_the_baseline_doubles_its_width_by_stage():
 @pytest.mark.parametrize(
     "overrides",
     [
-        ["pyramidnet", "model.depth=68", "model.alpha=21"],
+        ["pyramidnet", "model.depth=32", "model.alpha=21"],
         ["pyramidnet", "model.depth=14", "model.alpha=21", "model.final_bn=false", "recipe.stochastic_depth=0.5"],
         ["pyramidnet", "model.depth=8", "model.shortcut=identity_projection"],
         ["pyramidnet_bottleneck", "model.depth=20", "model.alpha=13", "conv=steerable", "recipe.shakedrop=0.5"],

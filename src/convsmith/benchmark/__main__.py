@@ -16,7 +16,7 @@ from convsmith.processes import die_with_parent, raise_on_signals
 
 def measure(path: Path) -> None:
     plan = Plan.model_validate_json(path.read_bytes())
-    if plan.contender.keep_memory:
+    if plan.contender.keep_memory and not plan.config.trainer.activation_checkpointing:
         keep_freed_memory()
     if plan.measure == "input":
         torch.set_num_threads(1)

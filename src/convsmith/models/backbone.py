@@ -1,7 +1,7 @@
 """What every backbone offers to heads, to the trainer and to the analyses."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -48,12 +48,22 @@ class Stage(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.recompute and self.training and torch.is_grad_enabled()):
             return super().forward(x)
-        # Each segment keeps its input, and one at a time is rebuilt whole, at about four inputs' worth for each layer.
-        layers, length = list(self), max(1, round(math.sqrt(len(self) / 4)))
+        # Only each segment's input is kept. Going back, a segment rebuilds its layers' inputs, and each layer the rest.
+        layers, length = list(self), math.isqrt(len(self))
         for start in range(0, len(layers), length):
-            segment = nn.Sequential(*layers[start : start + length])
-            x = checkpoint(segment, x, use_reentrant=False, context_fn=partial(_pass_contexts, segment))
+            segment = nn.ModuleList(layers[start : start + length])
+            x = _recomputed(partial(_layer_by_layer, segment) if len(segment) > 1 else segment[0], segment, x)
         return x
+
+
+def _layer_by_layer(layers: nn.ModuleList, x: Tensor) -> Tensor:
+    for layer in layers:
+        x = _recomputed(layer, layer, x)
+    return x
+
+
+def _recomputed(function: Callable[[Tensor], Tensor], owner: nn.Module, x: Tensor) -> Tensor:
+    return checkpoint(function, x, use_reentrant=False, context_fn=partial(_pass_contexts, owner))
 
 
 def _pass_contexts(layer: nn.Module) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
