@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from convsmith.analysis.complexity import totals
-from convsmith.compose import compose
-from convsmith.request import Request
+from convsmith.config.compose import compose
+from convsmith.config.request import Request
 
 PAGE = Path(__file__).with_name("networks.md")
 

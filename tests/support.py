@@ -16,8 +16,8 @@ import torch
 from PIL import Image
 
 from convsmith.cli import main
-from convsmith.compose import compose
-from convsmith.request import Request
+from convsmith.config.compose import compose
+from convsmith.config.request import Request
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SMALL = ("model=pyramidnet", "model.depth=8", "model.alpha=12", "trainer.accelerator=cpu")
@@ -28,7 +28,7 @@ EVERYTHING_RANDOM = (
     *("recipe.cutmix=1", "recipe.mix_probability=0.5", "recipe.shakedrop=0.5", "recipe.ema=0.9", "recipe.sam=0.05"),
     *("recipe.label_smoothing=0.1", "recipe.clip_grad_norm=5", "head.dropout=0.1", "conv=steerable"),
 )
-COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
+COLORS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 
 
 def config_of(*overrides):
@@ -101,17 +101,17 @@ def assert_same_run(one, other):
     assert result_of(one)["status"] == result_of(other)["status"] == "finished"
 
 
-def picture(colour, seed=0, size=(40, 30)):
+def picture(color, seed=0, size=(40, 30)):
     noise = np.random.default_rng(seed).integers(-25, 25, (size[1], size[0], 3))
-    return Image.fromarray((np.array(colour) + noise).clip(0, 255).astype(np.uint8))
+    return Image.fromarray((np.array(color) + noise).clip(0, 255).astype(np.uint8))
 
 
-def make_tree(root, parts=(("train", 11), ("val", 3)), classes=COLOURS):
+def make_tree(root, parts=(("train", 11), ("val", 3)), classes=COLORS):
     for part, count in parts:
-        for name, colour in classes.items():
+        for name, color in classes.items():
             Path(root, part, name).mkdir(parents=True)
             for number in range(count):
-                picture(colour, number + count).save(Path(root, part, name, f"{number}.jpg"))
+                picture(color, number + count).save(Path(root, part, name, f"{number}.jpg"))
     return Path(root)
 
 

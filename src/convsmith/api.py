@@ -3,9 +3,9 @@
 from os import PathLike, fspath
 
 from convsmith.build import new_network, trained_network
-from convsmith.compose import compose
+from convsmith.config.compose import compose
+from convsmith.config.request import Request, quoted
 from convsmith.models.classifier import Classifier
-from convsmith.request import Request, quoted
 
 
 def create_model(model: str, *overrides: str) -> Classifier:
@@ -14,7 +14,7 @@ def create_model(model: str, *overrides: str) -> Classifier:
     The weights come from PyTorch's global generator, as any module's do, unless `seed=` is among the overrides.
     """
     request = Request.typed([f"model={model}", *overrides])
-    config = compose(request).settled()
+    config = compose(request).with_num_classes()
     return new_network(config) if request.has("seed") else Classifier(config.network)
 
 

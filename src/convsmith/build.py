@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Self
 
 import torch
 
-from convsmith.compose import missing_checkpoint
-from convsmith.config import Config
-from convsmith.data.batchwise import Normalise
-from convsmith.data.feeds import Feed, make_feed
+from convsmith.config.compose import missing_checkpoint
+from convsmith.config.root import Config
+from convsmith.core.errors import UserError
+from convsmith.data.batch_transforms import Normalize
+from convsmith.data.image_set import ImageSet, Splits
+from convsmith.data.loaders import Feed, make_feed
 from convsmith.data.samplers import TrainingSampler
-from convsmith.data.sets import ImageSet, Splits
-from convsmith.data.views import CentreView, RandomView
-from convsmith.errors import UserError
-from convsmith.layers.norm import synchronise_batch_norm
+from convsmith.data.transforms import EvalTransform, TrainTransform
+from convsmith.distributed.ranks import Ranks
+from convsmith.layers.norm import convert_sync_batchnorm
 from convsmith.models.classifier import Classifier
 from convsmith.training.evaluation import evaluate
 from convsmith.training.metrics import Scores
-from convsmith.training.ranks import Ranks
 from convsmith.weights.files import Weights, read_weights
 from convsmith.weights.loading import class_count, load_into
 
@@ -56,7 +56,7 @@ def only_weights(config: Config) -> Weights:
 def trained_network(config: Config) -> Trained:
     """The checkpoint's network, in evaluation mode on the CPU."""
     weights = only_weights(config)
-    config = config.settled(class_count(weights))
+    config = config.with_num_classes(class_count(weights))
     network = new_network(config)
     load_into(network, weights)
     for size in (config.data.evaluation_size, *config.data.extra_test_sizes):
@@ -71,8 +71,8 @@ def place(network: Classifier, config: Config, ranks: Ranks) -> Classifier:
     return network
 
 
-def normaliser(config: Config) -> Normalise:
-    return Normalise(config.data.mean, config.data.std)
+def normalizer(config: Config) -> Normalize:
+    return Normalize(config.data.mean, config.data.std)
 
 
 def _workers(config: Config, ranks: Ranks) -> int:
@@ -80,7 +80,7 @@ def _workers(config: Config, ranks: Ranks) -> int:
 
 
 def evaluation_feed(config: Config, images: ImageSet, ranks: Ranks, size: int | None = None) -> Feed:
-    view = CentreView(size or config.data.evaluation_size, config.data.test_crop)
+    view = EvalTransform(size or config.data.evaluation_size, config.data.test_crop)
     return make_feed(images, view, ranks.device, _workers(config, ranks) if len(images) > 64 else 0)
 
 
@@ -101,29 +101,29 @@ class Tester:
 
     def score(self, network: Classifier, size: int | None = None) -> Scores:
         feed = evaluation_feed(self.config, self.images, self.ranks, size)
-        scores = evaluate(place(network, self.config, self.ranks), feed, normaliser(self.config), self.ranks)
+        scores = evaluate(place(network, self.config, self.ranks), feed, normalizer(self.config), self.ranks)
         if not math.isfinite(scores.loss):
             raise self.ranks.shared_error(f"The network in {self.config.checkpoints[0]} gives NaN or infinite logits.")
         return scores
 
 
 def training_feed(config: Config, images: ImageSet, ranks: Ranks) -> Feed:
-    recipe, centre = config.recipe, CentreView(config.data.image_size, config.data.test_crop)
-    view = RandomView(centre, recipe.crop, recipe.padding, recipe.crop_fraction, recipe.flip, recipe.policy)
+    recipe, center = config.recipe, EvalTransform(config.data.image_size, config.data.test_crop)
+    view = TrainTransform(center, recipe.crop, recipe.padding, recipe.crop_fraction, recipe.flip, recipe.policy)
     return make_feed(images, view, ranks.device, _workers(config, ranks))
 
 
 def training_sampler(config: Config, images: int, ranks: Ranks) -> TrainingSampler:
     limit = config.trainer.limit_train_batches
-    return TrainingSampler(images, config.recipe.batch_size, config.seed, limit, ranks.rank, ranks.world)
+    return TrainingSampler(images, config.recipe.batch_size, config.seed, limit, ranks.rank, ranks.world_size)
 
 
 def training_module(config: Config, network: Classifier, images: ImageSet, ranks: Ranks) -> "Training":
     from convsmith.training.module import Training  # Lightning takes seconds to import
 
-    if config.recipe.sync_batchnorm and ranks.world > 1:
-        synchronise_batch_norm(network, config.trainer.on_gpu)
+    if config.recipe.sync_batchnorm and ranks.world_size > 1:
+        convert_sync_batchnorm(network, config.trainer.on_gpu)
     feed, sampler = training_feed(config, images, ranks), training_sampler(config, len(images), ranks)
     return Training(
-        place(network, config, ranks), feed, sampler, normaliser(config), config.recipe, config.trainer, ranks
+        place(network, config, ranks), feed, sampler, normalizer(config), config.recipe, config.trainer, ranks
     )

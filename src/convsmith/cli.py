@@ -10,11 +10,12 @@ import traceback
 from collections.abc import Sequence
 
 from convsmith import __version__
-from convsmith.console import complain, debugging, say, silence_libraries
-from convsmith.errors import EchoedError, Interrupted, ReportedError, UserError, memory_advice
-from convsmith.machine import keep_freed_memory
-from convsmith.processes import die_with_parent, raise_on_signals
-from convsmith.request import GROUPS, HOME, Request
+from convsmith.config.request import GROUPS, Request
+from convsmith.core.console import debugging, info, silence_libraries, warn
+from convsmith.core.errors import EchoedError, Interrupted, ReportedError, UserError, memory_advice
+from convsmith.core.machine import keep_freed_memory
+from convsmith.core.paths import HOME
+from convsmith.core.processes import die_with_parent, raise_on_signals
 
 _EXAMPLES = """\
 Examples:
@@ -41,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _catalogue(request: Request) -> str:
+def _catalog(request: Request) -> str:
     def listing(name: str, choices: Sequence[str]) -> str:
         return textwrap.fill(", ".join(choices), 110, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
 
@@ -60,7 +61,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     sweeping = given.multirun or "hydra.mode=MULTIRUN" in given.overrides
     request = Request.typed(given.overrides, given.config_dir, sweeping).without("hydra.mode")
     if given.help:
-        say(f"{parser.format_help()}\n{_catalogue(request)}")
+        info(f"{parser.format_help()}\n{_catalog(request)}")
         return
     if request.has("hydra.run.dir") or (not sweeping and request.has("hydra.sweep.dir")):
         raise UserError("run_dir=FOLDER says where a task writes. hydra.sweep.dir applies to -m alone.")
@@ -69,9 +70,9 @@ def _run(arguments: Sequence[str] | None) -> None:
     from convsmith.tasks.dispatch import prepare
 
     if given.cfg:
-        say(prepare(request).job.config.as_yaml().rstrip())
+        info(prepare(request).job.config.as_yaml().rstrip())
     elif sweeping:
-        from convsmith.sweeps.multirun import multirun
+        from convsmith.experiments.multirun import multirun
 
         multirun(request, lambda job: prepare(job).check())
     else:
@@ -95,7 +96,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if debugging():
             traceback.print_exc()
         if not isinstance(error, EchoedError):
-            complain(f"Error: {error}")
+            warn(f"Error: {error}")
         return 1
     except BrokenPipeError:  # as in `convsmith --help | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

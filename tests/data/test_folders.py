@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from convsmith.data.decoding import BrokenImage, decode
-from tests.support import COLOURS, FOLDER, call, config_of, make_tree, picture, refuse, result_of, rows_of, succeed
+from tests.support import COLORS, FOLDER, call, config_of, make_tree, picture, refuse, result_of, rows_of, succeed
 
 
 def load(root, *overrides, training=True):
@@ -14,7 +14,7 @@ def load(root, *overrides, training=True):
 
 
 def listing(images):
-    return [(images.name(position), int(images.labels[position])) for position in range(len(images))]
+    return [(images.name(index), int(images.labels[index])) for index in range(len(images))]
 
 
 def test_litter_changes_nothing(photos):
@@ -36,7 +36,7 @@ def test_a_class_missing_from_val_shifts_no_label():
 
 
 def test_evaluation_needs_no_train_and_matches_classes_by_name(photos_run):
-    make_tree("only", [("val", 3)], {"red": COLOURS["red"]})
+    make_tree("only", [("val", 3)], {"red": COLORS["red"]})
     succeed("task=evaluate", f"checkpoint={photos_run}", "data.root=only", "run_dir=out")
     assert (result_of("out")["samples"], result_of("out")["top1_error"]) == (3, 0)
 
@@ -82,7 +82,7 @@ def test_orientation_applies_to_folders_and_not_to_imagenet():
     exif[0x0112] = 6
     picture((9, 9, 9)).save(make_tree("tree") / "val/blue/0.jpg", exif=exif)
     picture((9, 9, 9)).save("tree/val/blue/1.jpg", exif=b"Exif\0\0II*\0\xff\xff\xff\xffbroken")
-    assert [load("tree").test.open(position).size for position in (0, 1)] == [(30, 40), (40, 30)]
+    assert [load("tree").test.open(index).size for index in (0, 1)] == [(30, 40), (40, 30)]
     assert load("tree", "data=imagenet").test.open(0).size == (40, 30)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from convsmith.errors import UserError
+from convsmith.core.errors import UserError
 from tests.support import config_of, picture
 
 WNIDS = ["n01000001", "n02000002", "n03000003"]

@@ -18,8 +18,8 @@ def test_a_pack_holds_the_same_images_and_a_result_says_so():
     assert snapshot("tree") == before
     source, packed = (config_of("data=folder", f"data.root={root}").data.load(True) for root in ("tree", "pack"))
     assert (packed.classes, packed.train.fingerprint()) == (source.classes, source.train.fingerprint())
-    for position in range(len(source.train)):
-        np.testing.assert_allclose(packed.train.open(position), source.train.open(position).resize((32, 24)), atol=25)
+    for index in range(len(source.train)):
+        np.testing.assert_allclose(packed.train.open(index), source.train.open(index).resize((32, 24)), atol=25)
     with tarfile.open("pack/train-00000.tar") as tar:
         assert len(tar.getnames()) == 10
     succeed(*FOLDER, "data.root=pack", "run_dir=run")

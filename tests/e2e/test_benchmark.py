@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from convsmith.benchmark.peers import peer_network
-from convsmith.models.classifier import count_parameters, outline
+from convsmith.models.classifier import build_on_meta, count_parameters
 from tests.support import SMALL, config_of, refuse, succeed
 
 QUICK = ("task=benchmark", *SMALL, "recipe.batch_size=4", "task.rounds=1", "task.steps=2", "data.workers=0")
@@ -31,7 +31,7 @@ def test_it_reports_each_contender_against_the_first(settings):
 def test_a_peer_is_the_same_size(overrides):
     spec = config_of(*overrides).network
     with torch.device("meta"):
-        assert count_parameters(peer_network(spec)) == count_parameters(outline(spec))
+        assert count_parameters(peer_network(spec)) == count_parameters(build_on_meta(spec))
 
 
 def test_a_network_without_a_peer_is_refused():

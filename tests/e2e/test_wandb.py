@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from convsmith.reports.dashboard import make_dashboard
+from convsmith.experiments.dashboard import make_dashboard
 from tests.e2e.wandb_files import offline_runs
 from tests.support import TINY, finish, launch, result_of, rows_of
 

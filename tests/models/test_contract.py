@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from convsmith.models.classifier import Classifier, outline
-from convsmith.request import Request
+from convsmith.config.request import Request
+from convsmith.models.classifier import Classifier, build_on_meta
 from tests.support import config_of
 
 MODELS, CONVS, HEADS, DATA = (Request().choices(group) for group in ("model", "conv", "head", "data"))
@@ -48,12 +48,12 @@ def test_every_data_set_has_working_defaults(model):
     for data in DATA:
         config = config_of(f"model={model}", f"data={data}")
         assert config.recipe.name != "base"
-        assert outline(config.network).head.classifier.out_features == config.data.num_classes
+        assert build_on_meta(config.network).head.classifier.out_features == config.data.num_classes
 
 
 @pytest.mark.parametrize("model", ["alexnet", "vgg_s", "vgg16", "resnet50_b", "pyramidnet"])
 def test_a_backbone_knows_its_map_size(model):
-    backbone = outline(config_of(f"model={model}", "data=imagenet").network).backbone.eval()
+    backbone = build_on_meta(config_of(f"model={model}", "data=imagenet").network).backbone.eval()
     for size in (97, 130, 225):
         found = backbone(torch.empty(1, 3, size, size, device="meta")).shape[1:]
         assert found == (backbone.out_channels, backbone.map_size(size), backbone.map_size(size))

@@ -3,10 +3,10 @@ import torch
 import torch.nn.functional as F
 
 from convsmith import create_model
-from convsmith.data.batchwise import Mix, cut_out
+from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.layers.shakedrop import ShakeDrop
 from convsmith.training.metrics import Errors
-from convsmith.training.optimisers import make_optimiser
+from convsmith.training.optimizers import create_optimizer
 from tests.support import config_of
 
 
@@ -25,18 +25,18 @@ def test_the_papers_schedules():
 
 def test_cosine_decay_after_warm_up_is_pytorchs():
     recipe = config_of("recipe.schedule=cosine", "recipe.warmup=0.2", "recipe.epochs=5").recipe
-    optimiser = torch.optim.SGD([torch.zeros(1)], 0.1)
-    cosine, expected = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 40), [0.01 * n for n in range(1, 11)]
+    optimizer = torch.optim.SGD([torch.zeros(1)], 0.1)
+    cosine, expected = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 40), [0.01 * n for n in range(1, 11)]
     for _ in range(40):
         expected += cosine.get_last_lr()
-        optimiser.step(), cosine.step()
+        optimizer.step(), cosine.step()
     assert [recipe.learning_rate(step, 10) for step in range(50)] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("model", "decays"), [("pyramidnet", [1e-4, 1e-4]), ("vgg_m", [5e-4, 0])])
 def test_weight_decay_on_batch_norm_and_biases(model, decays):
     layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
-    groups = make_optimiser(layers, config_of(f"model={model}", "data=imagenet").recipe, False).param_groups
+    groups = create_optimizer(layers, config_of(f"model={model}", "data=imagenet").recipe, False).param_groups
     assert [(len(group["params"]), group["weight_decay"]) for group in groups] == list(zip([1, 3], decays, strict=True))
 
 

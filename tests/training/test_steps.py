@@ -15,7 +15,7 @@ STEPS = (*TINY, "recipe.epochs=1", "trainer.limit_train_batches=3", "recipe.sche
 
 def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):
     network, train = create_model("pyramidnet", *STEPS, "seed=0"), config_of(*STEPS).data.load(True).train
-    optimiser = torch.optim.SGD(network.parameters(), 0.05, 0.9, weight_decay=1e-4, nesterov=True)
+    optimizer = torch.optim.SGD(network.parameters(), 0.05, 0.9, weight_decay=1e-4, nesterov=True)
     average = None
 
     def gradient(model, images, labels):
@@ -26,8 +26,8 @@ def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):
         return [parameter.grad for parameter in model.parameters()]
 
     for draw in TrainingSampler(len(train), 64, 0).draws(0, 3):
-        pixels = torch.tensor(train.source.pixels[train.rows[draw.positions]])
-        batch = (pixels.permute(0, 3, 1, 2).contiguous() - 77.9) / 95.9, torch.tensor(train.labels[draw.positions])
+        pixels = torch.tensor(train.source.pixels[train.rows[draw.indices]])
+        batch = (pixels.permute(0, 3, 1, 2).contiguous() - 77.9) / 95.9, torch.tensor(train.labels[draw.indices])
         first = gradient(network, *batch)
         if sam:
             moved, norm = copy.deepcopy(network), torch.cat([g.flatten() for g in first]).norm()
@@ -37,7 +37,7 @@ def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):
                 parameter.grad = g
         if clip:
             torch.nn.utils.clip_grad_norm_(network.parameters(), clip)
-        optimiser.step()
+        optimizer.step()
         now = {name: value.clone() for name, value in network.state_dict().items() if value.is_floating_point()}
         average = {name: ema * (average or now)[name] + (1 - ema) * now[name] for name in now}
     return average

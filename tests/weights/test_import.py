@@ -11,7 +11,7 @@ from pytorchcv.models.pyramidnet_cifar import get_pyramidnet_cifar
 from safetensors.torch import save, save_file
 
 from convsmith import load_model
-from convsmith.errors import UserError
+from convsmith.core.errors import UserError
 from tests.support import finish, launch, result_of, roughen, serving
 
 DEPTH_20 = ("model=pyramidnet", "model.depth=20")

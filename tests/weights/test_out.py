@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from convsmith import load_model
-from tests.support import COLOURS, FOLDER, TINY, call, make_tree, picture, refuse, rows_of, succeed
+from tests.support import COLORS, FOLDER, TINY, call, make_tree, picture, refuse, rows_of, succeed
 
 
 def test_predict_names_the_classes_and_goes_past_an_unreadable_file(photos_run):
     Path("new/more").mkdir(parents=True)
-    picture(COLOURS["red"]).save("new/=1+1.png"), picture(COLOURS["green"]).save("new/more/b.JPG")
+    picture(COLORS["red"]).save("new/=1+1.png"), picture(COLORS["green"]).save("new/more/b.JPG")
     Path("new/empty.jpg").touch()
     code, out, errors = call("task=predict", f"checkpoint={photos_run}", "input=new", "run_dir=out")
     rows = rows_of("out/predictions.csv")
@@ -22,7 +22,7 @@ def test_predict_names_the_classes_and_goes_past_an_unreadable_file(photos_run):
 
 
 def test_class_names_stay_text():
-    make_tree("tree", classes={"=cmd()": COLOURS["red"], "$x_{": COLOURS["blue"]})
+    make_tree("tree", classes={"=cmd()": COLORS["red"], "$x_{": COLORS["blue"]})
     succeed(*FOLDER, "data.root=tree", "run_dir=run"), succeed("task=check_data", *FOLDER, "data.root=tree")
     succeed("task=predict", "checkpoint=run", "input=tree/val/=cmd()/0.jpg", "run_dir=out")
     assert rows_of("out/predictions.csv")[0]["class_1"] == "'=cmd()"
@@ -33,7 +33,7 @@ def test_safetensors_stand_alone_and_hold_no_private_path(photos_run, photos):
     images = torch.randn(2, 3, 16, 16)
     assert torch.equal(load_model("out/model.safetensors")(images), load_model(photos_run)(images))
     assert str(photos.parent).encode() not in Path("out/model.safetensors").read_bytes()
-    assert json.loads(Path("out/model.json").read_text())["class_names"] == list(COLOURS)
+    assert json.loads(Path("out/model.json").read_text())["class_names"] == list(COLORS)
     assert " red " in succeed("task=predict", "checkpoint=out", f"input={photos}/val/red/0.jpg", "task.top=1")
     assert "exists already" in refuse("task=export", f"checkpoint={photos_run}", "run_dir=out")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from convsmith.layers.steerable import SteerableConv2d
-from convsmith.models.classifier import Classifier, NetworkSpec, count_parameters, outline
+from convsmith.models.classifier import Classifier, NetworkSpec, build_on_meta, count_parameters
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Part:
 @torch.no_grad()
 def parts(spec: NetworkSpec, image_size: int) -> list[Part]:
     """The cost of one image in the stem, each stage, the tail and the head."""
-    network = outline(spec).eval()
+    network = build_on_meta(spec).eval()
     backbone, flops = network.backbone, []
 
     def count(layer: nn.Conv2d | nn.Linear | SteerableConv2d, _: object, output: Tensor) -> None:

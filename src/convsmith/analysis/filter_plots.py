@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from convsmith.analysis.filters import Filters
-from convsmith.figures import figure, series
+from convsmith.core.figures import figure, series
 
 Curve = Sequence[Mapping[str, float]]
 

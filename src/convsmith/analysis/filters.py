@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from convsmith.layers.basis import basis_size, dct_basis, steerable_basis
 from convsmith.layers.convert import is_spatial
-from convsmith.layers.heads import DCT
 from convsmith.models.classifier import Classifier
+from convsmith.models.heads import DCT
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from convsmith.figures import figure, series
+from convsmith.core.figures import figure, series
 from convsmith.models.backbone import ResidualUnit
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from convsmith.benchmark.plan import Plan, Stopwatch
-from convsmith.console import complain, silence_libraries
-from convsmith.errors import Interrupted, UserError, memory_advice
-from convsmith.machine import keep_freed_memory
-from convsmith.processes import die_with_parent, raise_on_signals
+from convsmith.core.console import silence_libraries, warn
+from convsmith.core.errors import Interrupted, UserError, memory_advice
+from convsmith.core.machine import keep_freed_memory
+from convsmith.core.processes import die_with_parent, raise_on_signals
 
 
 def measure(path: Path) -> None:
@@ -44,5 +44,5 @@ if __name__ == "__main__":
     except Interrupted as stop:
         sys.exit(stop.exit_code)
     except UserError as error:
-        complain(f"Error: {error}")
+        warn(f"Error: {error}")
         sys.exit(1)

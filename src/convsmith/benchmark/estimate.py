@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from convsmith.analysis.complexity import totals
-from convsmith.config import Config
-from convsmith.models.classifier import outline
-from convsmith.training.hardware import DTYPES, synchronise
+from convsmith.config.root import Config
+from convsmith.config.trainer import DTYPES, synchronize
+from convsmith.models.classifier import build_on_meta
 
 _PROCESS_MEGABYTES = 1000
 _PASSES_OVER_ACTIVATIONS = 8  # reads and writes of each kept activation, forward and backward
@@ -36,10 +36,10 @@ def device_rates(device: torch.device, precision: str) -> tuple[float, float]:
     for work in (lambda: matrix @ matrix, lambda: torch.conv2d(image, filters), lambda: target.copy_(source)):
         times = []
         for _ in range(6):
-            synchronise(device)
+            synchronize(device)
             started = time.perf_counter()
             work()
-            synchronise(device)
+            synchronize(device)
             times.append(time.perf_counter() - started)
         seconds.append(min(times))
     return side**3 / min(seconds[:2]), 2 * source.nbytes / seconds[2]
@@ -47,7 +47,7 @@ def device_rates(device: torch.device, precision: str) -> tuple[float, float]:
 
 def estimate_cost(config: Config) -> Cost:
     """Arithmetic at the device's matrix rate, plus moving the activations at its copying rate."""
-    config = config.settled()
+    config = config.with_num_classes()
     trainer, recipe, precision = config.trainer, config.recipe, config.trainer.training_precision()
     size, ranks = totals(config.network, config.data.image_size), trainer.ranks_per_node * trainer.num_nodes
     activation_bytes = _kept_values(config) * DTYPES[precision].itemsize
@@ -68,7 +68,7 @@ def estimate_cost(config: Config) -> Cost:
 
 def _kept_values(config: Config) -> float:
     """How many numbers the backward pass keeps for one image."""
-    network, kept = outline(config.network), {}
+    network, kept = build_on_meta(config.network), {}
     network.backbone.execute(config.trainer.execution())
 
     def keep(tensor: Tensor) -> Tensor:

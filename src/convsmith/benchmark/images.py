@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from convsmith.config import Config
-from convsmith.data.folders import FoldersConfig
+from convsmith.config.root import Config
+from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.index import FileSource, Names
-from convsmith.data.packing import write_pack
-from convsmith.data.packs import read_pack
-from convsmith.data.sets import ArraySource, ImageSet
+from convsmith.data.pack.reader import read_pack
+from convsmith.data.pack.writer import write_pack
 from convsmith.data.tree import Tree
 
 _MOST_PACKED = 2000

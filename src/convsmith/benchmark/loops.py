@@ -10,15 +10,15 @@ from lightning.pytorch import Callback
 
 from convsmith.benchmark.plan import Stopwatch
 from convsmith.build import new_network, training_module
-from convsmith.data.sets import ImageSet, Splits
+from convsmith.config.trainer import DTYPES
+from convsmith.data.image_set import ImageSet, Splits
+from convsmith.distributed.ranks import Ranks
 from convsmith.runs.record import History, Record
 from convsmith.runs.steward import Steward
 from convsmith.runs.tracking import Tracker
-from convsmith.training.fitting import fit
-from convsmith.training.hardware import DTYPES
+from convsmith.training.callbacks.progress import Progress
 from convsmith.training.module import Training
-from convsmith.training.progress import Progress
-from convsmith.training.ranks import Ranks
+from convsmith.training.trainer import fit
 
 
 class _Timed(Exception):
@@ -55,12 +55,12 @@ def _bare_loop(module: Training, watch: Stopwatch) -> None:
     watch.start()
     with closing(module.feed.batches(module.sampler.draws(0, module.total_steps))) as batches:
         for batch in batches:
-            images = module.normalise(batch.pixels)
+            images = module.normalize(batch.pixels)
             if watch.plan.measure == "step":
                 with torch.autocast(watch.device.type, DTYPES[precision], enabled=precision != "fp32"):
                     loss = torch.nn.functional.cross_entropy(module.network(images), batch.labels)
-                module.optimiser.zero_grad()
+                module.optimizer.zero_grad()
                 loss.backward()
-                module.optimiser.step()
+                module.optimizer.step()
             if watch.lap():
                 return

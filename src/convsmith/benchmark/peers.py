@@ -10,11 +10,11 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import models, transforms
 
 from convsmith.benchmark.plan import Stopwatch
-from convsmith.config import Config
+from convsmith.config.root import Config
+from convsmith.core.errors import UserError, needs_extra
+from convsmith.core.machine import cores
+from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource
-from convsmith.data.sets import ImageSet
-from convsmith.errors import UserError, needs_extra
-from convsmith.machine import cores
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE
 from convsmith.models.classifier import NetworkSpec
 from convsmith.models.pyramidnet import PyramidNetConfig, layout, unit_widths
@@ -54,20 +54,20 @@ class _PerImage(Dataset[tuple[Tensor, int]]):
         size, data = config.data.image_size, config.data
         small = size <= LARGEST_SMALL_IMAGE and not isinstance(images.source, FileSource)
         crop = transforms.RandomCrop(size, 4) if small else transforms.RandomResizedCrop(size)
-        normalise = transforms.Normalize([mean / 255 for mean in data.mean], [std / 255 for std in data.std])
-        self.transform = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), normalise])
+        normalize = transforms.Normalize([mean / 255 for mean in data.mean], [std / 255 for std in data.std])
+        self.transform = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), normalize])
         self.images = images
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, position: int) -> tuple[Tensor, int]:
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
         source = self.images.source
         if isinstance(source, FileSource):
-            image = Image.open(Path(source.folder, self.images.name(position))).convert("RGB")
+            image = Image.open(Path(source.folder, self.images.name(index))).convert("RGB")
         else:
-            image = self.images.open(position)
-        return self.transform(image), int(self.images.labels[position])
+            image = self.images.open(index)
+        return self.transform(image), int(self.images.labels[index])
 
 
 def run_peer(images: ImageSet, watch: Stopwatch) -> None:
@@ -85,15 +85,15 @@ def run_peer(images: ImageSet, watch: Stopwatch) -> None:
     torch.backends.cudnn.benchmark = True
     memory_format = torch.channels_last if tuned else torch.contiguous_format
     network: Any = peer_network(config.network).to(device, memory_format=memory_format)  # type: ignore[call-overload]
-    optimiser = torch.optim.SGD(network.parameters(), recipe.lr, 0.9, weight_decay=1e-4, nesterov=recipe.nesterov)
+    optimizer = torch.optim.SGD(network.parameters(), recipe.lr, 0.9, weight_decay=1e-4, nesterov=recipe.nesterov)
     network = torch.compile(network) if tuned else network
     watch.start()
     for inputs, labels in loader:
         with torch.autocast(device.type, torch.bfloat16, enabled=tuned and on_gpu):
             logits = network(inputs.to(device, non_blocking=True, memory_format=memory_format))
             loss = nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
+        optimizer.step()
         if watch.lap():
             return

@@ -7,10 +7,10 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from convsmith.config import Config
-from convsmith.machine import peak_resident_megabytes
-from convsmith.schema import Schema
-from convsmith.training.hardware import peak_megabytes, synchronise
+from convsmith.config.root import Config
+from convsmith.config.trainer import peak_megabytes, synchronize
+from convsmith.core.machine import peak_resident_megabytes
+from convsmith.core.schema import Schema
 
 
 class Contender(Schema):
@@ -50,7 +50,7 @@ class Stopwatch:
     halfway_megabytes: float = 0.0
 
     def start(self) -> None:
-        synchronise(self.device)
+        synchronize(self.device)
         self.marks.append(time.time())
 
     def lap(self) -> bool:

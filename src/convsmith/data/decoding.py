@@ -8,10 +8,10 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from convsmith.console import progress
-from convsmith.data.sets import ImageSet
-from convsmith.errors import UserError, first_line
-from convsmith.machine import cores
+from convsmith.core.console import progress
+from convsmith.core.errors import UserError, first_line
+from convsmith.core.machine import cores
+from convsmith.data.image_set import ImageSet
 
 PIXEL_LIMIT = 120_000_000
 
@@ -68,9 +68,9 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 def find_broken(images: ImageSet, label: str) -> Iterator[str]:
     """Decode every image, and say what is wrong with each one that fails."""
 
-    def fault(position: int) -> str | None:
+    def fault(index: int) -> str | None:
         try:
-            images.open(position)
+            images.open(index)
         except BrokenImage as error:
             return str(error)
         return None

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from convsmith.core.errors import UserError
 from convsmith.data.decoding import decode
-from convsmith.data.sets import ImageSet
-from convsmith.errors import UserError
+from convsmith.data.image_set import ImageSet
 
 # HEIC and JPEG XL cannot be decoded. They are listed so that they are reported and not passed over.
 _SUFFIXES = (

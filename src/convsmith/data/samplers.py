@@ -7,10 +7,10 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Draw:
+class IndexBatch:
     """One rank's part of a batch."""
 
-    positions: np.ndarray
+    indices: np.ndarray
     seeds: np.ndarray  # one per image, for its augmentation
     total: int  # the images that all ranks hold together
 
@@ -30,7 +30,7 @@ class TrainingSampler:
     seed: int
     limit: int | float | None = None  # batches per epoch: a count or a share
     rank: int = 0
-    world: int = 1
+    world_size: int = 1
 
     @property
     def full_steps(self) -> int:
@@ -45,7 +45,7 @@ class TrainingSampler:
         wanted = self.limit if isinstance(self.limit, int) else int(self.limit * self.full_steps)
         return max(1, min(wanted, self.full_steps))
 
-    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+    def draws(self, start: int, stop: int) -> Iterator[IndexBatch]:
         """The steps from `start` up to `stop`, counted over the whole run."""
         for step in range(start, stop):
             epoch, batch = divmod(step, self.steps_per_epoch)
@@ -54,13 +54,13 @@ class TrainingSampler:
                 order, seeds = random.permutation(self.images), random.integers(1 << 62, size=self.images)
             first = batch * self.batch_size
             total = self.images - first if batch == self.full_steps - 1 else self.batch_size
-            shares = split_evenly(total, self.world)
+            shares = split_evenly(total, self.world_size)
             first += sum(shares[: self.rank])
             mine = slice(first, first + shares[self.rank])
-            yield Draw(order[mine], seeds[mine], total)
+            yield IndexBatch(order[mine], seeds[mine], total)
 
 
-def evaluation_draws(images: int, batch_size: int, rank: int = 0, world: int = 1) -> list[Draw]:
+def evaluation_batches(images: int, batch_size: int, rank: int = 0, world_size: int = 1) -> list[IndexBatch]:
     """Whole batches, dealt out in turn: each image is seen once, and in the same company on any number of ranks."""
     batches = [np.arange(start, min(start + batch_size, images)) for start in range(0, images, batch_size)]
-    return [Draw(positions, np.zeros_like(positions), len(positions)) for positions in batches[rank::world]]
+    return [IndexBatch(indices, np.zeros_like(indices), len(indices)) for indices in batches[rank::world_size]]

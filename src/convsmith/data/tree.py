@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from convsmith.data.sets import ImageSet
+from convsmith.data.image_set import ImageSet
 
 
 @dataclass(frozen=True)

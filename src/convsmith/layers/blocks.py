@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 
 def conv_bn(
-    inputs: int,
-    outputs: int,
+    in_channels: int,
+    out_channels: int,
     kernel: int,
     stride: int = 1,
     padding: int | None = None,
@@ -18,8 +18,10 @@ def conv_bn(
 ) -> nn.Sequential:
     """Convolution, BatchNorm and optionally ReLU. The padding keeps the size unless it is given."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv=nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 if padding is None else padding, 1, groups, False),
-        bn=nn.BatchNorm2d(outputs),
+        conv=nn.Conv2d(
+            in_channels, out_channels, kernel, stride, kernel // 2 if padding is None else padding, 1, groups, False
+        ),
+        bn=nn.BatchNorm2d(out_channels),
     )
     if relu:
         layers["relu"] = nn.ReLU(inplace=True)

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 
 @contextmanager
-def statistics_kept(module: nn.Module) -> Iterator[None]:
+def frozen_running_stats(module: nn.Module) -> Iterator[None]:
     """Passes inside this block use batch statistics as usual and leave no trace in the running ones."""
     layers = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
     kept = [dict(layer._buffers) for layer in layers]
@@ -35,8 +35,8 @@ class CpuSyncBatchNorm(_BatchNorm):
         totals = all_reduce(torch.cat([values.sum(dims), values.new_tensor([x.numel() // self.num_features])]))
         count = totals[-1].detach()
         mean = totals[:-1] / count
-        centred = values - mean.view(shape)
-        variance = all_reduce(centred.square().sum(dims)) / count
+        centered = values - mean.view(shape)
+        variance = all_reduce(centered.square().sum(dims)) / count
         with torch.no_grad():
             assert self.running_mean is not None and self.running_var is not None and self.momentum is not None
             assert self.num_batches_tracked is not None
@@ -44,13 +44,13 @@ class CpuSyncBatchNorm(_BatchNorm):
             self.running_var.lerp_(variance * count / (count - 1), self.momentum)
             self.num_batches_tracked += 1
         scale = self.weight * (variance + self.eps).rsqrt()
-        return (centred * scale.view(shape) + self.bias.view(shape)).to(x.dtype)
+        return (centered * scale.view(shape) + self.bias.view(shape)).to(x.dtype)
 
 
-def synchronise_batch_norm(network: nn.Module, on_gpu: bool) -> None:
+def convert_sync_batchnorm(network: nn.Module, on_gpu: bool) -> None:
     kind = nn.SyncBatchNorm if on_gpu else CpuSyncBatchNorm
     for name, layer in list(network.named_modules()):
         if isinstance(layer, _BatchNorm):
-            synchronised = kind(layer.num_features, layer.eps, layer.momentum)
-            synchronised.load_state_dict(layer.state_dict(), assign=True)
-            network.set_submodule(name, synchronised)
+            synchronized = kind(layer.num_features, layer.eps, layer.momentum)
+            synchronized.load_state_dict(layer.state_dict(), assign=True)
+            network.set_submodule(name, synchronized)

@@ -15,16 +15,16 @@ class Shortcut(nn.Module):
     Channels of zeros are left out of the result: `add_leading` treats the missing channels as zero.
     """
 
-    def __init__(self, kind: ShortcutKind, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, kind: ShortcutKind, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
         self.kind, self.stride = kind, stride
         projected = {
             "identity_zeros": 0,
-            "identity_projection": outputs - inputs,
-            "projection_zeros": inputs,
-            "projection": outputs,
+            "identity_projection": out_channels - in_channels,
+            "projection_zeros": in_channels,
+            "projection": out_channels,
         }[kind]
-        self.projection = nn.Conv2d(inputs, projected, 1, bias=False) if projected else None
+        self.projection = nn.Conv2d(in_channels, projected, 1, bias=False) if projected else None
 
     def forward(self, x: Tensor) -> Tensor:
         if self.stride > 1:

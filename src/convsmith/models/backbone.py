@@ -11,11 +11,11 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from convsmith.core.schema import Schema
 from convsmith.layers.blocks import HalvingPool, MaxPool
 from convsmith.layers.convert import is_spatial
-from convsmith.layers.heads import FeatureMap
-from convsmith.layers.norm import statistics_kept
-from convsmith.schema import Schema
+from convsmith.layers.norm import frozen_running_stats
+from convsmith.models.heads import FeatureMap
 
 LARGEST_SMALL_IMAGE = 64
 
@@ -68,7 +68,7 @@ def _recomputed(function: Callable[[Tensor], Tensor], owner: nn.Module, x: Tenso
 
 def _pass_contexts(layer: nn.Module) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
     """BatchNorm counts the first pass and not its repetition."""
-    return nullcontext(), statistics_kept(layer)
+    return nullcontext(), frozen_running_stats(layer)
 
 
 class Backbone(nn.Module):
@@ -96,7 +96,7 @@ class Backbone(nn.Module):
     def features(self, image_size: int) -> FeatureMap:
         return FeatureMap(self.out_channels, self.map_size(image_size), self.last_pool())
 
-    def initialise(self, layer: nn.Module) -> None:
+    def initialize(self, layer: nn.Module) -> None:
         """Draw one layer's starting weights. It is applied to the head's layers too."""
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from functools import cache
 
-from convsmith.errors import UserError
-from convsmith.models.classifier import NetworkSpec, count_parameters, outline
+from convsmith.core.errors import UserError
+from convsmith.models.classifier import NetworkSpec, build_on_meta, count_parameters
 from convsmith.models.pyramidnet import PyramidNetConfig
 
 
@@ -21,7 +21,7 @@ def meet_budget(spec: NetworkSpec) -> NetworkSpec:
 
     @cache
     def size(step: int) -> int:
-        return count_parameters(outline(at(step)))
+        return count_parameters(build_on_meta(at(step)))
 
     if budget < size(0):
         raise UserError(

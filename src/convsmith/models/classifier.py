@@ -9,15 +9,15 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from convsmith.errors import UserError
-from convsmith.layers.heads import HeadConfig
+from convsmith.core.errors import UserError
+from convsmith.core.schema import ProperFraction, Schema
 from convsmith.layers.shakedrop import ShakeDrop
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.backbone import Backbone
+from convsmith.models.heads import HeadConfig
 from convsmith.models.plain import PlainNetConfig
 from convsmith.models.pyramidnet import PyramidNetConfig
 from convsmith.models.resnet import ResNetConfig
-from convsmith.schema import ProperFraction, Schema
 
 ModelConfig = Annotated[PyramidNetConfig | ResNetConfig | PlainNetConfig, Field(discriminator="kind")]
 
@@ -69,7 +69,7 @@ class Classifier(nn.Module):
         self.backbone = spec.model.build(spec.image_size)
         self.check_size(spec.image_size)
         self.head = spec.head.build(self.backbone.features(spec.image_size), spec.num_classes)
-        self._initialise()
+        self._initialize()
         self._add_branch_noise()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -97,12 +97,12 @@ class Classifier(nn.Module):
         return self.spec.head.sees(self.backbone.features(image_size))
 
     @torch.no_grad()
-    def _initialise(self) -> None:
+    def _initialize(self) -> None:
         for layer in self.modules():
             if isinstance(layer, _BatchNorm):
                 layer.eps = self.backbone.bn_eps
             elif torch.get_default_device().type != "meta":
-                self.backbone.initialise(layer)
+                self.backbone.initialize(layer)
         # Projecting Gaussian filters keeps m of their k² dimensions; this gives the lost variance back.
         for layer in self.spec.conv.apply(self.backbone):
             layer.coefficients.mul_(layer.kernel_size[0] / math.sqrt(len(layer.basis)))
@@ -122,7 +122,7 @@ class Classifier(nn.Module):
             unit.noise = ShakeDrop(shakedrop * share) if shakedrop else StochasticDepth(depth * share, "row")
 
 
-def outline(spec: NetworkSpec) -> Classifier:
+def build_on_meta(spec: NetworkSpec) -> Classifier:
     """The network on the meta device: its shapes without its memory."""
     with torch.device("meta"):
         return Classifier(spec)

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import nn
 
-from convsmith.errors import UserError
+from convsmith.core.errors import UserError
+from convsmith.core.schema import Schema
 from convsmith.layers.blocks import HalvingPool, MaxPool, conv_bn
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE, Backbone, BackboneConfig, Stage
-from convsmith.schema import Schema
 
 
 class ConvRow(Schema):
@@ -65,7 +65,7 @@ class PlainNet(Backbone):
                 size = max(0, (size + 2 * padding - kernel) // stride + 1)
         return size
 
-    def initialise(self, layer: nn.Module) -> None:
+    def initialize(self, layer: nn.Module) -> None:
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.normal_(layer.weight, std=0.01)
             if layer.bias is not None:

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
-from convsmith.errors import UserError
+from convsmith.core.errors import UserError
 from convsmith.layers.blocks import conv_bn, imagenet_stem
 from convsmith.layers.padded import run_padded
 from convsmith.layers.shortcuts import Shortcut, ShortcutKind, add_leading, add_widened, widen
@@ -64,7 +64,14 @@ def unit_widths(growth: Growth, alpha: float, stem: int, counts: Sequence[int]) 
 
 class PyramidUnit(ResidualUnit):
     def __init__(
-        self, inputs: int, width: int, stride: int, unit: Unit, first_relu: bool, final_bn: bool, shortcut: ShortcutKind
+        self,
+        in_channels: int,
+        width: int,
+        stride: int,
+        unit: Unit,
+        first_relu: bool,
+        final_bn: bool,
+        shortcut: ShortcutKind,
     ) -> None:
         super().__init__()
         convs = [(width, 3, stride), (width, 3, 1)]
@@ -73,17 +80,17 @@ class PyramidUnit(ResidualUnit):
         self.stride, self.out_channels = stride, convs[-1][0]
 
         layers: OrderedDict[str, nn.Module] = OrderedDict()
-        channels = inputs
-        for n, (outputs, kernel, step) in enumerate(convs, 1):
+        channels = in_channels
+        for n, (out_channels, kernel, step) in enumerate(convs, 1):
             layers[f"bn{n}"] = nn.BatchNorm2d(channels)
             if first_relu or n > 1:
                 layers[f"relu{n}"] = nn.ReLU(inplace=True)
-            layers[f"conv{n}"] = nn.Conv2d(channels, outputs, kernel, step, kernel // 2, bias=False)
-            channels = outputs
+            layers[f"conv{n}"] = nn.Conv2d(channels, out_channels, kernel, step, kernel // 2, bias=False)
+            channels = out_channels
         if final_bn:
             layers[f"bn{len(convs) + 1}"] = nn.BatchNorm2d(channels)
         self.branch = nn.Sequential(layers)
-        self.shortcut = Shortcut(shortcut, inputs, channels, stride)
+        self.shortcut = Shortcut(shortcut, in_channels, channels, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         multiple = self.execution.pad_widths_to

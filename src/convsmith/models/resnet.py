@@ -8,11 +8,11 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
 
-from convsmith.errors import UserError
+from convsmith.core.errors import UserError
+from convsmith.core.schema import Schema
 from convsmith.layers.blocks import conv_bn, imagenet_stem
 from convsmith.layers.shortcuts import widen
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE, Backbone, BackboneConfig, ResidualUnit, Stage
-from convsmith.schema import Schema
 
 
 class StageRow(Schema):
@@ -31,19 +31,19 @@ class StageRow(Schema):
 
 
 class ResNetUnit(ResidualUnit):
-    def __init__(self, inputs: int, row: StageRow, stride: int, concatenate: bool) -> None:
+    def __init__(self, in_channels: int, row: StageRow, stride: int, concatenate: bool) -> None:
         super().__init__()
-        outputs = 4 * row.width
+        out_channels = 4 * row.width
         self.stride, self.concatenate = stride, concatenate
-        self.out_channels = outputs * (1 + len(row.paths) if concatenate else 1)
+        self.out_channels = out_channels * (1 + len(row.paths) if concatenate else 1)
         self.paths = nn.ModuleList()
         for kernel, share in row.paths:
             width = math.ceil(row.width * share)
             # As in torchvision and the supplement's tables, the stride sits in the k×k convolution.
-            layers = conv_bn(inputs, width, 1), conv_bn(width, width, kernel, stride)
-            self.paths.append(nn.Sequential(*layers, conv_bn(width, outputs, 1, relu=False)))
-        projects = stride > 1 or inputs != outputs
-        self.shortcut = conv_bn(inputs, outputs, 1, stride, relu=False) if projects else nn.Identity()
+            layers = conv_bn(in_channels, width, 1), conv_bn(width, width, kernel, stride)
+            self.paths.append(nn.Sequential(*layers, conv_bn(width, out_channels, 1, relu=False)))
+        projects = stride > 1 or in_channels != out_channels
+        self.shortcut = conv_bn(in_channels, out_channels, 1, stride, relu=False) if projects else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         if self.deleted:

@@ -1,1 +1,1 @@
-"""Run folders and the processes that fill them."""
+"""The run folder and its files."""

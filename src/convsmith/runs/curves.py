@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.ticker import MaxNLocator
 
-from convsmith.figures import figure, log_if_wide
+from convsmith.core.figures import figure, log_if_wide
 
 
 def draw_curves(path: Path, title: str, rows: Sequence[Mapping[str, float]]) -> None:

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from convsmith.errors import UserError
-from convsmith.files import writing
+from convsmith.core.errors import UserError
+from convsmith.core.files import writing
 
 CONFIG, RESULT, METRICS = "config.yaml", "result.json", "metrics.csv"
 LAST, BEST = "checkpoints/last.ckpt", "checkpoints/best.ckpt"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from convsmith.files import write_json
+from convsmith.core.files import write_json
 
 NOTE = "job.json"
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from convsmith import __version__
-from convsmith.request import HOME
-from convsmith.training.hardware import device_name
-from convsmith.training.ranks import Ranks
+from convsmith.config.trainer import device_name
+from convsmith.core.paths import HOME
+from convsmith.distributed.ranks import Ranks
 
 
 def provenance(ranks: Ranks, precision: str) -> dict[str, Any]:
@@ -28,8 +28,8 @@ def provenance(ranks: Ranks, precision: str) -> dict[str, Any]:
         "commit": _commit(),
         "hardware": {
             "device": device_name(ranks.device),
-            "ranks": ranks.world,
-            "nodes": ranks.world // ranks.per_node,
+            "ranks": ranks.world_size,
+            "nodes": ranks.world_size // ranks.per_node,
             "threads": torch.get_num_threads(),
             "precision": precision,
         },

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from convsmith.config import Config
-from convsmith.data.sets import Splits
-from convsmith.files import write_csv
+from convsmith.config.root import Config
+from convsmith.core.files import write_csv
+from convsmith.data.image_set import Splits
 from convsmith.runs.curves import draw_curves
 from convsmith.runs.folder import BEST, LAST, METRICS
-from convsmith.runs.results import Best, Result, Status, facts, write_result
+from convsmith.runs.result import Best, Result, Status, facts, write_result
 from convsmith.training.module import Training
 from convsmith.weights.files import Weights, write_checkpoint
 

@@ -9,13 +9,13 @@ import torch
 from lightning.pytorch import Callback
 
 from convsmith.build import evaluation_feed
-from convsmith.console import complain, duration, say
-from convsmith.data.feeds import Batch
-from convsmith.errors import Interrupted, UserError
+from convsmith.config.trainer import peak_megabytes
+from convsmith.core.console import duration, info, warn
+from convsmith.core.errors import Interrupted, UserError
+from convsmith.data.loaders import Batch
 from convsmith.runs.record import Record
 from convsmith.runs.tracking import Tracker
 from convsmith.training.evaluation import Mistake, evaluate
-from convsmith.training.hardware import peak_megabytes
 
 _GPU_STEPS_PER_CHECK = 50  # reading the loss waits for the GPU
 
@@ -38,13 +38,13 @@ class Steward(Callback):
         looks = self.ranks.device.type == "cpu" or module.step % _GPU_STEPS_PER_CHECK == 0
         due = time.monotonic() - self._saved > 60 * module.hardware.checkpoint_minutes
         flags = max(self.signals, default=0), due, bool(fresh), looks and not module.errors.totals.isfinite().all()
-        stop, save, broken, diverged = self.ranks.largest(*map(int, flags))
+        stop, save, broken, diverged = self.ranks.all_reduce_max(*map(int, flags))
         if diverged:
             raise self._divergence()
         for fault in dict.fromkeys(f for faults in self.ranks.gather(fresh) for f in faults) if broken else ():
             self.history.skipped.append(fault)
             if self.ranks.main:
-                complain(f"Skipped: {fault}")
+                warn(f"Skipped: {fault}")
         if (stop or save) and not module.at_epoch_end:  # an epoch's last batch waits for its evaluation
             self._tick()
             self._save()
@@ -58,17 +58,17 @@ class Steward(Callback):
         training_seconds = self._tick()
         if not scores["train"].samples:
             raise self.ranks.shared_error("No training image could be read. task=check_data lists the faults.")
-        self.ranks.share_buffers(module.evaluated)
+        self.ranks.broadcast_buffers(module.evaluated)
         self.mistakes.clear()
         for name, feed in self.feeds.items():
             mistakes = self.mistakes if name == "test" and self.tracker.wants_pictures else None
-            scores[name] = evaluate(module.evaluated, feed, module.normalise, self.ranks, mistakes)
+            scores[name] = evaluate(module.evaluated, feed, module.normalize, self.ranks, mistakes)
         if not all(math.isfinite(found.loss) for found in scores.values()):
             raise self._divergence()
         row = {
             "epoch": module.epochs_done,
             "step": module.step,
-            "lr": module.optimiser.param_groups[0]["lr"],
+            "lr": module.optimizer.param_groups[0]["lr"],
             **{f"{part}_{key}": value for part, found in scores.items() for key, value in asdict(found).items()},
             "images_per_second": scores["train"].samples / training_seconds,
             "seconds": self._tick(),
@@ -84,12 +84,12 @@ class Steward(Callback):
         if self.ranks.main:
             self.tracker.log_epoch(row)
             val = f", validation {scores['val'].top1_error:.2f}%" if "val" in scores else ""
-            say(
+            info(
                 f"Epoch {module.epochs_done}/{module.recipe.epochs}: training loss {scores['train'].loss:.4f}, "
                 f"test error {scores['test'].top1_error:.2f}%{val} "
                 f"({row['images_per_second']:,.0f} images/s, {duration(row['seconds'])})"
             )
-        (stop,) = self.ranks.largest(max(self.signals, default=0))
+        (stop,) = self.ranks.all_reduce_max(max(self.signals, default=0))
         if stop and module.step < module.total_steps:
             raise Interrupted(stop)
 
@@ -103,7 +103,7 @@ class Steward(Callback):
     def _save(self) -> None:
         tensors = [tensor for tensor in self.module.network.state_dict().values() if tensor.is_floating_point()]
         sums = torch.stack([tensor.sum() for tensor in (*tensors, self.module.errors.totals.float())])
-        if self.ranks.largest(int(not sums.isfinite().all()))[0]:
+        if self.ranks.all_reduce_max(int(not sums.isfinite().all()))[0]:
             raise self._divergence()
         captured = self.module.capture()
 

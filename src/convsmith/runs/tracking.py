@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convsmith.config import Config, WandbLogger
+from convsmith.config.root import Config, WandbLogger
 from convsmith.models.classifier import Classifier
 from convsmith.training.evaluation import Mistake
 
@@ -28,6 +28,6 @@ class Tracker:
 def start_tracker(config: Config, folder: Path) -> Tracker:
     if not isinstance(config.logger, WandbLogger):
         return Tracker()
-    from convsmith.runs.wandb_tracker import WandbTracker
+    from convsmith.training.loggers.wandb import WandbTracker
 
     return WandbTracker(config, config.logger, folder)

@@ -15,18 +15,18 @@ from convsmith.benchmark.estimate import device_rates
 from convsmith.benchmark.images import packed_copy, synthetic_images
 from convsmith.benchmark.peers import peer_network
 from convsmith.benchmark.plan import Contender, Plan, Timing
-from convsmith.compose import Job, compose
-from convsmith.config import Config
-from convsmith.console import say, show_fields, show_table
-from convsmith.data.folders import FoldersConfig
-from convsmith.errors import UserError, suggest
-from convsmith.files import write_json
-from convsmith.processes import cause_of_death, start
+from convsmith.config.compose import Job, compose
+from convsmith.config.root import Config
+from convsmith.config.trainer import device_name
+from convsmith.core.console import info, show_fields, show_table
+from convsmith.core.errors import UserError, suggest
+from convsmith.core.files import write_json
+from convsmith.core.processes import cause_of_death, start
+from convsmith.core.schema import Schema, as_list
+from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import make_folder
 from convsmith.runs.provenance import provenance
-from convsmith.schema import Schema, as_list
-from convsmith.training.hardware import device_name
-from convsmith.training.ranks import Ranks
 
 
 class Options(Schema):
@@ -53,14 +53,14 @@ def check(job: Job, options: Options) -> None:
         raise UserError("task=benchmark times one device. Leave trainer.devices and trainer.num_nodes at 1.")
     if options.measure == "step" and any(options.table[name].loop == "peer" for name in options.contenders):
         with torch.device("meta"):
-            peer_network(config.settled().network)
+            peer_network(config.with_num_classes().network)
 
 
 def run(job: Job, options: Options) -> None:
     config, real = job.config, job.request.has("data.root")
     read = config.data.read_tree if isinstance(config.data, FoldersConfig) else config.data.read  # none is held out
     found = read(True) if real else None
-    config = config.settled(len(found.classes) if found else None)
+    config = config.with_num_classes(len(found.classes) if found else None)
     device, folder = config.trainer.device(), make_folder(config.run_dir, "benchmark")
     steps = options.steps or (8 if device.type == "cpu" and options.measure == "step" else 100)
     header = {
@@ -93,20 +93,20 @@ def run(job: Job, options: Options) -> None:
                     launched=time.time(),
                 )
                 timings[name].append(_time(name, plan, scratch))
-                say(f"Round {number + 1}, {name}: {timings[name][-1].images_per_second:,.1f} images/s")
+                info(f"Round {number + 1}, {name}: {timings[name][-1].images_per_second:,.1f} images/s")
 
     rows = _sum_up(timings, configs, options)
-    say()
+    info()
     show_table([{key.replace("_", " "): value for key, value in row.items()} for row in rows])
     rounds = {name: [timing.model_dump() for timing in each] for name, each in timings.items()}
     about = {"command": job.request.arguments(), **{key.lower(): text for key, text in header.items()}}
     origin = provenance(Ranks(device), config.trainer.training_precision())
     write_json(folder / "benchmark.json", {**about, "contenders": rows, "rounds": rounds, "provenance": origin})
-    say(f"Wrote {folder / 'benchmark.json'}")
+    info(f"Wrote {folder / 'benchmark.json'}")
 
 
 def _config_of(job: Job, options: Options, name: str, classes: int) -> Config:
-    config = compose(job.request.then(*options.table[name].overrides)).settled(classes)
+    config = compose(job.request.then(*options.table[name].overrides)).with_num_classes(classes)
     config = config.changed(trainer={"limit_train_batches": None, "checkpoint_minutes": 1e9})
     return config.changed(data={"workers": 0}) if options.measure == "input" else config
 

@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from convsmith.build import evaluation_feed, normaliser, training_feed
-from convsmith.compose import Job
-from convsmith.config import Config
-from convsmith.console import complain, say, show_fields, show_table
-from convsmith.data.batchwise import Mix, cut_out
+from convsmith.analysis.pictures import draw_images
+from convsmith.build import evaluation_feed, normalizer, training_feed
+from convsmith.config.compose import Job
+from convsmith.config.root import Config
+from convsmith.core.console import info, show_fields, show_table, warn
+from convsmith.core.errors import NoTrainingImages, UserError
+from convsmith.core.files import write_csv
+from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.data.decoding import find_broken
+from convsmith.data.image_set import Splits
 from convsmith.data.samplers import TrainingSampler
-from convsmith.data.sets import Splits
-from convsmith.errors import NoTrainingImages, UserError
-from convsmith.files import write_csv
+from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import make_folder
-from convsmith.runs.pictures import draw_images
-from convsmith.training.ranks import Ranks
 
 _CLASSES_ON_SCREEN = 30
 
@@ -40,32 +40,32 @@ def run(job: Job, _: object) -> None:
     show_fields({"Data": f"{config.data.name}: {splits.describe()}", "Folder": folder})
     show_table(rows[:_CLASSES_ON_SCREEN])
     if len(rows) > _CLASSES_ON_SCREEN:
-        say(f"classes.csv has all {len(rows):,}.")
+        info(f"classes.csv has all {len(rows):,}.")
     for departure in splits.departures:
-        say(f"Note: {departure}.")
+        info(f"Note: {departure}.")
 
     faults = []
     for part, images in parts.items():
         for fault in find_broken(images, f"Reading the {part} images"):
-            complain(f"Unreadable {part} image: {fault}")
+            warn(f"Unreadable {part} image: {fault}")
             faults.append({"set": part, "fault": fault})
     write_csv(folder / "unreadable.csv", faults)
     _draw_batch(config, splits, folder / "batch.png")
     if faults:
         raise UserError(f"Unreadable images: {len(faults):,}. {folder / 'unreadable.csv'} lists them.")
-    say(f"Every image can be read. {folder / 'batch.png'} shows what the network sees.")
+    info(f"Every image can be read. {folder / 'batch.png'} shows what the network sees.")
 
 
 def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
-    config, recipe, normalise = config.changed(data={"workers": 0}), config.recipe, normaliser(config)
+    config, recipe, normalize = config.changed(data={"workers": 0}), config.recipe, normalizer(config)
     images, ranks = splits.train or splits.test, Ranks(config.changed(trainer={"accelerator": "cpu"}).trainer.device())
     feed = (training_feed if splits.train else evaluation_feed)(config, images, ranks)
     with closing(feed.batches(TrainingSampler(len(images), 32, config.seed).draws(0, 1))) as batches:
         batch = next(batches)
-    inputs = normalise(batch.pixels)
+    inputs = normalize(batch.pixels)
     if splits.train:
         inputs = cut_out(inputs, recipe.cutout) if recipe.cutout else inputs
         inputs, _ = Mix(recipe.mixup, recipe.cutmix, 1, len(splits.classes))(inputs, batch.labels)
     names = config.data.readable_names(splits.classes, len(splits.classes))
     if len(inputs):
-        draw_images(path, normalise.undo(inputs), [names[label] for label in batch.labels.tolist()])
+        draw_images(path, normalize.undo(inputs), [names[label] for label in batch.labels.tolist()])

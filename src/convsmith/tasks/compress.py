@@ -9,19 +9,19 @@ from torch import Tensor
 
 from convsmith.analysis.filters import Filters
 from convsmith.build import Tester, new_network, trained_network
-from convsmith.compose import Job
-from convsmith.console import say, show_table
-from convsmith.errors import UserError
-from convsmith.figures import figure
-from convsmith.files import write_csv
+from convsmith.config.compose import Job
+from convsmith.core.console import info, show_table
+from convsmith.core.errors import UserError
+from convsmith.core.figures import figure
+from convsmith.core.files import write_csv
+from convsmith.core.processes import program
+from convsmith.core.schema import Schema
+from convsmith.distributed.ranks import Ranks
 from convsmith.layers.basis import basis_size
 from convsmith.layers.convert import to_standard
 from convsmith.models.classifier import Classifier, ConvConfig, count_parameters
-from convsmith.processes import program
 from convsmith.runs.folder import require_no_run
-from convsmith.runs.results import save_evaluation
-from convsmith.schema import Schema
-from convsmith.training.ranks import Ranks
+from convsmith.runs.result import save_evaluation
 
 
 class Options(Schema):
@@ -68,10 +68,10 @@ def run(job: Job, options: Options) -> None:
     write_csv(folder / "layers.csv", layers)
     _draw(folder / "compress.png", layers)
     show_table(rows)
-    say("This saves parameters, not FLOPs: each layer still runs one full convolution.")
+    info("This saves parameters, not FLOPs: each layer still runs one full convolution.")
     if short := [layer for layer in layers if layer["energy"] < (options.energy or 0)]:
-        say(f"In {len(short)} of {len(layers)} layers even the highest order keeps less than {options.energy:.0%}.")
-    say(f"Wrote {folder}. To fine-tune: {program(f'checkpoint={folder}', 'recipe.lr=0.01')}")
+        info(f"In {len(short)} of {len(layers)} layers even the highest order keeps less than {options.energy:.0%}.")
+    info(f"Wrote {folder}. To fine-tune: {program(f'checkpoint={folder}', 'recipe.lr=0.01')}")
 
 
 def _choose_orders(network: Classifier, options: Options) -> list[dict[str, Any]]:

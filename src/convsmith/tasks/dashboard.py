@@ -2,12 +2,12 @@
 
 import wandb
 
-from convsmith.compose import Job
-from convsmith.config import WandbLogger
-from convsmith.console import say
-from convsmith.errors import UserError, first_line
-from convsmith.reports.dashboard import make_dashboard
-from convsmith.runs.wandb_tracker import logged_in
+from convsmith.config.compose import Job
+from convsmith.config.root import WandbLogger
+from convsmith.core.console import info
+from convsmith.core.errors import UserError, first_line
+from convsmith.experiments.dashboard import make_dashboard
+from convsmith.training.loggers.wandb import logged_in
 
 
 def run(job: Job, _: object) -> None:
@@ -21,4 +21,4 @@ def run(job: Job, _: object) -> None:
         saved = make_dashboard(logger.entity or wandb.Api().default_entity or "", logger.project).save()
     except wandb.Error as error:
         raise UserError(f"wandb refused the dashboard: {first_line(error)}") from error
-    say(f"Created {saved.url}")
+    info(f"Created {saved.url}")

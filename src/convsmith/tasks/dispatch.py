@@ -5,11 +5,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
-from convsmith.compose import Job, compose
-from convsmith.errors import UserError
-from convsmith.request import Request
-from convsmith.runs.launch import as_launched
-from convsmith.schema import Schema, validate
+from convsmith.config.compose import Job, compose
+from convsmith.config.request import Request
+from convsmith.core.errors import UserError
+from convsmith.core.schema import Schema, validate
+from convsmith.distributed.launcher import as_launched
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
 _READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report"), "resume": ("train",)}

@@ -2,13 +2,13 @@
 
 from convsmith.analysis.complexity import describe_size
 from convsmith.build import Tester, only_weights, trained_network
-from convsmith.compose import Job
-from convsmith.config import Config
-from convsmith.console import say, show_fields
+from convsmith.config.compose import Job
+from convsmith.config.root import Config
+from convsmith.core.console import info, show_fields
+from convsmith.distributed.launcher import on_ranks
+from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import require_no_run
-from convsmith.runs.launch import on_ranks
-from convsmith.runs.results import save_evaluation
-from convsmith.training.ranks import Ranks
+from convsmith.runs.result import save_evaluation
 
 
 def check(job: Job, _: object) -> None:
@@ -38,5 +38,5 @@ def _evaluate(config: Config, ranks: Ranks) -> None:
     others = {size: tester.score(network, size) for size in config.data.extra_test_sizes}
     if ranks.main:
         for size, found in {config.data.evaluation_size: scores, **others}.items():
-            say(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
-    ranks.on_main(lambda: say(f"Wrote {save_evaluation(trained, tester, scores, others) / 'result.json'}"))
+            info(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
+    ranks.on_main(lambda: info(f"Wrote {save_evaluation(trained, tester, scores, others) / 'result.json'}"))

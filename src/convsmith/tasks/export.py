@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from convsmith.build import trained_network
-from convsmith.compose import Job
-from convsmith.console import say
-from convsmith.files import atomic, write_json
+from convsmith.config.compose import Job
+from convsmith.core.console import info
+from convsmith.core.files import atomic, write_json
+from convsmith.core.schema import Schema, as_list
 from convsmith.runs.folder import make_folder, require_absent
-from convsmith.schema import Schema, as_list
 from convsmith.weights.export import to_onnx, to_safetensors
 from convsmith.weights.files import identity
 
@@ -40,10 +40,10 @@ def run(job: Job, options: Options) -> None:
         files["model.safetensors"] = to_safetensors(trained.network, about)
     if "onnx" in options.formats:
         files["model.onnx"], difference = to_onnx(trained.network, data.evaluation_size, about)
-        say(f"onnxruntime's logits are within {difference:.1e} of PyTorch's.")
+        info(f"onnxruntime's logits are within {difference:.1e} of PyTorch's.")
     folder = make_folder(job.config.run_dir, f"export_{trained.config.model.name}")
     for name, contents in files.items():
         with atomic(folder / name) as file:
             file.write(contents)
-        say(f"Wrote {folder / name} ({len(contents) / 1e6:,.1f} MB)")
+        info(f"Wrote {folder / name} ({len(contents) / 1e6:,.1f} MB)")
     write_json(folder / "model.json", about)

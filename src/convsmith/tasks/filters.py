@@ -17,13 +17,13 @@ from convsmith.analysis.filters import (
     steerable_energy,
 )
 from convsmith.build import trained_network
-from convsmith.compose import Job
-from convsmith.console import say
-from convsmith.errors import UserError
-from convsmith.files import write_csv
+from convsmith.config.compose import Job
+from convsmith.core.console import info
+from convsmith.core.errors import UserError
+from convsmith.core.files import write_csv
+from convsmith.core.schema import Schema, as_list
 from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
 from convsmith.runs.folder import make_folder
-from convsmith.schema import Schema, as_list
 
 
 class Options(Schema):
@@ -44,7 +44,7 @@ def run(job: Job, options: Options) -> None:
     for layers in by_size(fc6s).values():
         rows += _dct(folder, layers)
     write_csv(folder / "filters.csv", rows)
-    say(f"Wrote {folder}")
+    info(f"Wrote {folder}")
 
 
 def _rows(basis: str, layer: str, size: int, sigma: float | None, curve: Curve) -> list[dict[str, Any]]:
@@ -53,7 +53,7 @@ def _rows(basis: str, layer: str, size: int, sigma: float | None, curve: Curve) 
 
 def _announce(what: str, layers: list[Filters], basis: str, point: Any) -> None:
     mean = f", averaged over {len(layers)} layers" if len(layers) > 1 else ""
-    say(
+    info(
         f"{what}: {point['filters']} {basis} filters keep {point['energy']:.1%} of the energy{mean}; "
         f"PCA keeps {point['pca_energy']:.1%}."
     )

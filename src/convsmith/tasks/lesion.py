@@ -8,13 +8,13 @@ from pydantic import PositiveInt
 
 from convsmith.analysis.lesion import Lesions, deleted, draw_lesions
 from convsmith.build import Tester, trained_network
-from convsmith.compose import Job
-from convsmith.console import say
-from convsmith.errors import UserError
-from convsmith.files import write_csv
+from convsmith.config.compose import Job
+from convsmith.core.console import info
+from convsmith.core.errors import UserError
+from convsmith.core.files import write_csv
+from convsmith.core.schema import Schema
+from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import make_folder
-from convsmith.schema import Schema
-from convsmith.training.ranks import Ranks
 
 
 class Options(Schema):
@@ -40,18 +40,18 @@ def run(job: Job, options: Options) -> None:
         units, intact = trained.network.backbone.units(), tester.score(trained.network)
         about = {"checkpoint": trained.config.checkpoint, "network": name}
         rows.append({**about, "deleted_unit": None, "downsamples": None, **asdict(intact)})
-        say(f"{name}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")
+        info(f"{name}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")
         errors = []
         for number, unit in enumerate(units, 1):
             with deleted(unit):
                 scores = tester.score(trained.network)
             errors.append(scores.top1_error)
             rows.append({**about, "deleted_unit": number, "downsamples": unit.stride > 1, **asdict(scores)})
-            say(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' * (unit.stride > 1)}")
+            info(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' * (unit.stride > 1)}")
         studies.append(Lesions(name, intact.top1_error, errors, [unit.stride > 1 for unit in units]))
     write_csv(folder / "lesion.csv", rows)
     draw_lesions(folder / "lesion.png", studies)
-    say(f"Wrote {folder}")
+    info(f"Wrote {folder}")
 
 
 def _thinned(tester: Tester, images: int | None) -> Tester:

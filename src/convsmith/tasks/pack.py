@@ -6,13 +6,13 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from convsmith.compose import Job
-from convsmith.console import say
-from convsmith.data.folders import FoldersConfig
-from convsmith.data.packing import write_pack
-from convsmith.errors import Interrupted, UserError
+from convsmith.config.compose import Job
+from convsmith.core.console import info
+from convsmith.core.errors import Interrupted, UserError
+from convsmith.core.schema import Schema
+from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.data.pack.writer import write_pack
 from convsmith.runs.folder import locked, make_folder
-from convsmith.schema import Schema
 
 
 class Options(Schema):
@@ -35,9 +35,11 @@ def run(job: Job, options: Options) -> None:
         try:
             skipped = write_pack(tree, target, options.size, options.quality, options.shard_images, data.upright)
         except Interrupted:
-            say("Stopped. Repeat the command to go on.")
+            info("Stopped. Repeat the command to go on.")
             raise
     images = sum(len(part) for part in (tree.train, tree.test) if part) - len(skipped)
     megabytes = sum(file.stat().st_size for file in target.glob("*.tar")) / 1e6
-    say(f"Packed {images:,} images into {megabytes:,.0f} MB" + (f", leaving out {len(skipped):,}." if skipped else "."))
-    say(f"To use them: data={data.name} {shlex.quote(f'data.root={target}')}")
+    info(
+        f"Packed {images:,} images into {megabytes:,.0f} MB" + (f", leaving out {len(skipped):,}." if skipped else ".")
+    )
+    info(f"To use them: data={data.name} {shlex.quote(f'data.root={target}')}")

@@ -5,17 +5,17 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from convsmith.build import evaluation_feed, normaliser, place, trained_network
-from convsmith.compose import Job
-from convsmith.console import complain, say, show_table
+from convsmith.build import evaluation_feed, normalizer, place, trained_network
+from convsmith.config.compose import Job
+from convsmith.core.console import info, show_table, warn
+from convsmith.core.errors import UserError
+from convsmith.core.files import write_csv
+from convsmith.core.schema import Schema
+from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource, Names, images_under
-from convsmith.data.sets import ImageSet
-from convsmith.errors import UserError
-from convsmith.files import write_csv
+from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import make_folder, require_absent
-from convsmith.schema import Schema
 from convsmith.training.evaluation import classify
-from convsmith.training.ranks import Ranks
 
 _ROWS_ON_SCREEN = 20
 
@@ -40,12 +40,12 @@ def run(job: Job, options: Options) -> None:
     output = make_folder(config.run_dir, "predict") / "predictions.csv"
 
     rows: list[dict[str, Any]] = []
-    for batch, logits in classify(network, feed, normaliser(config), ranks, "Predicting"):
+    for batch, logits in classify(network, feed, normalizer(config), ranks, "Predicting"):
         for fault in batch.broken:
-            complain(f"Skipped: {fault}")
+            warn(f"Skipped: {fault}")
         best = logits.softmax(1).topk(min(options.top, len(names)))
-        for position, shares, labels in zip(batch.positions, best.values.tolist(), best.indices.tolist(), strict=True):
-            rows.append({"file": images.name(position)})
+        for index, shares, labels in zip(batch.indices, best.values.tolist(), best.indices.tolist(), strict=True):
+            rows.append({"file": images.name(index)})
             for number, (label, share) in enumerate(zip(labels, shares, strict=True), 1):
                 rows[-1] |= {f"class_{number}": names[label], f"probability_{number}": round(share, 6)}
     if not rows:
@@ -53,7 +53,7 @@ def run(job: Job, options: Options) -> None:
     write_csv(output, rows)
     show_table([_for_reading(row) for row in rows[:_ROWS_ON_SCREEN]])
     skipped = f", without {len(images) - len(rows):,} unreadable" if len(rows) < len(images) else ""
-    say(f"Wrote {output} ({len(rows):,} of {len(images):,} images{skipped})")
+    info(f"Wrote {output} ({len(rows):,} of {len(images):,} images{skipped})")
 
 
 def _images(path: Path) -> ImageSet:

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from convsmith.compose import Job
-from convsmith.console import complain, say, show_table
-from convsmith.errors import UserError
-from convsmith.files import write_csv, write_text
-from convsmith.reports.collection import Group, experiment_groups, find_runs, sweep_groups
-from convsmith.reports.experiment import COPY, Experiment, find_experiment, read_experiment
-from convsmith.reports.plots import draw_error_against_parameters, draw_mean_curves
-from convsmith.reports.tables import for_reading, latex, markdown, markdown_text, numbers
+from convsmith.config.compose import Job
+from convsmith.core.console import info, show_table, warn
+from convsmith.core.errors import UserError
+from convsmith.core.files import write_csv, write_text
+from convsmith.experiments.collection import Group, experiment_groups, find_runs, sweep_groups
+from convsmith.experiments.experiment import COPY, Experiment, find_experiment, read_experiment
+from convsmith.experiments.plots import draw_error_against_parameters, draw_mean_curves
+from convsmith.experiments.tables import for_reading, latex, markdown, markdown_text, numbers
 from convsmith.runs.folder import require_no_run
 from convsmith.runs.tracking import start_tracker
 
@@ -21,7 +21,7 @@ def run(job: Job, _: object) -> None:
     folder = Path(job.config.run_dir or source / "report")
     require_no_run(folder)
     for fault in dict.fromkeys(run.fault for group in groups for run in group.runs if run.fault):
-        complain(f"Left out: {fault}")
+        warn(f"Left out: {fault}")
 
     figures = [path for name, draw in _FIGURES.items() if draw(path := folder / f"{name}.png", groups)]
     rows, readable = [numbers(group) for group in groups], for_reading(groups)
@@ -38,11 +38,11 @@ def run(job: Job, _: object) -> None:
     write_csv(folder / "report.csv", rows)
     show_table(readable)
     if experiment and experiment.note:
-        say(experiment.note)
+        info(experiment.note)
     tracker = start_tracker(job.config, folder)
     tracker.log_report(rows, figures)
     tracker.finish(0, {})
-    say(f"Wrote {folder}")
+    info(f"Wrote {folder}")
 
 
 def _collect(job: Job) -> tuple[Path, Experiment | None, list[Group]]:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from convsmith.analysis.complexity import describe_size, parts, totals
 from convsmith.build import trained_network
-from convsmith.compose import Job
-from convsmith.console import say, show_fields, show_table
-from convsmith.files import write_csv
+from convsmith.config.compose import Job
+from convsmith.core.console import info, show_fields, show_table
+from convsmith.core.files import write_csv
 
 
 def check(job: Job, _: object) -> None:
@@ -14,7 +14,7 @@ def check(job: Job, _: object) -> None:
 
 
 def run(job: Job, _: object) -> None:
-    config = (trained_network(job.config).config if job.config.checkpoint else job.config).settled()
+    config = (trained_network(job.config).config if job.config.checkpoint else job.config).with_num_classes()
     network, size = config.network, config.data.evaluation_size
     rows = [
         {
@@ -33,7 +33,7 @@ def run(job: Job, _: object) -> None:
             "Recipe": config.recipe.describe(),
         }
     )
-    say()
+    info()
     show_table(rows)
     if config.run_dir:
         write_csv(Path(config.run_dir, "summary.csv"), rows)

@@ -8,17 +8,17 @@ import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from convsmith.benchmark.estimate import estimate_cost
-from convsmith.compose import Job
-from convsmith.console import duration, progress, say, show_table
-from convsmith.errors import UserError
-from convsmith.files import atomic
-from convsmith.processes import program
-from convsmith.reports.experiment import COPY, find_experiment, read_experiment
+from convsmith.config.compose import Job
+from convsmith.core.console import duration, info, progress, show_table
+from convsmith.core.errors import UserError
+from convsmith.core.files import atomic
+from convsmith.core.processes import program
+from convsmith.core.schema import Schema, as_list
+from convsmith.experiments.experiment import COPY, find_experiment, read_experiment
+from convsmith.experiments.jobs import SweepJob, announce, run_jobs, slots
+from convsmith.experiments.summary import sweeping
 from convsmith.runs.folder import require_no_run
 from convsmith.runs.notes import JobNote
-from convsmith.schema import Schema, as_list
-from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, slots
-from convsmith.sweeps.summary import sweeping
 from convsmith.tasks.dispatch import prepare
 
 RowName = Annotated[str, Field(strict=False, coerce_numbers_to_str=True)]
@@ -66,7 +66,7 @@ def run(job: Job, options: Options) -> None:
         with atomic(folder / COPY) as copy:
             copy.write(text)
         run_jobs(jobs, environments)
-    say(f"For tables and figures: {program('task=report', f'input={folder}')}")
+    info(f"For tables and figures: {program('task=report', f'input={folder}')}")
 
 
 def _estimate(by_row: dict[str, list[SweepJob]]) -> None:
@@ -85,4 +85,4 @@ def _estimate(by_row: dict[str, list[SweepJob]]) -> None:
             }
         )
     show_table(rows)
-    say(f"About {duration(total)} in all, one job at a time. These are rough estimates; task=benchmark measures.")
+    info(f"About {duration(total)} in all, one job at a time. These are rough estimates; task=benchmark measures.")

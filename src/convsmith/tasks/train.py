@@ -1,10 +1,10 @@
 """task=train"""
 
-from convsmith.compose import Job
-from convsmith.config import Config
+from convsmith.config.compose import Job
+from convsmith.config.root import Config
+from convsmith.distributed.launcher import on_ranks
+from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import require_no_run
-from convsmith.runs.launch import on_ranks
-from convsmith.training.ranks import Ranks
 
 
 def check(job: Job, _: object) -> None:
@@ -20,6 +20,6 @@ def run(job: Job, _: object) -> None:
 
 
 def _train(config: Config, ranks: Ranks) -> None:
-    from convsmith.runs.training import train  # a process that only starts the ranks needs no Lightning
+    from convsmith.training.train import train  # a process that only starts the ranks needs no Lightning
 
     train(config, ranks)

@@ -8,15 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from convsmith.console import progress
-from convsmith.data.batchwise import Normalise
-from convsmith.data.feeds import Batch, Feed
-from convsmith.data.samplers import evaluation_draws
-from convsmith.errors import UserError
+from convsmith.core.console import progress
+from convsmith.core.errors import UserError
+from convsmith.data.batch_transforms import Normalize
+from convsmith.data.loaders import Batch, Feed
+from convsmith.data.samplers import evaluation_batches
+from convsmith.distributed.ranks import Ranks
 from convsmith.layers.steerable import hold_filters
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE
 from convsmith.training.metrics import Errors, Scores
-from convsmith.training.ranks import Ranks
 
 
 @dataclass(frozen=True)
@@ -42,24 +42,24 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 
 def classify(
-    network: nn.Module, feed: Feed, normalise: Normalise, ranks: Ranks, label: str
+    network: nn.Module, feed: Feed, normalize: Normalize, ranks: Ranks, label: str
 ) -> Iterator[tuple[Batch, Tensor]]:
     """This rank's batches of `feed`, in order, each with its logits."""
     batch_size = 128 if feed.size <= LARGEST_SMALL_IMAGE else 32
-    draws = evaluation_draws(len(feed.images), batch_size, ranks.rank, ranks.world)
+    draws = evaluation_batches(len(feed.images), batch_size, ranks.rank, ranks.world_size)
     with evaluating(network), closing(feed.batches(draws)) as batches:
         for batch in progress(batches, label, len(draws)) if ranks.main else batches:
             with torch.no_grad():
-                logits = network(normalise(batch.pixels))
+                logits = network(normalize(batch.pixels))
             yield batch, logits
 
 
 def evaluate(
-    network: nn.Module, feed: Feed, normalise: Normalise, ranks: Ranks, mistakes: list[Mistake] | None = None
+    network: nn.Module, feed: Feed, normalize: Normalize, ranks: Ranks, mistakes: list[Mistake] | None = None
 ) -> Scores:
     """Every rank calls this, and each image counts once. `mistakes` receives up to 16 of this rank's."""
     errors = Errors().to(ranks.device)
-    for batch, logits in classify(network, feed, normalise, ranks, "Evaluating"):
+    for batch, logits in classify(network, feed, normalize, ranks, "Evaluating"):
         if batch.broken:
             raise broken_evaluation_image(batch.broken[0])
         errors.update(logits, batch.labels, F.cross_entropy(logits, batch.labels, reduction="sum"))

@@ -13,16 +13,16 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
-from convsmith.data.batchwise import Mix, Normalise, cut_out
-from convsmith.data.feeds import Batch, Feed
+from convsmith.config.recipe import RecipeConfig
+from convsmith.config.trainer import TrainerConfig
+from convsmith.data.batch_transforms import Mix, Normalize, cut_out
+from convsmith.data.loaders import Batch, Feed
 from convsmith.data.samplers import TrainingSampler, split_evenly
-from convsmith.layers.norm import statistics_kept
+from convsmith.distributed.ranks import Ranks
+from convsmith.layers.norm import frozen_running_stats
 from convsmith.models.classifier import Classifier
-from convsmith.training.hardware import TrainerConfig
 from convsmith.training.metrics import Errors
-from convsmith.training.optimisers import WeightAverage, ascended, make_optimiser
-from convsmith.training.ranks import Ranks
-from convsmith.training.recipe import RecipeConfig
+from convsmith.training.optimizers import WeightAverage, ascended, create_optimizer
 
 
 @dataclass
@@ -51,21 +51,21 @@ class Training(LightningModule):
         network: Classifier,
         feed: Feed,
         sampler: TrainingSampler,
-        normalise: Normalise,
+        normalize: Normalize,
         recipe: RecipeConfig,
         hardware: TrainerConfig,
         ranks: Ranks,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.network, self.sampler, self.normalise = network, sampler, normalise
+        self.network, self.sampler, self.normalize = network, sampler, normalize
         self.recipe, self.hardware, self.ranks = recipe, hardware, ranks
         self.feed, self.step = feed, 0
         self.errors = Errors().to(ranks.device)
         self.mix = Mix(recipe.mixup, recipe.cutmix, recipe.mix_probability, network.spec.num_classes)
         self.average = WeightAverage(network, recipe.ema) if recipe.ema else None
         # The fused kernel leaves its momentum undefined if fp16's loss scaler skips the first step.
-        self.optimiser = make_optimiser(network, recipe, fused=hardware.training_precision() != "fp16")
+        self.optimizer = create_optimizer(network, recipe, fused=hardware.training_precision() != "fp16")
         self._scaler_state: dict[str, Any] = {}
         self._stream = self.feed.batches(())
 
@@ -73,7 +73,7 @@ class Training(LightningModule):
         self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
         if hardware.compile:
             mode = None if hardware.compile is True else hardware.compile
-            share = split_evenly(recipe.batch_size, ranks.world)[ranks.rank]
+            share = split_evenly(recipe.batch_size, ranks.world_size)[ranks.rank]
             compiled = torch.compile(network.forward, mode=mode, dynamic=False)
             self._compiled = dict.fromkeys(split_evenly(share, hardware.accumulate), compiled)
 
@@ -95,7 +95,7 @@ class Training(LightningModule):
         return self.average.network if self.average else self.network
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimiser
+        return self.optimizer
 
     def on_fit_start(self) -> None:
         self._stream = self.feed.batches(self.sampler.draws(self.step, self.total_steps))
@@ -113,30 +113,30 @@ class Training(LightningModule):
         return batch  # the feed has done that
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
-        for group in self.optimiser.param_groups:
+        for group in self.optimizer.param_groups:
             group["lr"] = self.recipe.learning_rate(self.step, self.sampler.steps_per_epoch)
         self._reseed(0)
         usable = len(batch.labels) if len(batch.labels) > 1 else 0  # BatchNorm needs two; the others were broken
-        images, labels = self.normalise(batch.pixels[:usable]), batch.labels[:usable]
+        images, labels = self.normalize(batch.pixels[:usable]), batch.labels[:usable]
         if self.recipe.cutout:
             images = cut_out(images, self.recipe.cutout)
         images, targets = self.mix(images, labels)
 
         self._find_gradient(images, targets, batch.total, labels)
         if self.recipe.sam:
-            with ascended(list(self.network.parameters()), self.recipe.sam), statistics_kept(self.network):
+            with ascended(list(self.network.parameters()), self.recipe.sam), frozen_running_stats(self.network):
                 self._find_gradient(images, targets, batch.total, None)
-        self.trainer.strategy.optimizer_step(self.optimiser, lambda: None)
+        self.trainer.strategy.optimizer_step(self.optimizer, lambda: None)
         if self.average:
             self.average.update(self.network, first=self.step == 0)
         self.step += 1
 
     def _find_gradient(self, images: Tensor, targets: Tensor, total: int, labels: Tensor | None) -> None:
         """The gradient of the mean loss over the global batch. The pass is scored if `labels` are given."""
-        self.optimiser.zero_grad()
+        self.optimizer.zero_grad()
         self._reseed(1)  # both passes of SAM see the same dropout and ShakeDrop
         torch.clear_autocast_cache()  # it would hand SAM's second pass the weights of the first
-        largest_share = split_evenly(total, self.ranks.world)[0]
+        largest_share = split_evenly(total, self.ranks.world_size)[0]
         passes = sum(map(bool, split_evenly(largest_share, self.hardware.accumulate)))  # fewer in a short last batch
         start = 0
         for number, size in enumerate(split_evenly(len(images), passes), 1):
@@ -146,7 +146,7 @@ class Training(LightningModule):
                 smoothing = self.recipe.label_smoothing
                 loss = F.cross_entropy(logits, targets[part], reduction="none", label_smoothing=smoothing).sum()
                 with torch.autocast(self.ranks.device.type, enabled=False):
-                    self.manual_backward(loss * (self.ranks.world / total))  # DDP divides by the ranks
+                    self.manual_backward(loss * (self.ranks.world_size / total))  # DDP divides by the ranks
             if labels is not None:
                 self.errors.update(logits.detach(), labels[part], loss.detach())
 
@@ -170,7 +170,7 @@ class Training(LightningModule):
         return {
             "step": self.step,
             "weights": self.network.state_dict() if self.average else None,
-            "momentum": self.optimiser.state_dict()["state"],
+            "momentum": self.optimizer.state_dict()["state"],
             "loss_scaler": self.trainer.precision_plugin.state_dict(),
             "epoch_totals": self.errors.compute(),
         }
@@ -179,7 +179,7 @@ class Training(LightningModule):
         self.step = captured["step"]
         self.evaluated.load_state_dict(evaluated_weights)
         self.network.load_state_dict(captured["weights"] or evaluated_weights)
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": captured["momentum"]})
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": captured["momentum"]})
         self._scaler_state = captured["loss_scaler"]
         if self.ranks.main:
             self.errors.totals += captured["epoch_totals"].to(self.ranks.device)

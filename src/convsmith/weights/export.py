@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
-from convsmith.errors import UserError, needs_extra
+from convsmith.core.errors import UserError, needs_extra
 from convsmith.layers.convert import to_standard
 from convsmith.models.classifier import Classifier
 from convsmith.weights.files import FORMAT

@@ -12,8 +12,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from convsmith.errors import UserError, first_line, require_format
-from convsmith.files import atomic
+from convsmith.core.errors import UserError, first_line, require_format
+from convsmith.core.files import atomic
 
 FORMAT = "convsmith"
 FORMAT_VERSION = 1

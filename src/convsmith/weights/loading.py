@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from convsmith.errors import UserError
+from convsmith.core.errors import UserError
 from convsmith.models.classifier import Classifier
 from convsmith.weights.files import Weights
 from convsmith.weights.layouts import our_names

@@ -1,0 +1,133 @@
+"""The root of the config, and the checks that span its groups."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import AfterValidator, Field, NonNegativeInt
+
+from convsmith.config.recipe import RecipeConfig
+from convsmith.config.trainer import TrainerConfig
+from convsmith.core.errors import UserError
+from convsmith.core.schema import PathText, Schema
+from convsmith.data.datasets.cifar import CifarConfig
+from convsmith.data.datasets.digits import DigitsConfig
+from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.models.budget import meet_budget
+from convsmith.models.classifier import ConvConfig, ModelConfig, NetworkSpec, build_on_meta
+from convsmith.models.heads import HeadConfig
+
+AnyData = Annotated[CifarConfig | DigitsConfig | FoldersConfig, Field(discriminator="kind")]
+Source = Annotated[
+    str,
+    Field(min_length=1),
+    AfterValidator(lambda text: text if text.startswith("hf:") else str(Path(text).expanduser().absolute())),
+]
+
+# What decides a run's numbers. The rest is hardware, logging and where things lie.
+_METHOD = ("task", "model", "conv", "head", "data", "recipe", "seed", "checkpoint", "trainer.limit_train_batches")
+_NOT_METHOD = ("model.recipes", "data.recipe", "data.root", "data.workers", "data.url", "data.md5", "data.class_names")
+
+
+class LocalLogger(Schema):
+    name: Literal["local"]
+
+
+class WandbLogger(Schema):
+    name: Literal["wandb"]
+    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
+    entity: str | None
+    group: str | None
+    run_name: str | None
+    tags: list[Annotated[str, Field(min_length=1, max_length=64)]]
+    offline: bool
+    id: str | None
+
+
+class Config(Schema):
+    task: dict[str, Any]  # each task validates its own options
+    model: ModelConfig
+    conv: ConvConfig
+    head: HeadConfig
+    data: AnyData
+    recipe: RecipeConfig
+    trainer: TrainerConfig
+    logger: Annotated[LocalLogger | WandbLogger, Field(discriminator="name")]
+    seed: Annotated[NonNegativeInt, Field(lt=2**32)]
+    run_dir: PathText | None
+    checkpoint: Source | Annotated[list[Source], Field(min_length=1)] | None
+    resume: PathText | None
+    experiment: str | None
+    input: PathText | None
+
+    @property
+    def network(self) -> NetworkSpec:
+        return NetworkSpec(
+            model=self.model,
+            conv=self.conv,
+            head=self.head,
+            image_size=self.data.image_size,
+            num_classes=self.data.num_classes,
+            shakedrop=self.recipe.shakedrop,
+            stochastic_depth=self.recipe.stochastic_depth,
+        )
+
+    @property
+    def checkpoints(self) -> list[str]:
+        return [self.checkpoint] if isinstance(self.checkpoint, str) else self.checkpoint or []
+
+    def changed(self, **groups: Any) -> Self:
+        """A copy with other values. A mapping changes some keys of its group."""
+        merged = {k: getattr(self, k).model_copy(update=v) if isinstance(v, Mapping) else v for k, v in groups.items()}
+        return self.model_copy(update=merged)
+
+    def with_num_classes(self, num_classes: int | None = None) -> Self:
+        """With the number of classes that the data turned out to have, and α solved if there is a budget."""
+        config = self.changed(data={"num_classes": num_classes or self.data.num_classes})
+        return config.changed(model=meet_budget(config.network).model)
+
+    def check_network(self) -> None:
+        """Build the network without its memory, and try the sizes that it will be given."""
+        network = build_on_meta(self.with_num_classes().network)
+        for size in (self.data.evaluation_size, *self.data.extra_test_sizes):
+            network.check_size(size)
+
+    def check_batch(self) -> None:
+        trainer = self.trainer
+        ranks = trainer.ranks_per_node * trainer.num_nodes
+        if self.recipe.batch_size < 2 * ranks * trainer.accumulate:
+            raise UserError(
+                f"recipe.batch_size={self.recipe.batch_size} is too small for {ranks} devices with "
+                f"trainer.accumulate={trainer.accumulate}: BatchNorm needs two images in each pass. "
+                "Lower trainer.devices or trainer.accumulate."
+            )
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def as_yaml(self) -> str:
+        return yaml.safe_dump(self.plain(), sort_keys=False)
+
+    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+        """The keys of the method in which the two differ, with both values. Another choice of a group is one key."""
+        mine, theirs = (dict(_flatten(config.plain())) for config in (self, other))
+        found = {
+            key: (mine.get(key), theirs.get(key))
+            for key in {**mine, **theirs}
+            if mine.get(key) != theirs.get(key) and _is_under(key, _METHOD) and not _is_under(key, _NOT_METHOD)
+        }
+        groups = {key.removesuffix(".name"): values for key, values in found.items() if key.endswith(".name")}
+        return groups | {key: values for key, values in found.items() if not _is_under(key, tuple(groups))}
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _is_under(key: str, roots: tuple[str, ...]) -> bool:
+    return any(key == root or key.startswith(root + ".") for root in roots)

@@ -1,0 +1,87 @@
+"""The hardware, and how the work is laid on it. Nothing here changes the method."""
+
+import platform
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from convsmith.core.errors import UserError
+from convsmith.core.machine import peak_resident_megabytes
+from convsmith.core.schema import Schema
+from convsmith.models.backbone import Execution
+
+Precision = Literal["fp32", "bf16", "fp16"]
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+_LIGHTNING_SPELLINGS = {"32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16", "16": "fp16", "16-mixed": "fp16"}
+
+
+def _spelling(value: Any) -> Any:
+    return "gpu" if value == "cuda" else _LIGHTNING_SPELLINGS.get(str(value), value)
+
+
+class TrainerConfig(Schema):
+    accelerator: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(_spelling)]
+    devices: Annotated[int, Field(ge=1, le=64)] | Literal["auto"]
+    num_nodes: PositiveInt
+    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_spelling)]
+    accumulate: PositiveInt
+    compile: bool | Literal["reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+    pad_widths: bool | Literal["auto"]
+    activation_checkpointing: bool
+    checkpoint_minutes: PositiveFloat
+    limit_train_batches: PositiveInt | Annotated[float, Field(gt=0, le=1)] | None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.accelerator == "gpu" or (self.accelerator == "auto" and torch.cuda.is_available())
+
+    @property
+    def ranks_per_node(self) -> int:
+        if self.devices == "auto":
+            return max(1, torch.cuda.device_count()) if self.on_gpu else 1
+        return self.devices
+
+    def check_machine(self) -> None:
+        if self.on_gpu and self.ranks_per_node > (present := torch.cuda.device_count()):
+            raise UserError(
+                f"trainer.devices={self.ranks_per_node} asks for more GPUs than the {present} that this machine has. "
+                "Lower it, or set trainer.accelerator=cpu."
+            )
+        if self.precision == "fp16" and not self.on_gpu:
+            raise UserError("trainer.precision=fp16 needs a GPU. Use fp32 or bf16.")
+
+    def device(self, local_rank: int = 0) -> torch.device:
+        return torch.device("cuda", local_rank) if self.on_gpu else torch.device("cpu")
+
+    def training_precision(self) -> Precision:
+        if self.precision != "auto":
+            return self.precision
+        if not self.on_gpu:
+            return "fp32"
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+    def execution(self) -> Execution:
+        padded = not self.on_gpu if self.pad_widths == "auto" else self.pad_widths
+        return Execution(8 if padded else 1, True, self.activation_checkpointing)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    with suppress(OSError, IndexError):
+        return Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].partition("\n")[0]
+    return platform.machine()
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def peak_megabytes(device: torch.device) -> float:
+    return torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else peak_resident_megabytes()

@@ -1,0 +1,1 @@
+"""Errors, schemas, files and the console. Nothing here imports another part of convsmith."""

@@ -1,0 +1,68 @@
+"""What a person reads in the terminal or in a log."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def debugging() -> bool:
+    return os.environ.get("CONVSMITH_DEBUG", "0") != "0"
+
+
+def silence_libraries() -> None:
+    if not debugging():
+        warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
+
+
+def info(text: str = "") -> None:
+    tqdm.write(_printable(text), file=sys.stdout)
+    sys.stdout.flush()
+
+
+def warn(text: str) -> None:
+    tqdm.write(_printable(text), file=sys.stderr)
+    sys.stderr.flush()
+
+
+def _printable(text: str) -> str:
+    """File and class names may hold control characters or undecodable bytes: show those as escapes."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
+    """A bar in a terminal, and nothing in a log."""
+    return tqdm(items, desc=label, total=total, disable=None, leave=False, dynamic_ncols=True)
+
+
+def show_fields(fields: Mapping[str, Any]) -> None:
+    width = max(map(len, fields))
+    info("\n".join(f"{name:<{width}}  {value}" for name, value in fields.items()))
+
+
+def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
+    widths = [max(len(line[index]) for line in lines) for index in range(len(columns))]
+    info("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.2f}"
+    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:.1f} days"

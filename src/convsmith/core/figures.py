@@ -1,0 +1,62 @@
+"""One look for every figure, fit for print."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from convsmith.core.files import atomic
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": f"cycler(color={list(_COLORS)})",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 10,
+    "figure.titlesize": 11,
+    "grid.color": "0.92",
+    "font.size": 9,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a $ in a name is a $
+}
+
+
+@contextmanager
+def figure(path: Path, width: float, height: float, pdf: bool = True) -> Iterator[Figure]:
+    """Draw inside the block. It is saved as the PNG `path`, and beside it as a PDF."""
+    with mpl.rc_context(_STYLE):
+        canvas = Figure((width, height), layout="constrained")
+        yield canvas
+        for suffix in ("png", "pdf")[: 1 + pdf]:
+            with atomic(path.with_suffix(f".{suffix}")) as file:
+                canvas.savefig(file, format=suffix, dpi=200 if pdf else 120)
+
+
+def series(number: int) -> dict[str, Any]:
+    """The colour, line and marker of a figure's `number`-th series."""
+    turn, color = divmod(number, len(_COLORS))
+    return {"color": _COLORS[color], "linestyle": ("-", "--", ":", "-.")[turn % 4], "marker": "osD^v"[turn % 5]}
+
+
+def log_if_wide(axes: Axes, which: str) -> None:
+    """Make the x or y axis logarithmic, with plain numbers, if what has been plotted spans a factor of ten."""
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_data_interval()
+    if not high > 10 * low > 0:
+        return
+    axes.set(**{f"{which}scale": "log"})
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,64 @@
+"""The base of every config section, and validation with short messages."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from convsmith.core.errors import UserError
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+ProperFraction = Annotated[float, Field(ge=0, lt=1)]
+PathText = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(Path(text).expanduser().absolute()))]
+
+
+class Schema(BaseModel):
+    """Frozen, strictly typed and closed to unknown keys. Defaults live in conf/, not here."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def as_list(value: Any) -> Any:
+    """Lets a user type one item where a list is expected."""
+    return value if value is None or isinstance(value, list) else [value]
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validate(schema: type[S], values: Any, prefix: str = "") -> S:
+    """`prefix` is what a user types before the keys of `values`."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        first_per_key: dict[str, str] = {}
+        for detail in error.errors():
+            key = prefix + _typed_key(detail, values)
+            first_per_key.setdefault(key, _explain(key, detail))
+        raise UserError(" ".join(list(first_per_key.values())[:3])) from None
+
+
+def _typed_key(detail: ErrorDetails, values: Any) -> str:
+    """The error's location as a user types it, without the names that pydantic gives the members of a union."""
+    parts = []
+    for part in detail["loc"]:
+        if (isinstance(values, dict) and part in values) or (isinstance(values, list) and isinstance(part, int)):
+            parts.append(part)
+            values = values[part]  # type: ignore[index]
+    if detail["type"] == "missing":
+        parts.append(detail["loc"][-1])
+    return ".".join(map(str, parts))
+
+
+def _explain(key: str, detail: ErrorDetails) -> str:
+    match detail["type"]:
+        case "value_error":
+            return str(detail["ctx"]["error"])
+        case "extra_forbidden":
+            return f"{key} is not a setting: check its spelling."
+        case "missing":
+            return f"{key} is missing."
+        case _:
+            wanted = detail["msg"].replace("Input should", "it should")
+            return f"{key or 'The value'}={detail['input']!r} is not valid: {wanted[0].lower()}{wanted[1:]}."

@@ -1,0 +1,59 @@
+"""What happens to whole batches on the device: normalisation, Cutout, Mixup and CutMix."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+
+class Normalize:
+    """(images, height, width, 3) uint8 pixels to normalised float NCHW images, stored channels-last."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        self.mean, self.std = tuple(mean), tuple(std)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        # Whole rows of pixels vectorise; an innermost axis of three channels does not.
+        mean, std = (_row(values, pixels.shape[2], pixels.device) for values in (self.mean, self.std))
+        return pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
+
+    def undo(self, images: Tensor) -> Tensor:
+        mean, std = images.new_tensor(self.mean), images.new_tensor(self.std)
+        return (images.permute(0, 2, 3, 1) * std + mean).round().clamp(0, 255).to(torch.uint8)
+
+
+@lru_cache(maxsize=16)
+def _row(values: tuple[float, ...], width: int, device: torch.device) -> Tensor:
+    return torch.tensor(values * width, dtype=torch.float32, device=device)
+
+
+def cut_out(images: Tensor, side: int) -> Tensor:
+    """DeVries and Taylor (2017): zero one square in each normalised image. Its centre is uniform: it may overhang."""
+
+    def inside(length: int) -> Tensor:
+        start = torch.randint(length, (len(images), 1), device=images.device) - side // 2
+        axis = torch.arange(length, device=images.device)
+        return (axis >= start) & (axis < start + side)
+
+    return images.masked_fill_(inside(images.shape[2])[:, None, :, None] & inside(images.shape[3])[:, None, None], 0)
+
+
+class Mix:
+    """Mixup or CutMix on a share of the batches; either one with even odds where both are on."""
+
+    def __init__(self, mixup: float, cutmix: float, probability: float, classes: int) -> None:
+        self.probability = probability
+        self.methods = []
+        if mixup or cutmix:
+            from torchvision.transforms.v2 import CutMix, MixUp
+
+            kinds = (MixUp, mixup), (CutMix, cutmix)
+            self.methods = [kind(alpha=alpha, num_classes=classes) for kind, alpha in kinds if alpha]
+
+    def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The images, and their targets: the labels, or class probabilities if the batch was mixed."""
+        if not (self.methods and len(images) and torch.rand(()) < self.probability):
+            return images, labels
+        images, targets = self.methods[int(torch.randint(len(self.methods), ()))](images, labels)
+        return images.contiguous(memory_format=torch.channels_last), targets

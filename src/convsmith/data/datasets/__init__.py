@@ -1,0 +1,1 @@
+"""Where each kind of data set keeps its images and labels."""

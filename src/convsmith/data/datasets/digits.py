@@ -1,0 +1,25 @@
+"""The 1,797 handwritten 8×8 digits that scikit-learn ships (Alpaydin and Kaynak, 1998)."""
+
+from typing import Literal
+
+import numpy as np
+
+from convsmith.data.datasets.base import DataConfig
+from convsmith.data.image_set import ArraySource, ImageSet, Splits
+
+
+class DigitsConfig(DataConfig):
+    kind: Literal["digits"]
+
+    @property
+    def usual_training_images(self) -> int:
+        return 1438
+
+    def read(self, training: bool) -> Splits:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        gray = np.rint(digits.images * (255 / 16)).astype(np.uint8)
+        images = ImageSet.whole(ArraySource(np.stack([gray] * 3, -1)), digits.target)
+        train, test = images.split(0.2, 0, "test")
+        return Splits([str(digit) for digit in range(10)], train, test)

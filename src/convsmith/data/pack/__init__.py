@@ -1,0 +1,1 @@
+"""Packs: resized images in a few large files."""

@@ -1,0 +1,112 @@
+"""What a network sees of one image, as (side, side, 3) uint8 pixels. A training view follows from its seed alone."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+Crop = Literal["pad", "resized", "aspect", "none"]
+Policy = Literal["none", "autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"]
+Box = tuple[int, int, int, int]
+
+_LONGEST = 50  # times the short side
+
+
+@dataclass(frozen=True)
+class EvalTransform:
+    """The centre `size` pixels of the image once its short side is `size / crop`, as torchvision computes them."""
+
+    size: int
+    crop: float
+
+    def __call__(self, image: Image.Image, seed: int = 0) -> Tensor:
+        if max(image.size) > _LONGEST * min(image.size):  # enlarged whole, a thin strip could fill the memory
+            image = image.crop(_centered(image, *(min(side, _LONGEST * min(image.size)) for side in image.size)))
+        short = round(self.size / self.crop)
+        width, height = (int(short * side / min(image.size)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return _pixels(image.crop(_centered(image, self.size, self.size)))
+
+
+@dataclass(frozen=True)
+class TrainTransform:
+    """Crop, then flip, then the policy."""
+
+    center: EvalTransform
+    crop: Crop
+    padding: int
+    crop_fraction: float
+    flip: bool
+    policy: Policy
+
+    @property
+    def margin(self) -> int:
+        return self.padding if self.crop == "pad" else 0
+
+    def shifts(self, seeds: Any) -> tuple[Any, Any, Any]:
+        """The top and left of the crop from the padded image and whether it is mirrored, for a seed or an array."""
+        choices = 2 * self.margin + 1
+        return seeds // 2 % choices, seeds // 2 // choices % choices, seeds % 2 * self.flip
+
+    def __call__(self, image: Image.Image, seed: int) -> Tensor:
+        size, margin = self.center.size, self.margin
+        top, left, mirrored = self.shifts(seed)
+        if self.crop in ("resized", "aspect"):
+            random = Random(seed)
+            shape = _scale_and_aspect(random, image) if self.crop == "resized" else self._aspect(random, image)
+            planes = _pixels(image.crop(shape))[None].permute(0, 3, 1, 2)
+            planes = F.interpolate(planes, (size, size), mode="bilinear", antialias=True)  # vectorised for uint8
+        else:
+            padded = F.pad(self.center(image), (0, 0, margin, margin, margin, margin))
+            planes = padded[None, top : top + size, left : left + size].permute(0, 3, 1, 2)
+        pixels = (planes.flip(3) if mirrored else planes).permute(0, 2, 3, 1)[0]
+        if self.policy == "none":
+            return pixels
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed >> 16)
+            return _pixels(self._policy(Image.fromarray(pixels.contiguous().numpy())))
+
+    def _aspect(self, random: Random, image: Image.Image) -> Box:
+        aspect = math.exp(random.uniform(math.log(2 / 3), math.log(3 / 2)))
+        width = self.crop_fraction * min(image.width, image.height * aspect)
+        return _place(random, image, max(1, round(width)), max(1, round(width / aspect)))
+
+    @cached_property
+    def _policy(self) -> Any:
+        from torchvision import transforms
+
+        if self.policy == "trivialaugment":
+            return transforms.TrivialAugmentWide(interpolation=transforms.InterpolationMode.BILINEAR, fill=128)
+        return transforms.AutoAugment(transforms.AutoAugmentPolicy(self.policy.partition("_")[2]), fill=128)
+
+
+def _scale_and_aspect(random: Random, image: Image.Image) -> Box:
+    """Szegedy et al.'s crop: 8% to 100% of the area, an aspect from 3/4 to 4/3, and the centre after ten misses."""
+    for _ in range(10):
+        area = image.width * image.height * random.uniform(0.08, 1)
+        aspect = math.exp(random.uniform(math.log(3 / 4), math.log(4 / 3)))
+        width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < width <= image.width and 0 < height <= image.height:
+            return _place(random, image, width, height)
+    width, height = min(image.width, round(image.height * 4 / 3)), min(image.height, round(image.width * 4 / 3))
+    return _centered(image, width, height)
+
+
+def _centered(image: Image.Image, width: int, height: int) -> Box:
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return left, top, left + width, top + height
+
+
+def _place(random: Random, image: Image.Image, width: int, height: int) -> Box:
+    left, top = random.randint(0, image.width - width), random.randint(0, image.height - height)
+    return left, top, left + width, top + height
+
+
+def _pixels(image: Image.Image) -> Tensor:
+    return torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8).view(image.height, image.width, 3)

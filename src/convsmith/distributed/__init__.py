@@ -1,0 +1,1 @@
+"""The processes of one job: starting them, and how they agree."""

@@ -1,0 +1,109 @@
+"""The processes of one job, and how they agree."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from convsmith.config.trainer import TrainerConfig
+from convsmith.core.errors import EchoedError, UserError
+from convsmith.core.machine import cores
+
+T = TypeVar("T")
+
+# Rank 0 may index and check a large data set on a slow disk while the others wait.
+_PATIENCE = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    rank: int = 0
+    world_size: int = 1
+    per_node: int = 1
+    host_group: dist.ProcessGroup | None = None  # gloo, so that agreeing never waits for a GPU
+
+    @property
+    def main(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def cores(self) -> int:
+        return max(1, cores() // self.per_node)
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do `work` on rank 0 alone. Every rank gets its result, or fails with it."""
+        if self.world_size == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.main:
+            try:
+                outcome[0] = work()
+            except UserError as error:
+                outcome[1] = str(error)
+        dist.broadcast_object_list(outcome, 0, self.host_group)
+        if outcome[1] is not None:
+            raise self.shared_error(outcome[1])
+        result: T = outcome[0]
+        return result
+
+    def shared_error(self, message: str) -> UserError:
+        """An error that every rank raises and only rank 0 reports."""
+        return UserError(message) if self.main else EchoedError(message)
+
+    def all_reduce_max(self, *values: int) -> list[int]:
+        """Each value's maximum over the ranks."""
+        if self.world_size == 1:
+            return list(values)
+        shared = torch.tensor(values)
+        dist.all_reduce(shared, dist.ReduceOp.MAX, self.host_group)
+        return shared.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            dist.all_gather_object(values, value, self.host_group)
+        return values
+
+    def broadcast_buffers(self, network: nn.Module) -> None:
+        """Give every rank the BatchNorm statistics of rank 0, which are the ones that a checkpoint keeps."""
+        for buffer in network.buffers() if self.world_size > 1 else ():
+            dist.broadcast(buffer, 0)
+
+
+def launched_as_rank() -> bool:
+    """Whether torchrun, or this program's own launcher, started this process."""
+    return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+
+
+@contextmanager
+def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
+    if not launched_as_rank() or os.environ["WORLD_SIZE"] == "1":
+        yield Ranks(trainer.device())
+        return
+    rank, local, world_size, per_node = (
+        int(os.environ[n]) for n in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+    )
+    device = trainer.device(local)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    host_group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    assert isinstance(host_group, dist.ProcessGroup)
+    ranks = Ranks(device, rank, world_size, per_node, host_group)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(ranks.cores)
+    try:
+        yield ranks
+    except RuntimeError as error:
+        if "gloo" not in str(error):
+            raise
+        raise ranks.shared_error("Another rank has stopped. Its error is above, or in the log of its node.") from error
+    dist.barrier(ranks.host_group)
+    dist.destroy_process_group()

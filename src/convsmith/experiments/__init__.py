@@ -1,0 +1,1 @@
+"""Sweeps, their jobs, and reports of their results."""

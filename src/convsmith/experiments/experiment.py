@@ -1,0 +1,108 @@
+"""An experiment file: one table or figure of a paper."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from convsmith.config.request import Request, key_of
+from convsmith.core.errors import UserError, first_line, suggest
+from convsmith.core.paths import HOME
+from convsmith.core.schema import Schema, validate
+
+COPY = "experiment.yaml"  # in a sweep's folder
+
+Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+class Published(Schema):
+    top1_error: Percent
+    deviation: NonNegativeFloat | None = None
+    top5_error: Percent | None = None
+    best_epoch: bool = False  # the source reports its best epoch, not its last
+
+
+class Row(Schema):
+    name: Annotated[str, Field(min_length=1, max_length=100, strict=False, coerce_numbers_to_str=True)]
+    overrides: list[str] = Field(default_factory=list)
+    published: Published | None = None
+    published_at: dict[PositiveInt, Published] = Field(default_factory=dict)  # by test size
+    series: str | None = None  # rows of one series are joined by a line in the figure of error against parameters
+
+    @property
+    def slug(self) -> str:
+        return re.sub(r"[^\w.+-]+", "_", self.name).strip("._").lower() or "row"
+
+    def folder_name(self, seed: int) -> str:
+        return f"{self.slug}-seed{seed}"
+
+
+class Experiment(Schema):
+    title: str
+    source: str
+    cost: str
+    note: str | None = None
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    overrides: list[str] = Field(default_factory=list)
+    rows: Annotated[list[Row], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise UserError("seeds names a seed twice.")
+        seen: dict[str, Row] = {}
+        for row in self.rows:
+            if seen.setdefault(row.slug, row) is not row:
+                raise UserError(f"The rows '{seen[row.slug].name}' and '{row.name}' would share a folder. Rename one.")
+            for override in Request.typed([*self.overrides, *row.overrides]).overrides:
+                if key_of(override) in ("seed", "run_dir", "resume", "experiment"):
+                    raise UserError(f"The row '{row.name}' sets {key_of(override)}, which the sweep decides.")
+        return self
+
+    def request(self, row: Row, typed: Request) -> Request:
+        """The experiment's overrides, then the row's, then the command line's."""
+        request = Request(config_dirs=typed.config_dirs)
+        for overrides in (self.overrides, row.overrides):
+            request = request.then(*Request.typed(overrides).overrides)
+        return request.then(*typed.overrides)
+
+    def select(self, names: list[str] | None) -> list[Row]:
+        known = [row.name for row in self.rows]
+        for name in names or ():
+            if name not in known:
+                raise UserError(f"This experiment has no row '{name}'. {suggest(name, known, 0.9)}")
+        return [row for row in self.rows if names is None or row.name in names]
+
+
+def find_experiment(name: str, request: Request) -> Path:
+    if name.endswith((".yaml", ".yml")):
+        return Path(name).expanduser()
+    folders = (HOME, *map(Path, request.config_dirs))
+    files = {file.stem: file for folder in folders for file in (folder / "experiments").glob("[!.]*.yaml")}
+    if name not in files:
+        raise UserError(f"There is no experiment={name}. {suggest(name, files)}")
+    return files[name]
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last in silence
+            raise yaml.MarkedYAMLError(problem=f"{twice[0]} is given twice", problem_mark=node.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def read_experiment(path: Path) -> Experiment:
+    try:
+        return validate(Experiment, yaml.load(path.read_bytes(), _Loader))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line} is not valid YAML: {error.problem}.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not UTF-8 text ({first_line(error)}).") from error
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error

@@ -1,0 +1,127 @@
+"""The jobs of a sweep: what each folder still needs, and running that."""
+
+import math
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from convsmith.config.compose import Job, read_config
+from convsmith.config.request import quoted
+from convsmith.config.root import WandbLogger
+from convsmith.core.console import info, warn
+from convsmith.core.errors import Interrupted, UserError
+from convsmith.core.machine import cores
+from convsmith.core.processes import cause_of_death, note_signals, start
+from convsmith.distributed.launcher import cluster_task
+from convsmith.runs.folder import CONFIG
+from convsmith.runs.notes import JobNote, read_note, write_note
+from convsmith.runs.result import has_finished, read_result
+
+
+@dataclass(frozen=True)
+class SweepJob:
+    job: Job  # checked
+    folder: Path
+    note: JobNote
+
+    def arguments(self) -> list[str] | None:
+        """The command that starts or resumes the job; None if it has finished."""
+        config, request = self.job.config, self.job.request
+        resumes = (self.folder / CONFIG).is_file()
+        if resumes:
+            stored = read_config(self.folder)
+            changes = config.with_num_classes(stored.data.num_classes).differences(stored)
+            for key, (new, old) in changes.items() if config.task["name"] == "train" else ():
+                raise UserError(f"{self.folder} holds a run with {key} {old}, not {new}. Choose another sweep folder.")
+        if config.task["name"] != "train":
+            before = read_note(self.folder)
+            if before and before.exit_code == 0 and before.command != self.note.command:
+                raise UserError(f"{self.folder} holds the output of another command. Choose another sweep folder.")
+            return (
+                None if before and before.exit_code == 0 else request.then(f"run_dir={quoted(self.folder)}").arguments()
+            )
+        if has_finished(self.folder):
+            return None
+        if isinstance(config.logger, WandbLogger):
+            group, name = config.logger.group or self.folder.parent.name, config.logger.run_name or self.note.name
+            request = request.then(f"logger.group={quoted(group)}", f"logger.run_name={quoted(name)}")
+        return request.then(f"{'resume' if resumes else 'run_dir'}={quoted(self.folder)}").arguments()
+
+    def write_note(self, exit_code: int | None) -> None:
+        if cluster_task().number == 0:
+            write_note(self.folder, self.note.model_copy(update={"exit_code": exit_code}))
+
+    def objective(self) -> float:
+        """What a sweeper minimises: the validation error if there is one, else the test error."""
+        if not has_finished(self.folder):
+            return math.inf
+        result = read_result(self.folder)
+        return float(result.validation["top1_error"] if result.validation else result.top1_error or 0)
+
+
+def announce(jobs: Sequence[SweepJob]) -> None:
+    """Check every folder before any is written, then mark the jobs as planned, so a report can tell what is missing."""
+    for job, arguments in [(job, job.arguments()) for job in jobs]:
+        job.write_note(None if arguments else 0)
+
+
+def slots(count: int | str, devices: int, gpus: int) -> list[dict[str, str]]:
+    """The environment of each job that runs at one time. `gpus` is 0 where the jobs run on the CPU."""
+    room = max(1, (gpus or cores()) // devices)
+    count = room if isinstance(count, str) else count
+    if count == 1:
+        return [{}]
+    if gpus and count > room:
+        raise UserError(
+            f"task.parallel={count} jobs of {devices} GPUs need more than the {gpus} that this machine has."
+        )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    threads = {"OMP_NUM_THREADS": str(max(1, cores() // (count * devices)))}
+    shares = (",".join(visible[slot * devices : (slot + 1) * devices]) for slot in range(count))
+    return [threads | ({"CUDA_VISIBLE_DEVICES": share} if gpus else {}) for share in shares]
+
+
+def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = ({},)) -> None:
+    """Each job gets a process of its own. A failure is shown at once, and the others go on."""
+    waiting, running = list(jobs), dict[int, tuple[SweepJob, subprocess.Popen[bytes]]]()
+    processes: list[subprocess.Popen[bytes]] = []
+    logged = len(environments) > 1  # their output would interleave
+    with note_signals(processes) as received:
+        while running or (waiting and not received):
+            free = [slot for slot in range(len(environments)) if slot not in running]
+            if free and waiting and not received:
+                job = waiting.pop(0)
+                if process := _start(job, environments[free[0]], logged):
+                    running[free[0]] = job, process
+                    processes.append(process)
+                continue
+            time.sleep(0.05)
+            for slot, (job, process) in list(running.items()):
+                if (code := process.poll()) is not None:
+                    del running[slot]
+                    assert process.stdin is not None
+                    process.stdin.close()
+                    job.write_note(code)
+                    if code and not received:
+                        _show_failure(job, code, logged)
+    if received:
+        raise Interrupted(received[0])
+
+
+def _start(job: SweepJob, environment: dict[str, str], logged: bool) -> "subprocess.Popen[bytes] | None":
+    arguments = job.arguments()
+    job.write_note(None if arguments else 0)
+    info(f"== {job.note.name}{'' if arguments else ': finished already'}")
+    if arguments is None or not logged:
+        return start(arguments, environment) if arguments else None
+    with (job.folder / "output.log").open("ab") as log:
+        return start(arguments, environment, log)
+
+
+def _show_failure(job: SweepJob, code: int, logged: bool) -> None:
+    if logged:
+        warn("\n".join((job.folder / "output.log").read_text(errors="replace").splitlines()[-8:]))
+    warn(f"The job {job.note.name} {cause_of_death(code)}")

@@ -1,1 +1,0 @@
-"""Experiments, and tables and figures of their results."""

@@ -1,0 +1,124 @@
+"""result.json."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from convsmith.analysis.complexity import totals
+from convsmith.build import Tester, Trained
+from convsmith.config.root import Config
+from convsmith.core.errors import UserError, first_line, require_format
+from convsmith.core.files import write_json, write_text
+from convsmith.core.schema import validate
+from convsmith.runs.folder import CONFIG, LAST, RESULT, new_run
+from convsmith.runs.provenance import provenance
+from convsmith.training.metrics import Scores
+from convsmith.weights.files import Weights, write_checkpoint
+
+FORMAT_VERSION = 1
+
+Status = Literal["finished", "interrupted", "failed"]
+
+
+class Best(BaseModel):
+    epoch: int
+    selected_on: Literal["test", "validation"]
+    top1_error: float  # on the test images, whichever set chose the epoch
+    top5_error: float
+
+
+class Result(BaseModel):
+    """The errors are in percent, from the last epoch. A run is `interrupted` until it ends in some other way."""
+
+    model_config = ConfigDict(allow_inf_nan=False, strict=True)
+
+    format_version: int = FORMAT_VERSION
+    status: Status
+    error: str | None = None
+    top1_error: float | None = None
+    top5_error: float | None = None
+    loss: float | None = None
+    samples: int = 0
+    epochs: int | None
+    parameters: int
+    flops: int
+    test_size: int
+    other_sizes: dict[str, dict[str, int | float]] = Field(default_factory=dict)
+    validation: dict[str, int | float] | None = None
+    best: Best | None = None
+    schedule_epochs: int | None = None
+    batchnorm_images: list[int] = Field(default_factory=list)  # one entry for each layout that the run has had
+    skipped_images: int = 0
+    skipped: list[str] = Field(default_factory=list)
+    packed_data: bool
+    departures: list[str]  # why the errors cannot be compared with published ones; empty if they can
+    seed: int
+    seconds: float | None = None
+    provenance: dict[str, Any]
+    earlier_provenance: list[dict[str, Any]] = Field(default_factory=list)  # before each resume=
+
+
+def facts(config: Config) -> dict[str, Any]:
+    """The fields of a result that follow from the config alone."""
+    size = config.data.evaluation_size
+    return {**totals(config.network, size), "test_size": size, "seed": config.seed}
+
+
+def by_size(scores: Mapping[int, Scores]) -> dict[str, dict[str, Any]]:
+    return {str(size): asdict(found) for size, found in scores.items()}
+
+
+def write_result(folder: Path, result: Result) -> None:
+    write_json(folder / RESULT, result.model_dump())
+
+
+def read_result(folder: Path) -> Result:
+    path = folder / RESULT
+    try:
+        values = json.loads(path.read_bytes())
+        version = values["format_version"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({first_line(error)}).") from error
+    require_format(path, version, FORMAT_VERSION)
+    try:
+        result = validate(Result, values)
+    except UserError as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+    if result.status == "finished" and None in (result.top1_error, result.top5_error):
+        raise UserError(f"{path} is damaged: it is finished, and has no errors.")
+    return result
+
+
+def has_finished(folder: Path) -> bool:
+    try:
+        return read_result(folder).status == "finished"
+    except UserError:  # resuming writes it again from the checkpoint
+        return False
+
+
+def save_evaluation(
+    trained: Trained, tester: Tester, scores: Scores, others: Mapping[int, Scores], with_weights: bool = False
+) -> Path:
+    """A run folder for a network that was tested and not trained."""
+    config = trained.config
+    result = Result(
+        status="finished",
+        **asdict(scores),
+        **facts(config),
+        epochs=trained.epochs,
+        other_sizes=by_size(others),
+        packed_data=tester.splits.packed,
+        departures=list(tester.splits.departures),
+        provenance=provenance(tester.ranks, "fp32"),
+    )
+    with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}") as folder:
+        if with_weights:
+            weights = Weights("", trained.network.state_dict(), config.plain(), trained.classes)
+            write_checkpoint(folder / LAST, weights)
+        write_text(folder / CONFIG, config.as_yaml())
+        write_result(folder, result)
+    return folder

@@ -1,1 +1,0 @@
-"""Many jobs, each in a process and a folder of its own."""

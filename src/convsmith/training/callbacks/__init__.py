@@ -1,0 +1,1 @@
+"""The command's callbacks, with one job each."""

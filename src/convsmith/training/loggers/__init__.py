@@ -1,0 +1,1 @@
+"""Lightning loggers that belong to a run folder."""

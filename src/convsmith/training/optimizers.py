@@ -1,0 +1,60 @@
+"""SGD, and the two methods that wrap it: sharpness-aware minimisation and an average of the weights."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from convsmith.config.recipe import RecipeConfig
+from convsmith.models.classifier import Classifier
+
+
+def create_optimizer(network: nn.Module, recipe: RecipeConfig, fused: bool) -> torch.optim.SGD:
+    parameters = list(network.parameters())
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in parameters if p.ndim > 1]},
+        {
+            "params": [p for p in parameters if p.ndim == 1],
+            "weight_decay": recipe.weight_decay * recipe.decay_bn_and_bias,
+        },
+    ]
+    return torch.optim.SGD(
+        groups,
+        recipe.lr,
+        recipe.momentum,
+        weight_decay=recipe.weight_decay,
+        nesterov=recipe.nesterov,
+        fused=fused or None,
+    )
+
+
+@contextmanager
+def ascended(parameters: Sequence[Tensor], radius: float) -> Iterator[None]:
+    """SAM's inner step (Foret et al., 2021): the weights move `radius` up their gradient until the block ends."""
+    weights = [parameter.data for parameter in parameters]
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    kept = [weight.clone() for weight in weights]  # subtracting the move again would leave rounding error
+    scale = radius / (nn.utils.get_total_norm(gradients) + 1e-12)
+    torch._foreach_add_(weights, torch._foreach_mul(gradients, scale))
+    try:
+        yield
+    finally:
+        torch._foreach_copy_(weights, kept)
+
+
+class WeightAverage:
+    """An exponential moving average of a network's parameters and BatchNorm statistics."""
+
+    def __init__(self, network: Classifier, decay: float) -> None:
+        self.network = copy.deepcopy(network).requires_grad_(False)
+        self.decay = decay
+
+    def update(self, network: nn.Module, first: bool) -> None:
+        def floats(module: nn.Module) -> list[Tensor]:
+            return [tensor.data for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
+
+        get_ema_multi_avg_fn(0.0 if first else self.decay)(floats(self.network), floats(network), 0)

@@ -1,0 +1,88 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from convsmith.config.request import Request
+from tests.support import TINY, config_of, refuse, succeed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("model.alhpa=3", "model.alpha"),
+        ("+model.alhpa=3", "model.alhpa"),
+        ("model.alpha=abc", "model.alpha"),
+        ("model.depth=30", "29 or 38"),
+        ("model.depth=164 data=imagenet", "50, 101, 152, 200"),
+        ("model=pyramidnt", "pyramidnet"),
+        ("modle=pyramidnet", "model"),
+        ("epochs=3", "recipe.epochs"),
+        ("recipe.epochs=0", "recipe.epochs"),
+        ("recipe.lr=-1", "recipe.lr"),
+        ("recipe.lr=nan", "recipe.lr"),
+        ("seed=-1", "seed"),
+        ("seed=0,1", "-m"),
+        ("digits", "key=value"),
+        ("model.alpha=(3", "model.alpha"),
+        ("conv.order=2", "conv=standard"),
+        ("model=alexnet recipe.shakedrop=0.5", "residual units"),
+        ("model=alexnet data=folder data.image_size=66", "67"),
+        ("model=alexnet data=imagenet data.test_size=320", "227"),
+        ("trainer.accelerator=gpu trainer.devices=64", "trainer.devices"),
+        ("trainer.accelerator=cpu trainer.devices=4 recipe.batch_size=6", "recipe.batch_size"),
+        ("trainer.num_nodes=2", "torchrun"),
+        ("data=folder", "data.root"),
+        ("data=imagenet data.root=nowhere", "nowhere"),
+        ("resume=nowhere", "nowhere"),
+        ("task=evaluate", "checkpoint="),
+        ("task=evaluate checkpoint=nowhere.pth", "nowhere.pth"),
+        ("experiment=cifar10_small", "task=sweep"),
+        ("task=pack task.quality=101", "task.quality"),
+        ("hydra.run.dir=x", "run_dir"),
+        ("model.parameters=10", "too few"),
+        ("-m model.depth=29,30", "model.depth=30"),
+        ("-m seed=range(0,100000)", "10,000"),
+        ("-m recipe.lr=interval(0,1)", "optuna"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(arguments, named):
+    assert named in refuse("data=digits", *arguments.split())
+    assert not Path("runs").exists()
+
+
+def test_the_command_line_wins_over_a_models_defaults():
+    assert (config_of("model=resnet50_d").conv.name, config_of("model=resnet50_d").head.name) == (
+        "steerable",
+        "bow_resnet",
+    )
+    chosen = config_of("head=dct", "conv=standard", "model=resnet50_d", "recipe=fast", "recipe.lr=1")
+    assert (chosen.conv.name, chosen.head.name, chosen.recipe.name, chosen.recipe.lr) == ("standard", "dct", "fast", 1)
+
+
+@pytest.mark.parametrize("recipe", Request().choices("recipe"))
+def test_each_recipe_is_named_after_its_file(recipe):
+    assert config_of(f"recipe={recipe}").recipe.name == recipe
+
+
+@pytest.mark.parametrize("name", ["my run (1)", "a,b", "2024", "données", "it's", "x=y", "[a]", "back\\slash"])
+def test_a_path_is_taken_as_typed(name):
+    assert config_of(f"run_dir={name}").run_dir == str(Path(name).absolute())
+
+
+def test_a_variant_costs_one_yaml_file():
+    Path("mine/model").mkdir(parents=True)
+    Path("mine/model/wide.yaml").write_text("defaults: [pyramidnet, _self_]\nname: wide\nalpha: 270\n")
+    assert "28,485,477" in succeed("task=summary", "model=wide", "--config-dir", "mine")
+
+
+def test_cfg_prints_the_resolved_config():
+    assert yaml.safe_load(succeed(*TINY, "--cfg", "job"))["recipe"]["name"] == "digits"
+
+
+def test_help_lists_everything_without_importing_torch():
+    script = "import sys, convsmith.cli as c; c.main(['--help']); assert 'torch' not in sys.modules"
+    text = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert all(name in text for group in ("model", "head", "data", "task") for name in Request().choices(group))

@@ -1,0 +1,88 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from convsmith.data.batch_transforms import Normalize
+from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.loaders import DecodingFeed, ResidentFeed
+from convsmith.data.samplers import TrainingSampler, evaluation_batches
+from convsmith.data.transforms import EvalTransform, TrainTransform, _scale_and_aspect
+
+CPU = torch.device("cpu")
+
+
+def noise(*shape):
+    return np.random.default_rng(0).integers(1, 256, shape, dtype=np.uint8)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ranks_share_each_batch_and_see_every_image_once(seed):
+    draw = random.Random(seed).randint
+    images, world_size = draw(2, 300), draw(1, 8)
+    batch_size = draw(2 * world_size, 60)
+    alone = TrainingSampler(images, batch_size, seed)
+    steps = alone.steps_per_epoch
+    shares = [
+        list(TrainingSampler(images, batch_size, seed, None, r, world_size).draws(0, 2 * steps))
+        for r in range(world_size)
+    ]
+    whole = list(alone.draws(0, 2 * steps))
+    for batch, parts in zip(whole, zip(*shares, strict=True), strict=True):
+        assert np.concatenate([part.indices for part in parts]).tolist() == batch.indices.tolist()
+        assert all(len(part.indices) != 1 and part.total == len(batch.indices) for part in parts)
+    assert sorted(np.concatenate([batch.indices for batch in whole[steps:]])) == list(range(images))
+    start = draw(0, 2 * steps - 1)
+    assert next(alone.draws(start, start + 1)).seeds.tolist() == whole[start].seeds.tolist()
+    tested = [d.indices for rank in range(world_size) for d in evaluation_batches(images, batch_size, rank, world_size)]
+    assert sorted(np.concatenate(tested)) == list(range(images))
+
+
+def test_resident_batches_are_uniform_padded_crops_and_flips():
+    pixels = noise(1, 8, 8, 3)
+    images = ImageSet(ArraySource(pixels), np.zeros(5000, int), np.zeros(5000, np.int64))
+    view = TrainTransform(EvalTransform(8, 1), "pad", 2, 1, True, "none")
+    batch = next(ResidentFeed(images, view, CPU).batches(TrainingSampler(5000, 5000, 0).draws(0, 1)))
+    padded = np.pad(pixels[0], ((2, 2), (2, 2), (0, 0)))
+    crops = [padded[y : y + 8, x : x + 8][:, ::step] for y in range(5) for x in range(5) for step in (1, -1)]
+    counts = [int((batch.pixels.numpy() == crop).all((1, 2, 3)).sum()) for crop in crops]
+    assert sum(counts) == 5000 and min(counts) > 60 and max(counts) < 140
+
+
+def test_both_feeds_give_the_same_batches():
+    images = ImageSet.whole(ArraySource(noise(20, 8, 8, 3)), range(20))
+    view, sampler = TrainTransform(EvalTransform(8, 1), "pad", 4, 1, True, "none"), TrainingSampler(20, 8, 3)
+    feeds = ResidentFeed(images, view, CPU), DecodingFeed(images, view, CPU, 2)
+    for one, other in zip(*(feed.batches(sampler.draws(0, 6)) for feed in feeds), strict=True):
+        assert torch.equal(one.pixels, other.pixels) and torch.equal(one.labels, other.labels)
+
+
+@pytest.mark.parametrize("shape", [(375, 500), (500, 333), (227, 227), (90, 301)])
+def test_evaluation_input_is_torchvisions(shape):
+    image, mean, std = Image.fromarray(noise(*shape, 3)), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    steps = transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(mean, std)
+    ours = Normalize([255 * m for m in mean], [255 * s for s in std])(EvalTransform(224, 0.875)(image)[None])[0]
+    torch.testing.assert_close(ours, transforms.Compose(steps)(image))
+
+
+def test_a_thin_strip_is_not_enlarged_whole():
+    assert EvalTransform(224, 0.875)(Image.new("RGB", (1, 1_000_000), (1, 2, 3))).unique().tolist() == [1, 2, 3]
+
+
+def test_random_crops_are_distributed_as_torchvisions():
+    image = Image.new("RGB", (500, 300))
+    ours = np.array([_scale_and_aspect(random.Random(seed), image) for seed in range(2000)])
+    boxes = [transforms.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(2000)]
+    theirs = np.array([(left, top, left + width, top + height) for top, left, height, width in boxes])
+    np.testing.assert_allclose([ours.mean(0), ours.std(0)], [theirs.mean(0), theirs.std(0)], atol=8)
+
+
+@pytest.mark.parametrize("policy", ["autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"])
+def test_a_policy_is_drawn_per_image_from_its_seed(policy):
+    images = ImageSet(ArraySource(noise(1, 16, 16, 3)), np.zeros(32, int), np.zeros(32, np.int64))
+    feed = DecodingFeed(images, TrainTransform(EvalTransform(16, 1), "none", 0, 1, False, policy), CPU, 0)
+    first, again = (next(feed.batches(TrainingSampler(32, 32, 0).draws(0, 1))).pixels for _ in range(2))
+    assert torch.equal(first, again) and len(first.unique(dim=0)) > 10

@@ -1,0 +1,116 @@
+import json
+import shutil
+import statistics
+from pathlib import Path
+
+import pytest
+
+from convsmith.config.compose import compose
+from convsmith.config.request import Request
+from convsmith.experiments.experiment import read_experiment
+from convsmith.experiments.jobs import slots
+from convsmith.models.classifier import build_on_meta, count_parameters
+from tests.support import REPOSITORY, TINY, call, refuse, result_of, rows_of, succeed
+
+EXPERIMENT = f"""
+title: Mine <b>
+source: A test
+cost: seconds
+seeds: [0, 1]
+overrides: [{", ".join(TINY)}]
+rows:
+  - {{name: "=a|b_&%", published: {{top1_error: 5.0, deviation: 0.1}}}}
+  - {{name: slow, overrides: [recipe.lr=0.001], published: {{top1_error: 50}}}}
+"""
+
+
+@pytest.mark.parametrize("file", sorted((REPOSITORY / "experiments").iterdir()), ids=lambda file: file.stem)
+def test_every_row_builds_and_no_two_are_the_same(file):
+    experiment = read_experiment(file)
+    configs = [compose(experiment.request(row, Request())).with_num_classes() for row in experiment.rows]
+    assert all(count_parameters(build_on_meta(config.network)) > 10_000 for config in configs)
+    assert len({config.as_yaml() for config in configs}) == len(configs)
+    assert experiment.cost.startswith(f"{len(configs) * len(experiment.seeds)} runs")
+
+
+@pytest.fixture(scope="module")
+def swept(once):
+    def sweep(folder):
+        (file := folder.with_suffix(".yaml")).write_text(EXPERIMENT)
+        succeed("task=sweep", f"experiment={file}", "task.rows='=a|b_&%'", "task.parallel=2", f"run_dir={folder}")
+
+    return once("swept", sweep)
+
+
+def test_a_report_sets_the_mean_beside_the_published_value(swept):
+    succeed("task=report", f"input={swept}", "run_dir=out")
+    errors, (first, second) = [result_of(run)["top1_error"] for run in swept.glob("a_b-*")], rows_of("out/report.csv")
+    expected = 2, statistics.mean(errors), statistics.stdev(errors), statistics.mean(errors) - 5
+    assert [float(first[key]) for key in ("n", "top1_mean", "top1_deviation", "difference")] == pytest.approx(expected)
+    assert (second["n"], second["remarks"], first["row"]) == ("0", "2 missing", "'=a|b_&%")
+    assert r"| =a\|b\_\&% |" in Path("out/report.md").read_text() and "<b>" not in Path("out/report.md").read_text()
+    assert r"=a\textbar{}b\_\&\% &" in Path("out/report.tex").read_text()
+    assert Path("out/curves.pdf").is_file() and Path("out/error_against_parameters.png").is_file()
+
+
+def test_damaged_failed_and_departing_runs_are_shown_as_such(swept, digits_run):
+    shutil.copytree(swept, "sweep"), shutil.copytree(digits_run, "sweep/slow-seed0")
+    shutil.copytree(digits_run, "sweep/slow-seed1")
+    Path("sweep/slow-seed1/result.json").write_text(json.dumps(result_of(digits_run) | {"status": "failed"}))
+    Path("sweep/a_b-seed1/result.json").write_text("{")
+    code, _, errors = call("task=report", "input=sweep")
+    first, second = rows_of("sweep/report/report.csv")
+    assert code == 0 and "a_b-seed1/result.json" in errors and (first["n"], first["remarks"]) == ("1", "1 damaged")
+    assert (second["remarks"], second["difference"]) == ("1 failed; not comparable: recipe.lr 0.05 for 0.001", "")
+
+
+def test_a_finished_sweep_is_skipped_and_never_mixed_with_another(swept):
+    shutil.copytree(swept, "sweep")
+    again = "task=sweep", "experiment=sweep/experiment.yaml", "task.rows='=a|b_&%'", "run_dir=sweep"
+    assert succeed(*again).count("finished already") == 2
+    assert "recipe.epochs 2, not 3" in refuse(*again, "recipe.epochs=3")
+
+
+def test_any_folder_of_runs_is_grouped_by_what_differs(digits_run):
+    shutil.copytree(digits_run, "mine/a")
+    succeed(*TINY, "seed=1", "run_dir=mine/b"), succeed(*TINY, "conv=steerable", "run_dir=mine/c")
+    succeed("task=report", "input=mine")
+    rows = rows_of("mine/report/report.csv")
+    assert [(row["row"], row["n"]) for row in rows] == [("conv=standard", "2"), ("conv=steerable", "1")]
+
+
+def test_a_report_before_any_run_shows_the_published_values():
+    assert "4.58 ± 0.06" in succeed("task=report", "experiment=pyramidnet_cifar")
+    assert {row["remarks"] for row in rows_of("runs/pyramidnet_cifar/report/report.csv")} == {"3 missing"}
+
+
+def test_a_dry_run_builds_and_writes_nothing():
+    out = succeed("task=sweep", "experiment=resnet50_variants", "task.rows=resnet50_d", "task.dry_run=true")
+    assert "13,379,624" in out and "in all" in out and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("seeds: [0, 1]", "seeds: [0, 1", "line"),
+        ("seeds:", "seed:", "seeds is missing"),
+        ("cost: seconds", "cost: a\ncost: b", "cost is given twice"),
+        ("recipe.lr=0.001", "recipe.rate=0.001", "row 'slow'"),
+        ("top1_error: 50", "top1_error: many", "rows.1.published.top1_error"),
+        ("name: slow", "name: a b", "share a folder"),
+    ],
+)
+def test_a_malformed_experiment_is_named(old, new, named):
+    Path("mine.yaml").write_text(EXPERIMENT.replace(old, new))
+    assert named in refuse("task=sweep", "experiment=mine.yaml")
+    assert not Path("runs").exists()
+
+
+def test_unknown_names_get_a_suggestion():
+    assert "Did you mean additive?" in refuse("task=sweep", "experiment=cifar10_small", "task.rows=aditive")
+    assert "Did you mean cifar10_small?" in refuse("task=report", "experiment=cifar_small")
+
+
+def test_parallel_jobs_get_gpus_of_their_own(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots("auto", devices=2, gpus=4)] == ["4,5", "6,7"]
