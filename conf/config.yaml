@@ -8,6 +8,7 @@ defaults:
   - recipe: _base                 # replaced by the one that the model and the data name
   - trainer: default
   - logger: local
+  - callbacks: none
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -16,7 +16,7 @@ def table() -> str:
         "|:--|:--|:--|--:|--:|--:|--:|--:|",
     ]
     for model in Request().choices("model"):
-        small, large = (compose(Request((f"model={model}", f"data={data}"))) for data in ("cifar10", "imagenet"))
+        small, large = (compose(Request((f"model={model}", f"data={data}"))).config for data in ("cifar10", "imagenet"))
         cells = [f"`{model}`", large.conv.name, large.head.name]
         for config in (small, large):
             size = totals(config.network, config.data.image_size)

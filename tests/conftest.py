@@ -1,14 +1,21 @@
 import os
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", CONVSMITH_KEEP_MEMORY="0")
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true", OMP_NUM_THREADS="1"
+)  # one thread, as in the processes we compare with
 
 import pytest
 import torch
 from filelock import FileLock
+from hypothesis import HealthCheck, settings
 
 from tests.support import FOLDER, TINY, make_tree, succeed
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):

@@ -32,7 +32,7 @@ COLORS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 
 
 def config_of(*overrides):
-    return compose(Request.typed(overrides))
+    return compose(Request.parse(overrides)).config
 
 
 def call(*arguments):

@@ -8,3 +8,8 @@ pad_widths: auto             # compute PyramidNets on widths rounded up to a mul
 activation_checkpointing: false
 checkpoint_minutes: 15.0     # besides the save after every epoch
 limit_train_batches: null    # per epoch: a count, or a share such as 0.1
+limit_val_batches: null      # the same for each epoch's evaluation
+fast_dev_run: false          # true or a count: that many batches of training and evaluation, with no checkpoint
+log_every_n_steps: 50
+profiler: null               # Lightning's simple, advanced or pytorch
+deterministic: false         # true or warn: PyTorch's deterministic algorithms, and no cuDNN autotuning

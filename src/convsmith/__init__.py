@@ -1,29 +1,42 @@
 """Train and analyse PyramidNets, steerable ConvNets and bag-of-words heads."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from convsmith.api import create_model, load_model
+    from convsmith.api import configure, create_model, load_model, load_transform, train
     from convsmith.layers.basis import steerable_basis
     from convsmith.layers.convert import to_standard, to_steerable, unconvertible
+    from convsmith.training.module import ClassifierModule
 
-__all__ = ["create_model", "load_model", "steerable_basis", "to_standard", "to_steerable", "unconvertible"]
+__all__ = [
+    "ClassifierModule",
+    "configure",
+    "create_model",
+    "load_model",
+    "load_transform",
+    "steerable_basis",
+    "to_standard",
+    "to_steerable",
+    "train",
+    "unconvertible",
+]
 
-_HOMES = {
-    "create_model": "api",
-    "load_model": "api",
-    "steerable_basis": "layers.basis",
-    "to_standard": "layers.convert",
-    "to_steerable": "layers.convert",
-    "unconvertible": "layers.convert",
+_MODULES = {
+    "api": ("configure", "create_model", "load_model", "load_transform", "train"),
+    "layers.basis": ("steerable_basis",),
+    "layers.convert": ("to_standard", "to_steerable", "unconvertible"),
+    "training.module": ("ClassifierModule",),
 }
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `--help` never waits for PyTorch.
-    if name not in _HOMES:
-        raise AttributeError(f"module 'convsmith' has no attribute '{name}'")
-    return getattr(import_module(f"convsmith.{_HOMES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            with warnings.catch_warnings():  # libraries add filters as they are imported
+                return getattr(import_module(f"convsmith.{module}"), name)
+    raise AttributeError(f"module 'convsmith' has no attribute '{name}'")

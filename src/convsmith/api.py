@@ -1,11 +1,37 @@
-"""Networks for other programs."""
+"""convsmith for other programs and notebooks. Each function takes the command's overrides."""
 
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike, fspath
+from typing import TYPE_CHECKING
 
-from convsmith.build import new_network, trained_network
-from convsmith.config.compose import compose
+import torch
+from PIL import Image
+from torch import Tensor
+
+from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request, quoted
-from convsmith.models.classifier import Classifier
+from convsmith.core.console import info
+from convsmith.core.errors import Interrupted, UserError
+from convsmith.core.quiet import quiet_libraries
+from convsmith.data.datasets.base import DataConfig
+from convsmith.data.decoding import to_rgb
+from convsmith.distributed.launcher import needs_launch, on_ranks
+from convsmith.models.classifier import Classifier, create_network
+from convsmith.runs.folder import make_folder, require_no_run
+from convsmith.runs.result import Result, read_result
+from convsmith.tasks.dispatch import prepare
+from convsmith.training.trained import TrainedModel
+
+if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network needs none of it
+    from lightning.pytorch import Callback
+
+    from convsmith.data.datamodule import ImageDataModule
+    from convsmith.training.module import ClassifierModule
 
 
 def create_model(model: str, *overrides: str) -> Classifier:
@@ -13,9 +39,9 @@ def create_model(model: str, *overrides: str) -> Classifier:
 
     The weights come from PyTorch's global generator, as any module's do, unless `seed=` is among the overrides.
     """
-    request = Request.typed([f"model={model}", *overrides])
-    config = compose(request).with_num_classes()
-    return new_network(config) if request.has("seed") else Classifier(config.network)
+    request = Request.parse([f"model={model}", *overrides])
+    config = compose(request).config.with_num_classes()
+    return create_network(config.network, config.seed) if request.has("seed") else Classifier(config.network)
 
 
 def load_model(checkpoint: str | PathLike[str], *overrides: str) -> Classifier:
@@ -23,5 +49,103 @@ def load_model(checkpoint: str | PathLike[str], *overrides: str) -> Classifier:
 
     It takes normalised NCHW images. Other projects' weights need overrides that say which network they are.
     """
-    request = Request.typed(overrides).then("task=evaluate", f"checkpoint={quoted(fspath(checkpoint))}")
-    return trained_network(compose(request)).network
+    return TrainedModel.load(_job_for(checkpoint, overrides)).network
+
+
+def load_transform(checkpoint: str | PathLike[str], *overrides: str) -> Callable[[Image.Image], Tensor]:
+    """What `task=predict` does to an image for this checkpoint: from a PIL image to a normalised CHW tensor."""
+    return _ImageToInput(_job_for(checkpoint, overrides).config.data)
+
+
+@dataclass(frozen=True)
+class _ImageToInput:
+    data: DataConfig
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        pixels = self.data.eval_transform()(to_rgb(image, self.data.upright))
+        return self.data.normalizer()(pixels[None])[0]
+
+
+def _job_for(checkpoint: str | PathLike[str], overrides: Sequence[str]) -> Job:
+    return compose(Request.parse(overrides).then("task=evaluate", f"checkpoint={quoted(fspath(checkpoint))}"))
+
+
+def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
+    """The LightningModule and LightningDataModule that the command would train, for a Trainer of your own."""
+    from convsmith.training.configure import create_datamodule, create_module
+
+    job = _training_job(overrides)
+    if job.config.resume:
+        raise UserError(
+            "With a Trainer of your own, resume by trainer.fit(..., ckpt_path='RUN/checkpoints/last.ckpt')."
+        )
+    job.config.check_network()
+    splits = job.config.data.load(training=True)
+    config = job.config.with_num_classes(len(splits.classes))
+    module, origin = create_module(job, config, splits.classes)
+    if origin:
+        info(f"Weights: {origin}")
+    return module, create_datamodule(config, splits)
+
+
+def train(*overrides: str, callbacks: Sequence["Callback"] = ()) -> Result:
+    """The command's whole run, in this process. Returns the fields of result.json.
+
+    Ctrl-C saves the run and raises KeyboardInterrupt. Bad input raises ValueError.
+    """
+    with quiet_libraries():
+        from convsmith.tasks.train import check
+        from convsmith.training.train import train as train_on_rank
+
+        job = _training_job(overrides)
+        check(job, None)
+        if not job.config.resume:
+            require_no_run(job.config.run_dir)
+        try:
+            if needs_launch(job.config.trainer):
+                return _train_in_processes(job, callbacks)
+            with _torch_state_kept():
+                result = on_ranks(job, partial(train_on_rank, callbacks=callbacks))
+        except Interrupted as stop:
+            if stop.exit_code == 128 + signal.SIGINT:
+                raise KeyboardInterrupt from None
+            raise SystemExit(stop.exit_code) from None
+    assert result is not None
+    return result
+
+
+def _training_job(overrides: Sequence[str]) -> Job:
+    job = prepare(Request.parse(overrides)).job
+    if job.config.task["name"] != "train":
+        raise UserError(f"This function trains. Run task={job.config.task['name']} with the command.")
+    return job
+
+
+def _train_in_processes(job: Job, callbacks: Sequence["Callback"]) -> Result:
+    if callbacks:
+        raise UserError(
+            "Several devices need a process each, which callback objects cannot reach. "
+            "Name them as +callbacks.NAME._target_=PACKAGE.CLASS, or start this script with torchrun."
+        )
+    config = job.config
+    folder = make_folder(config.run_dir, f"{config.model.name}_{config.data.name}")
+    on_ranks(replace(job, request=job.request.then(f"run_dir={quoted(folder)}")), lambda *_: None)
+    return read_result(folder)
+
+
+@contextmanager
+def _torch_state_kept() -> Iterator[None]:
+    """Training seeds the generators, and Lightning sets switches for the whole process."""
+    benchmark = torch.backends.cudnn.benchmark
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    had_workspace = "CUBLAS_WORKSPACE_CONFIG" in os.environ
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = benchmark
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        if not had_workspace:
+            os.environ.pop("CUBLAS_WORKSPACE_CONFIG", None)

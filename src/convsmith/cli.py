@@ -11,12 +11,14 @@ from collections.abc import Sequence
 
 from convsmith import __version__
 from convsmith.config.request import GROUPS, Request
-from convsmith.core.console import debugging, info, silence_libraries, warn
+from convsmith.core.console import debugging, info, warn
 from convsmith.core.errors import EchoedError, Interrupted, ReportedError, UserError, memory_advice
 from convsmith.core.machine import keep_freed_memory
 from convsmith.core.paths import HOME
 from convsmith.core.processes import die_with_parent, raise_on_signals
+from convsmith.core.quiet import quiet_libraries
 
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _EXAMPLES = """\
 Examples:
   convsmith data=digits                                   a two-minute run that downloads nothing
@@ -36,7 +38,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="Hydra overrides, such as model.depth=29")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over values written as key=a,b")
     parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="your own YAML files")
-    parser.add_argument("-c", "--cfg", choices=["job"], help="print the resolved config and stop")
+    parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"], help="print the resolved config and stop")
+    parser.add_argument("-p", "--package", metavar="KEY", help="with --cfg: print this part alone, such as model")
+    parser.add_argument("--resolve", action="store_true", help="with --cfg: resolve Hydra's own settings too")
+    parser.add_argument("-i", "--info", nargs="?", const="all", choices=_INFO, help="print Hydra's view and stop")
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("-h", "--help", action="store_true", help="show this and stop")
     return parser
@@ -49,7 +54,8 @@ def _catalog(request: Request) -> str:
     groups = [listing(group, request.choices(group)) for group in GROUPS if group != "task"]
     groups.append(listing("experiment", sorted(file.stem for file in (HOME / "experiments").glob("*.yaml"))))
     files = sorted((HOME / "conf" / "task").glob("*.yaml"))
-    tasks = [f"  {file.stem:<12}{file.read_text('utf-8').splitlines()[0].removeprefix('# ')}" for file in files]
+    first_comments = {file.stem: file.read_text("utf-8").splitlines()[0].removeprefix("# ") for file in files}
+    tasks = [f"  {name:<12}{comment}" for name, comment in first_comments.items()]
     return "\n".join(
         ["Groups (model=NAME, model.KEY=VALUE):", *groups, "", "Tasks (task=NAME):", *tasks, "", _EXAMPLES]
     )
@@ -59,25 +65,26 @@ def _run(arguments: Sequence[str] | None) -> None:
     parser = _parser()
     given = parser.parse_intermixed_args(arguments)
     sweeping = given.multirun or "hydra.mode=MULTIRUN" in given.overrides
-    request = Request.typed(given.overrides, given.config_dir, sweeping).without("hydra.mode")
+    request = Request.parse(given.overrides, given.config_dir, sweeping).without("hydra.mode")
     if given.help:
         info(f"{parser.format_help()}\n{_catalog(request)}")
         return
-    if request.has("hydra.run.dir") or (not sweeping and request.has("hydra.sweep.dir")):
-        raise UserError("run_dir=FOLDER says where a task writes. hydra.sweep.dir applies to -m alone.")
-    silence_libraries()
 
+    # These take seconds to import, which --help does not wait for.
+    from convsmith.config.show import show_config, show_info
     from convsmith.tasks.dispatch import prepare
 
-    if given.cfg:
-        info(prepare(request).job.config.as_yaml().rstrip())
+    if given.info:
+        show_info(prepare(request).job, given.info)
+    elif given.cfg or given.package or given.resolve:
+        show_config(prepare(request).job, given.cfg or "job", given.package, given.resolve)
     elif sweeping:
         from convsmith.experiments.multirun import multirun
 
         multirun(request, lambda job: prepare(job).check())
     else:
         task = prepare(request)
-        if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and not task.job.config.trainer.activation_checkpointing:
+        if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and task.job.config.trainer.may_keep_freed_memory:
             keep_freed_memory()
         task.run()
 
@@ -86,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     die_with_parent()
     atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
     try:
-        with raise_on_signals(), memory_advice():
+        with quiet_libraries(), raise_on_signals(), memory_advice():
             _run(arguments)
     except Interrupted as stop:
         return stop.exit_code

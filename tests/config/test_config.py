@@ -41,7 +41,21 @@ from tests.support import TINY, config_of, refuse, succeed
         ("task=evaluate checkpoint=nowhere.pth", "nowhere.pth"),
         ("experiment=cifar10_small", "task=sweep"),
         ("task=pack task.quality=101", "task.quality"),
-        ("hydra.run.dir=x", "run_dir"),
+        ("hydra.run.dir=x run_dir=y", "run_dir"),
+        ("hydra.sweep.dir=x", "run_dir"),
+        ("trainer.max_epochs=3", "recipe.epochs"),
+        ("+trainer.max_epochs=3", "recipe.epochs"),
+        ("ckpt_path=x.ckpt", "resume="),
+        ("trainer.limit_val_batches=0", "trainer.limit_val_batches"),
+        ("callbacks=early", "early_stopping"),
+        ("callbacks.early_stopping.patience=2", "callbacks="),
+        ("callbacks=early_stopping data.val_fraction=0", "validation images"),
+        ("callbacks=early_stopping callbacks.early_stopping.monitor=test/loss", "test images"),
+        ("callbacks=early_stopping callbacks.early_stopping.monitor=val_loss", "val/loss"),
+        ("+callbacks.mine._target_=nowhere.Mine", "nowhere.Mine"),
+        ("+callbacks.mine._target_=collections.Counter", "not a lightning.pytorch.Callback"),
+        ("+callbacks.mine.patience=3", "_target_"),
+        ("--cfg job -p modle", "modle"),
         ("model.parameters=10", "too few"),
         ("-m model.depth=29,30", "model.depth=30"),
         ("-m seed=range(0,100000)", "10,000"),
@@ -80,6 +94,20 @@ def test_a_variant_costs_one_yaml_file():
 
 def test_cfg_prints_the_resolved_config():
     assert yaml.safe_load(succeed(*TINY, "--cfg", "job"))["recipe"]["name"] == "digits"
+
+
+def test_hydras_flags_show_what_would_run():
+    assert yaml.safe_load(succeed("model=pyramidnet", "--cfg", "job", "--resolve", "-p", "model"))["depth"] == 110
+    assert succeed("data=cifar100", "--cfg", "job", "-p", "recipe.lr") == "0.5\n"
+    assert set(yaml.safe_load(succeed("--cfg", "hydra"))) == {"hydra"}
+    assert {"hydra", "model"} <= set(yaml.safe_load(succeed("--cfg", "all", "--resolve")))
+    assert "recipe: pyramidnet_cifar100" in succeed("data=cifar100", "--info", "defaults-tree")
+    assert "Config search path" in succeed("--info")
+
+
+def test_hydras_run_dir_is_ours():
+    assert config_of("hydra.run.dir=out/${model.name}").run_dir == str(Path("out/pyramidnet_bottleneck").absolute())
+    assert config_of("hydra.run.dir=a (1)").run_dir == str(Path("a (1)").absolute())
 
 
 def test_help_lists_everything_without_importing_torch():

@@ -2,9 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.io import savemat
 
 from convsmith.core.errors import UserError
+from convsmith.data.datasets.labels import find_labels
 from tests.support import config_of, picture
 
 WNIDS = ["n01000001", "n02000002", "n03000003"]
@@ -67,3 +70,19 @@ def test_missing_or_contradictory_labels_are_named(text, named):
         Path("val.txt").write_text(text)
     with pytest.raises(UserError, match=named):
         labels()
+
+
+@given(
+    st.dictionaries(st.from_regex(r"[a-z][a-z0-9_]{0,9}", fullmatch=True), st.integers(0, 2), min_size=1),
+    st.sampled_from(["val.txt", "LOC_val_solution.csv"]),
+    st.sampled_from(list(SAVED_AS)),
+)
+def test_any_table_of_labels_is_read_back(table, file, saved_as):
+    if file == "val.txt":
+        text = "".join(f"{name}.JPEG {label}\n" for name, label in table.items())
+    else:
+        text = "ImageId,PredictionString\n" + "".join(f"{name},{WNIDS[i]} 1 2 3 4\n" for name, i in table.items())
+    Path(file).write_bytes(SAVED_AS[saved_as](text))
+    found = find_labels(Path("val"), [Path()], WNIDS).by_image
+    Path(file).unlink()
+    assert found == {name: WNIDS[label] for name, label in table.items()}

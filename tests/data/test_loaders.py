@@ -3,12 +3,14 @@ import random
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms
 
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.loaders import DecodingFeed, ResidentFeed
+from convsmith.data.readers import DecodingReader, ResidentReader
 from convsmith.data.samplers import TrainingSampler, evaluation_batches
 from convsmith.data.transforms import EvalTransform, TrainTransform, _scale_and_aspect
 
@@ -19,44 +21,44 @@ def noise(*shape):
     return np.random.default_rng(0).integers(1, 256, shape, dtype=np.uint8)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_ranks_share_each_batch_and_see_every_image_once(seed):
-    draw = random.Random(seed).randint
-    images, world_size = draw(2, 300), draw(1, 8)
-    batch_size = draw(2 * world_size, 60)
-    alone = TrainingSampler(images, batch_size, seed)
-    steps = alone.steps_per_epoch
-    shares = [
-        list(TrainingSampler(images, batch_size, seed, None, r, world_size).draws(0, 2 * steps))
-        for r in range(world_size)
-    ]
-    whole = list(alone.draws(0, 2 * steps))
+@given(st.integers(2, 300), st.integers(1, 8), st.integers(0, 44), st.integers(0, 2**32 - 1), st.data())
+def test_ranks_share_each_batch_and_see_every_image_once(num_images, world_size, extra, seed, data):
+    sampler = TrainingSampler(num_images, 2 * world_size + extra, seed)
+    steps = sampler.steps_per_epoch
+    whole = list(sampler.batches(0, 2 * steps))
+    shares = [sampler.batches(0, 2 * steps, rank, world_size) for rank in range(world_size)]
     for batch, parts in zip(whole, zip(*shares, strict=True), strict=True):
         assert np.concatenate([part.indices for part in parts]).tolist() == batch.indices.tolist()
         assert all(len(part.indices) != 1 and part.total == len(batch.indices) for part in parts)
-    assert sorted(np.concatenate([batch.indices for batch in whole[steps:]])) == list(range(images))
-    start = draw(0, 2 * steps - 1)
-    assert next(alone.draws(start, start + 1)).seeds.tolist() == whole[start].seeds.tolist()
-    tested = [d.indices for rank in range(world_size) for d in evaluation_batches(images, batch_size, rank, world_size)]
-    assert sorted(np.concatenate(tested)) == list(range(images))
+    assert sorted(np.concatenate([batch.indices for batch in whole[steps:]])) == list(range(num_images))
+    start = data.draw(st.integers(0, 2 * steps - 1))
+    rejoined = next(sampler.batches(start, start + 1))
+    assert (rejoined.indices == whole[start].indices).all() and (rejoined.seeds == whole[start].seeds).all()
+
+
+@given(st.integers(1, 300), st.integers(1, 60), st.integers(1, 8))
+def test_evaluation_sees_each_image_once_in_as_many_steps_on_each_rank(num_images, batch_size, world_size):
+    shares = [evaluation_batches(num_images, batch_size, rank, world_size) for rank in range(world_size)]
+    assert sorted(np.concatenate([batch.indices for share in shares for batch in share])) == list(range(num_images))
+    assert len({len(share) for share in shares}) == 1
 
 
 def test_resident_batches_are_uniform_padded_crops_and_flips():
     pixels = noise(1, 8, 8, 3)
     images = ImageSet(ArraySource(pixels), np.zeros(5000, int), np.zeros(5000, np.int64))
-    view = TrainTransform(EvalTransform(8, 1), "pad", 2, 1, True, "none")
-    batch = next(ResidentFeed(images, view, CPU).batches(TrainingSampler(5000, 5000, 0).draws(0, 1)))
+    transform = TrainTransform(EvalTransform(8, 1), "pad", 2, 1, True, "none")
+    batch = next(ResidentReader(images, transform, CPU).read(TrainingSampler(5000, 5000, 0).batches(0, 1)))
     padded = np.pad(pixels[0], ((2, 2), (2, 2), (0, 0)))
     crops = [padded[y : y + 8, x : x + 8][:, ::step] for y in range(5) for x in range(5) for step in (1, -1)]
     counts = [int((batch.pixels.numpy() == crop).all((1, 2, 3)).sum()) for crop in crops]
     assert sum(counts) == 5000 and min(counts) > 60 and max(counts) < 140
 
 
-def test_both_feeds_give_the_same_batches():
+def test_both_readers_give_the_same_batches():
     images = ImageSet.whole(ArraySource(noise(20, 8, 8, 3)), range(20))
-    view, sampler = TrainTransform(EvalTransform(8, 1), "pad", 4, 1, True, "none"), TrainingSampler(20, 8, 3)
-    feeds = ResidentFeed(images, view, CPU), DecodingFeed(images, view, CPU, 2)
-    for one, other in zip(*(feed.batches(sampler.draws(0, 6)) for feed in feeds), strict=True):
+    transform, sampler = TrainTransform(EvalTransform(8, 1), "pad", 4, 1, True, "none"), TrainingSampler(20, 8, 3)
+    readers = ResidentReader(images, transform, CPU), DecodingReader(images, transform, CPU, 2)
+    for one, other in zip(*(reader.read(sampler.batches(0, 6)) for reader in readers), strict=True):
         assert torch.equal(one.pixels, other.pixels) and torch.equal(one.labels, other.labels)
 
 
@@ -83,6 +85,6 @@ def test_random_crops_are_distributed_as_torchvisions():
 @pytest.mark.parametrize("policy", ["autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"])
 def test_a_policy_is_drawn_per_image_from_its_seed(policy):
     images = ImageSet(ArraySource(noise(1, 16, 16, 3)), np.zeros(32, int), np.zeros(32, np.int64))
-    feed = DecodingFeed(images, TrainTransform(EvalTransform(16, 1), "none", 0, 1, False, policy), CPU, 0)
-    first, again = (next(feed.batches(TrainingSampler(32, 32, 0).draws(0, 1))).pixels for _ in range(2))
+    reader = DecodingReader(images, TrainTransform(EvalTransform(16, 1), "none", 0, 1, False, policy), CPU, 0)
+    first, again = (next(reader.read(TrainingSampler(32, 32, 0).batches(0, 1))).pixels for _ in range(2))
     assert torch.equal(first, again) and len(first.unique(dim=0)) > 10

@@ -1,10 +1,14 @@
+import json
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from convsmith import load_model
+from convsmith import load_model, train
+from tests.fixtures.v1 import DRIFT, EXPECTED
 from tests.support import TINY, checkpoint_of, finish, launch, result_of, rows_of, succeed
 
 # With synchronised BatchNorm, any number of ranks computes what one does.
@@ -30,7 +34,7 @@ def test_an_uneven_split_gives_the_same_mean_loss():
 
 @pytest.mark.parametrize("ranks", [pytest.param(2, marks=pytest.mark.slow), 3])
 def test_evaluation_counts_each_image_once(digits_run, ranks):
-    finish(launch("task=evaluate", f"checkpoint={digits_run}", f"trainer.devices={ranks}", "trainer.accelerator=cpu"))
+    succeed("task=evaluate", f"checkpoint={digits_run}", f"trainer.devices={ranks}", "trainer.accelerator=cpu")
     (folder,) = Path("runs").iterdir()
     assert result_of(folder)["samples"] == 359  # a prime
     for key in ("top1_error", "top5_error", "loss"):
@@ -39,7 +43,8 @@ def test_evaluation_counts_each_image_once(digits_run, ranks):
 
 def test_two_ranks_of_two_passes_are_four_passes_and_report_the_checkpoints_error():
     steps = *TINY, "trainer.limit_train_batches=2", "recipe.sam=0.1", "recipe.clip_grad_norm=1"
-    finish(launch(*steps, "trainer.devices=2", "trainer.accumulate=2", "run_dir=run"))
+    result = train(*steps, "trainer.devices=2", "trainer.accumulate=2", "run_dir=run")
+    assert result.model_dump() == result_of("run")
     succeed(*steps, "trainer.accumulate=4", "run_dir=alone")
     learned = (dict(load_model(run).named_parameters()) for run in ("run", "alone"))
     torch.testing.assert_close(*learned, atol=1e-4, rtol=1e-3)
@@ -70,3 +75,27 @@ def test_two_tasks_with_sruns_variables():
     for process in [launch(*arguments, **step, SLURM_PROCID=str(task)) for task in range(2)]:
         finish(process)
     assert_like_one_process("run", 2)
+
+
+def test_a_users_own_ddp_trainer_is_the_commands():
+    """Lightning starts the ranks. Its default DDP broadcasts buffers, and one rank has no validation image."""
+    seeded = EXPECTED["seeded"]["two_ranks"]
+    script = f"""
+import json, torch, convsmith, lightning as L
+module, data = convsmith.configure(*{seeded["overrides"]})
+trainer = L.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, enable_progress_bar=False)
+trainer.fit(module, datamodule=data)
+found = {{"train/loss": float(trainer.callback_metrics["train/loss"]), "step": trainer.global_step}}
+found |= trainer.test(module, datamodule=data, verbose=False)[0]
+predicted = torch.tensor(sum(map(len, trainer.predict(module, datamodule=data))))
+found["predicted"] = int(trainer.strategy.reduce(predicted, reduce_op="sum"))
+module, data = convsmith.configure(*{seeded["overrides"]}, "data.val_fraction=0.05")
+found |= trainer.validate(module, datamodule=data, verbose=False)[0]
+if trainer.is_global_zero:
+    json.dump(found, open("found.json", "w"))
+"""
+    Path("script.py").write_text(script)
+    subprocess.run([sys.executable, "script.py"], check=True, timeout=300)
+    found = json.loads(Path("found.json").read_text())
+    assert [found["train/loss"], found["test/loss"]] == pytest.approx(seeded["losses"][-1], rel=DRIFT)
+    assert (found["step"], found["test/samples"], found["predicted"], found["val/samples"]) == (30, 359, 359, 70)

@@ -20,9 +20,10 @@ from tests.support import (
     refuse,
     result_of,
     rows_of,
+    succeed,
 )
 
-RUN = (*TINY, *EVERYTHING_RANDOM, "recipe.batch_size=128")  # 12 steps an epoch
+RUN = (*TINY, *EVERYTHING_RANDOM, "recipe.batch_size=128", "trainer.log_every_n_steps=1")  # 12 steps an epoch
 SAVING_EVERY_STEP = "trainer.checkpoint_minutes=1e-9"
 
 
@@ -31,7 +32,11 @@ def fault(**settings):
 
 
 def step_of(folder):
-    return checkpoint_of(folder)["training"]["state"]["step"]
+    return checkpoint_of(folder)["global_step"]
+
+
+def logged_steps(folder):
+    return [row for row in rows_of(Path(folder, "log.csv")) if row["metric"] == "train/loss_step"]
 
 
 @pytest.fixture(scope="module")
@@ -49,16 +54,17 @@ def test_signals_save_and_the_printed_command_resumes_exactly(uninterrupted):
     (resume,) = shlex.split(out.splitlines()[-1])[1:]
     finish(launch(resume, **fault(step=7, signal=signal.SIGINT)), 130)
     assert step_of("my run") == 12 and len(rows_of("my run/metrics.csv")) == 1  # it waited for the evaluation
-    finish(launch(resume))
+    succeed(resume)
     assert_same_run(uninterrupted, "my run")
+    assert logged_steps("my run") == logged_steps(uninterrupted)
 
 
 def test_ctrl_c_with_loader_workers(photos):
     run = *FOLDER, f"data.root={photos}", "recipe.policy=trivialaugment"
-    finish(launch(*run, "run_dir=whole"))
+    succeed(*run, "run_dir=whole")
     stopped = launch(*run, "data.workers=2", "run_dir=run", **fault(step=6, signal=signal.SIGINT, target="group"))
     assert finish(stopped, 130)[1] == ""
-    finish(launch("resume=run", "data.workers=1"))
+    succeed("resume=run", "data.workers=1")
     assert_same_run("whole", "run")
 
 
@@ -66,8 +72,9 @@ def test_kill_9_during_a_save_and_between_saves(uninterrupted):
     finish(launch(*RUN, SAVING_EVERY_STEP, "run_dir=run", **fault(fsync=9, signal=9)), -9)
     assert Path("run/checkpoints/.last.ckpt.partial").exists() and step_of("run") == 3
     finish(launch("resume=run", **fault(step=12, signal=9)), -9)
-    finish(launch("resume=run"))
+    succeed("resume=run")
     assert_same_run(uninterrupted, "run")
+    assert logged_steps("run") == logged_steps(uninterrupted)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint():
@@ -96,11 +103,11 @@ def test_two_processes_cannot_write_one_folder():
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_ranks_stop_together_and_resume_exactly(ranks):
     run = *RUN, f"trainer.devices={ranks}", "trainer.accumulate=2"
-    finish(launch(*run, "run_dir=whole"))
+    succeed(*run, "run_dir=whole")
     out, errors = finish(launch(*run, "run_dir=run", **fault(step=5, rank=1, signal=15, target="parent")), 143)
     assert (step_of("run"), out.count("resume="), errors) == (5, 1, "")
     finish(launch("resume=run", **fault(step=9, rank=1, signal=9, target="parent")), -9)  # and no rank is left
-    finish(launch("resume=run"))
+    succeed("resume=run")
     assert_same_run("whole", "run")
 
 

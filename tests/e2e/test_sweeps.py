@@ -68,6 +68,6 @@ def test_optuna_minimises_the_validation_error():
         "hydra.sweeper.n_jobs=1",
         "hydra.sweeper.sampler.seed=0",
     )
-    finish(launch("-m", *sweeper, *SHORT, "data.val_fraction=0.2", "recipe.lr=interval(0.001,0.2)", "run_dir=sweep"))
+    succeed("-m", *sweeper, *SHORT, "data.val_fraction=0.2", "recipe.lr=interval(0.001,0.2)", "run_dir=sweep")
     best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"]
     assert best == min(result_of(f"sweep/{job}")["validation"]["top1_error"] for job in range(2))

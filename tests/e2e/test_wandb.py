@@ -6,18 +6,22 @@ import pytest
 
 from convsmith.experiments.dashboard import make_dashboard
 from tests.e2e.wandb_files import offline_runs
-from tests.support import TINY, finish, launch, result_of, rows_of
+from tests.support import TINY, finish, launch, refuse, result_of, rows_of, succeed
 
 
 @pytest.fixture(scope="module")
 def logged(once):
-    return once("logged", lambda folder: finish(launch(*TINY, "logger=wandb", f"run_dir={folder}")))
+    return once(
+        "logged", lambda folder: succeed(*TINY, "logger=wandb", "trainer.log_every_n_steps=20", f"run_dir={folder}")
+    )
 
 
 def test_it_logs_what_the_run_folder_holds(logged):
     (run,) = offline_runs(logged)
     errors = [float(row["test_top1_error"]) for row in rows_of(logged / "metrics.csv")]
-    assert [row["test/top1_error"] for row in run.history[:2]] == errors
+    tested = [row for row in run.history if "test/top1_error" in row]
+    assert [(row["trainer/step"], row["test/top1_error"]) for row in tested] == list(zip([23, 46], errors, strict=True))
+    assert [row["trainer/step"] for row in run.history if "train/loss_step" in row] == [20, 40]
     assert (run.summary["top1_error"], run.summary["status"], run.exit_code) == (errors[-1], "finished", 0)
     assert run.about.display_name == "pyramidnet-standard-linear-digits-seed0"
     assert run.config["model"]["depth"] == 8 and len(list(logged.glob("wandb/offline-*/files/media/**/*.png"))) == 3
@@ -51,12 +55,12 @@ def test_without_a_login_it_goes_offline_and_a_stop_shows_as_one(monkeypatch):
 
 
 def test_a_report_is_logged_too(logged):
-    finish(launch("task=report", f"input={logged}", "logger=wandb", "run_dir=out"))
+    succeed("task=report", f"input={logged}", "logger=wandb", "run_dir=out")
     assert {"report/table", "report/curves"} <= set(offline_runs("out")[0].history[0])
 
 
 def test_the_dashboard_needs_a_login():
-    assert "wandb login" in finish(launch("task=dashboard", "logger=wandb"), 1)[1]
+    assert "wandb login" in refuse("task=dashboard", "logger=wandb", "logger.offline=true")
 
 
 def test_the_default_logger_leaves_no_wandb_files(digits_run):

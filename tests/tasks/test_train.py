@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from lightning.pytorch import Callback
 from PIL import Image
 
-from convsmith import load_model
-from convsmith.training.module import Training
+from convsmith import load_model, train
 from tests.support import (
     FOLDER,
     TINY,
@@ -58,8 +58,8 @@ def test_a_validation_split_chooses_the_best_epoch():
     assert int(rows[0]["train_samples"]) + result["validation"]["samples"] == 1438
     best = min(rows, key=lambda row: float(row["val_top1_error"]))
     assert (result["best"]["selected_on"], result["best"]["epoch"]) == ("validation", int(best["epoch"]))
-    assert checkpoint_of("run", "best")["training"]["epochs"] == int(best["epoch"])
-    assert checkpoint_of("run")["training"]["epochs"] == 3
+    assert checkpoint_of("run", "best")["position"]["epoch"] == int(best["epoch"])
+    assert checkpoint_of("run")["position"]["epoch"] == 3
 
 
 @pytest.mark.parametrize("task", ["train", "evaluate", "compress"])
@@ -67,28 +67,27 @@ def test_a_run_is_never_overwritten(digits_run, task):
     assert "already holds a run" in refuse(f"task={task}", f"checkpoint={digits_run}", f"run_dir={digits_run}")
 
 
-def fail_at(monkeypatch, step, fault):
-    original = Training.training_step
+class Sabotage(Callback):
+    def __init__(self, step, fault):
+        self.step, self.fault = step, fault
 
-    def training_step(module, *arguments):
-        if module.step == step:
-            fault(module)
-        original(module, *arguments)
-
-    monkeypatch.setattr(Training, "training_step", lambda m, batch, batch_idx: training_step(m, batch, batch_idx))
+    def on_train_batch_start(self, trainer, module, *_):
+        if trainer.global_step == self.step:
+            self.fault(module)
 
 
-def test_nan_fails_the_run_and_keeps_the_last_good_checkpoint(monkeypatch):
-    fail_at(monkeypatch, 30, lambda module: module.network.head.classifier.weight.data.fill_(torch.nan))
-    assert "NaN" in refuse(*TINY, "run_dir=run")
+@pytest.mark.parametrize("step", [30, 45])
+def test_nan_fails_the_run_and_keeps_the_last_good_checkpoint(step):
+    poison = Sabotage(step, lambda module: module.network.head.classifier.weight.data.fill_(torch.nan))
+    with pytest.raises(ValueError, match="NaN"):
+        train(*TINY, "run_dir=run", callbacks=[poison])
     assert (result_of("run")["status"], result_of("run")["epochs"]) == ("failed", 1)
     assert all(tensor.isfinite().all() for tensor in checkpoint_of("run")["state_dict"].values())
 
 
-def test_running_out_of_memory_names_the_remedies(monkeypatch):
-    fail_at(monkeypatch, 0, lambda _: torch.empty(2**60, dtype=torch.uint8))
-    message = refuse(*TINY, "run_dir=run")
-    assert "trainer.activation_checkpointing" in message and "trainer.accumulate" in message
+def test_running_out_of_memory_names_the_remedies():
+    with pytest.raises(ValueError, match=r"trainer\.activation_checkpointing.*trainer\.accumulate"):
+        train(*TINY, callbacks=[Sabotage(0, lambda _: torch.empty(2**60, dtype=torch.uint8))])
 
 
 def test_added_epochs_run_at_the_final_rate(digits_run):

@@ -5,14 +5,15 @@ import torch.nn.functional as F
 from convsmith import create_model
 from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.layers.shakedrop import ShakeDrop
-from convsmith.training.metrics import Errors
+from convsmith.training.metrics import ErrorMetrics
 from convsmith.training.optimizers import create_optimizer
+from convsmith.training.schedules import learning_rate
 from tests.support import config_of
 
 
 def rates(*overrides):
     recipe = config_of(*overrides).recipe
-    return [recipe.learning_rate(7 * epoch + 3, 7) for epoch in range(recipe.epochs)]
+    return [learning_rate(recipe, 7 * epoch + 3, 7) for epoch in range(recipe.epochs)]
 
 
 def test_the_papers_schedules():
@@ -30,7 +31,7 @@ def test_cosine_decay_after_warm_up_is_pytorchs():
     for _ in range(40):
         expected += cosine.get_last_lr()
         optimizer.step(), cosine.step()
-    assert [recipe.learning_rate(step, 10) for step in range(50)] == pytest.approx(expected)
+    assert [learning_rate(recipe, step, 10) for step in range(50)] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("model", "decays"), [("pyramidnet", [1e-4, 1e-4]), ("vgg_m", [5e-4, 0])])
@@ -41,7 +42,7 @@ def test_weight_decay_on_batch_norm_and_biases(model, decays):
 
 
 def test_errors_are_means_over_images_and_not_over_classes():
-    errors, logits = Errors(), torch.tensor([[3.0, 2, 1]] * 10)
+    errors, logits = ErrorMetrics(), torch.tensor([[3.0, 2, 1]] * 10)
     for labels in (torch.tensor([0] * 7), torch.tensor([0, 0, 2])):
         errors.update(logits[: len(labels)], labels, F.cross_entropy(logits[: len(labels)], labels, reduction="sum"))
     scores = errors.scores()

@@ -25,7 +25,7 @@ def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):
         ).backward()
         return [parameter.grad for parameter in model.parameters()]
 
-    for draw in TrainingSampler(len(train), 64, 0).draws(0, 3):
+    for draw in TrainingSampler(len(train), 64, 0).batches(0, 3):
         pixels = torch.tensor(train.source.pixels[train.rows[draw.indices]])
         batch = (pixels.permute(0, 3, 1, 2).contiguous() - 77.9) / 95.9, torch.tensor(train.labels[draw.indices])
         first = gradient(network, *batch)

@@ -87,7 +87,7 @@ def test_a_checkpoints_text_is_not_interpolated(digits_run):
     stored["config"]["model"]["name"] = "${oc.env:PATH}"
     torch.save(stored, "w.ckpt")
     assert load_model("w.ckpt").spec.model.name == "${oc.env:PATH}"
-    torch.save(stored | {"format_version": 2}, "w.ckpt")
+    torch.save(stored | {"format_version": 99}, "w.ckpt")
     with pytest.raises(UserError, match="Upgrade"):
         load_model("w.ckpt")
 

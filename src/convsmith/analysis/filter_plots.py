@@ -18,7 +18,7 @@ _PER_ROW = 14
 
 def _tile(axes: Axes, pixels: Tensor, energy: float) -> None:
     limit = float(pixels.abs().max())
-    axes.imshow(pixels, cmap="RdBu_r", vmin=-limit, vmax=limit)
+    axes.imshow(pixels.numpy(), cmap="RdBu_r", vmin=-limit, vmax=limit)
     axes.set(xticks=[], yticks=[])
     axes.set_xlabel(f"{100 * energy:.1f}%", fontsize=7, labelpad=1)
     axes.spines[:].set(visible=True, linewidth=0.4)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -13,7 +14,13 @@ from convsmith.analysis.complexity import width_profile
 from convsmith.core.figures import figure
 from convsmith.layers.convert import is_spatial
 from convsmith.models.classifier import Classifier
-from convsmith.training.evaluation import Mistake
+
+
+@dataclass(frozen=True)
+class Mistake:
+    pixels: Tensor
+    label: int
+    prediction: int
 
 
 @torch.no_grad()
@@ -23,7 +30,7 @@ def draw_first_filters(path: Path, network: Classifier) -> None:
     grid = make_grid(filters.cpu(), math.isqrt(2 * len(filters)), 1, normalize=True, scale_each=True, pad_value=1)
     with figure(path, 6, 3.6, pdf=False) as canvas:
         axes = canvas.subplots()
-        axes.imshow(grid.permute(1, 2, 0), interpolation="nearest")
+        axes.imshow(grid.permute(1, 2, 0).numpy(), interpolation="nearest")
         axes.set_title("Filters of the first layer, each scaled to its own range")
         axes.set_axis_off()
 
@@ -43,7 +50,7 @@ def draw_images(path: Path, images: Sequence[Tensor] | Tensor, captions: Sequenc
     with figure(path, 12, 1.8 * rows, pdf=False) as canvas:
         for place, (pixels, caption) in enumerate(zip(images, captions, strict=True), 1):
             axes = canvas.add_subplot(rows, 8, place)
-            axes.imshow(pixels.cpu(), interpolation="nearest")
+            axes.imshow(pixels.cpu().numpy(), interpolation="nearest")
             lines = (line[:24].encode(errors="replace").decode() for line in caption.splitlines())
             axes.set_title("\n".join(lines), fontsize=8)
             axes.set_axis_off()

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 
 from convsmith.benchmark.plan import Plan, Stopwatch
-from convsmith.core.console import silence_libraries, warn
+from convsmith.core.console import warn
 from convsmith.core.errors import Interrupted, UserError, memory_advice
 from convsmith.core.machine import keep_freed_memory
 from convsmith.core.processes import die_with_parent, raise_on_signals
+from convsmith.core.quiet import quiet_libraries
 
 
 def measure(path: Path) -> None:
     plan = Plan.model_validate_json(path.read_bytes())
-    if plan.contender.keep_memory and not plan.config.trainer.activation_checkpointing:
+    if plan.contender.keep_memory and plan.config.trainer.may_keep_freed_memory:
         keep_freed_memory()
     if plan.measure == "input":
         torch.set_num_threads(1)
@@ -37,9 +38,8 @@ def measure(path: Path) -> None:
 
 if __name__ == "__main__":
     die_with_parent()
-    silence_libraries()
     try:
-        with raise_on_signals(), memory_advice():
+        with quiet_libraries(), raise_on_signals(), memory_advice():
             measure(Path(sys.argv[1]))
     except Interrupted as stop:
         sys.exit(stop.exit_code)

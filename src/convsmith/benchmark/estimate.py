@@ -9,7 +9,7 @@ from torch import Tensor
 
 from convsmith.analysis.complexity import totals
 from convsmith.config.root import Config
-from convsmith.config.trainer import DTYPES, synchronize
+from convsmith.core.devices import DTYPES, synchronize
 from convsmith.models.classifier import build_on_meta
 
 _PROCESS_MEGABYTES = 1000
@@ -49,7 +49,7 @@ def estimate_cost(config: Config) -> Cost:
     """Arithmetic at the device's matrix rate, plus moving the activations at its copying rate."""
     config = config.with_num_classes()
     trainer, recipe, precision = config.trainer, config.recipe, config.trainer.training_precision()
-    size, ranks = totals(config.network, config.data.image_size), trainer.ranks_per_node * trainer.num_nodes
+    size, ranks = totals(config.network, config.data.image_size), trainer.world_size
     activation_bytes = _kept_values(config) * DTYPES[precision].itemsize
     images_at_once = recipe.batch_size / ranks / trainer.accumulate
     megabytes = _PROCESS_MEGABYTES + (12 * size["parameters"] + 1.3 * images_at_once * activation_bytes) / 2**20
@@ -69,7 +69,7 @@ def estimate_cost(config: Config) -> Cost:
 def _kept_values(config: Config) -> float:
     """How many numbers the backward pass keeps for one image."""
     network, kept = build_on_meta(config.network), {}
-    network.backbone.execute(config.trainer.execution())
+    network.backbone.execute(config.trainer.execution(config.trainer.device()))
 
     def keep(tensor: Tensor) -> Tensor:
         if tensor.ndim > 1 and len(tensor) == 7:

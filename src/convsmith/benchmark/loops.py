@@ -1,6 +1,6 @@
 """Our own contenders: the path that task=train takes, and the same network and input without Lightning."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,17 @@ import torch
 from lightning.pytorch import Callback
 
 from convsmith.benchmark.plan import Stopwatch
-from convsmith.build import new_network, training_module
-from convsmith.config.trainer import DTYPES
+from convsmith.core.devices import DTYPES
+from convsmith.data.datamodule import ImageDataModule
 from convsmith.data.image_set import ImageSet, Splits
+from convsmith.data.readers import create_reader
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.record import History, Record
-from convsmith.runs.steward import Steward
-from convsmith.runs.tracking import Tracker
-from convsmith.training.callbacks.progress import Progress
-from convsmith.training.module import Training
-from convsmith.training.trainer import fit
+from convsmith.runs.record import History, RunRecord
+from convsmith.training.configure import create_datamodule
+from convsmith.training.loggers.local import LocalLogger
+from convsmith.training.module import ClassifierModule
+from convsmith.training.trained import place
+from convsmith.training.trainer import create_trainer
 
 
 class _Timed(Exception):
@@ -39,28 +40,31 @@ class _Timer(Callback):
 
 def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
     plan, config = watch.plan, watch.plan.config
-    module = training_module(config, new_network(config), images, Ranks(watch.device))
-    if plan.measure == "input" or plan.contender.loop == "bare":
-        _bare_loop(module, watch)
-        return
     splits = Splits([], images, images.take(np.arange(1)))
-    steward = Steward(Record(scratch, config, splits, module, History("")), Tracker(), [])
+    module, datamodule = ClassifierModule(config.to_stored()), create_datamodule(config, splits)
+    if plan.measure == "input" or plan.contender.loop == "bare":
+        _bare_loop(module, datamodule, images, watch)
+        return
+    record = RunRecord(scratch, config, splits, datamodule.sampler, History("", provenance=[{}]))
+    trainer = create_trainer(record, Ranks(watch.device), [], [LocalLogger(scratch, 0)], [_Timer(watch)])
     with suppress(_Timed):
-        fit(module, [Progress(module), steward, _Timer(watch)])
+        trainer.fit(module, datamodule=datamodule)
 
 
-def _bare_loop(module: Training, watch: Stopwatch) -> None:
-    precision = module.hardware.training_precision()
+def _bare_loop(module: ClassifierModule, datamodule: ImageDataModule, images: ImageSet, watch: Stopwatch) -> None:
+    config, sampler = module.config, datamodule.sampler
+    precision = config.trainer.training_precision()
+    network, optimizer = place(module.network, config, watch.device), module.configure_optimizers()
+    reader = create_reader(images, datamodule.transform, watch.device, config.data.num_workers())
     torch.backends.cudnn.benchmark = True
     watch.start()
-    with closing(module.feed.batches(module.sampler.draws(0, module.total_steps))) as batches:
-        for batch in batches:
-            images = module.normalize(batch.pixels)
-            if watch.plan.measure == "step":
-                with torch.autocast(watch.device.type, DTYPES[precision], enabled=precision != "fp32"):
-                    loss = torch.nn.functional.cross_entropy(module.network(images), batch.labels)
-                module.optimizer.zero_grad()
-                loss.backward()
-                module.optimizer.step()
-            if watch.lap():
-                return
+    for batch in reader.read(sampler.batches(0, sampler.steps_per_epoch)):
+        inputs = module.normalize(batch.pixels)
+        if watch.plan.measure == "step":
+            with torch.autocast(watch.device.type, DTYPES[precision], enabled=precision != "fp32"):
+                loss = torch.nn.functional.cross_entropy(network(inputs), batch.labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        if watch.lap():
+            return

@@ -12,7 +12,6 @@ from torchvision import models, transforms
 from convsmith.benchmark.plan import Stopwatch
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError, needs_extra
-from convsmith.core.machine import cores
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE
@@ -73,7 +72,7 @@ class _PerImage(Dataset[tuple[Tensor, int]]):
 def run_peer(images: ImageSet, watch: Stopwatch) -> None:
     plan, device = watch.plan, watch.device
     config, recipe, tuned, on_gpu = plan.config, plan.config.recipe, plan.contender.tuned, device.type == "cuda"
-    workers = min(16, cores()) if config.data.workers is None else config.data.workers
+    workers = config.data.num_workers()
     loader = DataLoader(_PerImage(images, config), recipe.batch_size, True, num_workers=workers, pin_memory=on_gpu)
     if plan.measure == "input":
         watch.start()

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 
 from convsmith.config.root import Config
-from convsmith.config.trainer import peak_megabytes, synchronize
+from convsmith.core.devices import peak_megabytes, synchronize
 from convsmith.core.machine import peak_resident_megabytes
 from convsmith.core.schema import Schema
 

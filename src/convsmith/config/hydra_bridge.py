@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from convsmith.config.request import GROUPS, Request, key_of
+from convsmith.config.request import GROUPS, Request, escape_interpolations
 from convsmith.core.errors import UserError, first_line, suggest
 from convsmith.core.paths import HOME
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE
@@ -50,29 +50,33 @@ def hydra_for(request: Request) -> Iterator[Hydra]:
         GlobalHydra.instance().hydra = theirs
 
 
-def compose_values(request: Request, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The resolved config as plain values. `stored` groups stand in for the files that would be chosen."""
+def with_stored(request: Request, stored: Mapping[str, Any]) -> Request:
+    """The request with `stored` groups in place of the files that would be chosen."""
+    for group, values in stored.items():
+        ConfigStore.instance().store(_STORED, as_literal(values), group)
+        request = request.then(f"{group}={_STORED}")
+    return request
+
+
+def compose_values(request: Request) -> dict[str, Any]:
+    """The resolved config as plain values."""
     for override in request.overrides:
         group, _, choice = override.partition("=")
-        if group in GROUPS and re.fullmatch(r"[\w.-]+", choice) and choice not in request.choices(group):
+        if group in GROUPS and re.fullmatch(r"[\w.-]+", choice) and choice not in (_STORED, *request.choices(group)):
             raise UserError(f"There is no {group}={choice}. {suggest(choice, request.choices(group))}")
-    for group, values in (stored or {}).items():
-        ConfigStore.instance().store(_STORED, _literal(values), group)
-        request = request.then(f"{group}={_STORED}")
     with hydra_for(request) as hydra:
 
-        def compose(overrides: list[str]) -> dict[str, Any]:
-            config = hydra.compose_config("config", overrides, RunMode.RUN, from_shell=False)
+        def compose(overrides: tuple[str, ...]) -> dict[str, Any]:
+            config = hydra.compose_config("config", list(overrides), RunMode.RUN, from_shell=False)
             return {key: _plain(config, key) for key in map(str, config) if key != "hydra"}
 
         try:
-            return compose(list(request.overrides))
+            return compose(request.overrides)
         except HydraException as error:
             if "Ambiguous value" in str(error):
                 raise UserError(f"{first_line(error)}. Add -m to sweep over it, or write a list as [a,b].") from error
             if unknown := re.match(r"Could not override '([^']+)'", str(error)):
-                groups_only = [override for override in request.overrides if key_of(override) in GROUPS]
-                raise _unknown_key(unknown[1], compose(groups_only)) from error
+                raise _unknown_key(unknown[1], compose(request.only(*GROUPS).overrides)) from error
             raise
 
 
@@ -81,13 +85,13 @@ def _plain(config: DictConfig, key: str) -> Any:
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
 
-def _literal(value: Any) -> Any:
+def as_literal(value: Any) -> Any:
     """Stored text stays text: an interpolation in a checkpoint could read the environment."""
     if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
+        return {key: as_literal(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_literal, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+        return list(map(as_literal, value))
+    return escape_interpolations(value) if isinstance(value, str) else value
 
 
 def _unknown_key(key: str, values: dict[str, Any]) -> UserError:
@@ -98,6 +102,9 @@ def _unknown_key(key: str, values: dict[str, Any]) -> UserError:
     if group in GROUPS:
         choice = f" of {group}={values[group]['name']}" if "name" in values[group] else ""
         keys = [f"{group}.{known}" for known in values[group] if known not in ("name", "kind")]
-        return UserError(f"{key} is not a setting{choice}. {suggest(key, keys, 0.85) if keys else 'It has none.'}")
+        advice = suggest(key, keys, 0.85) if keys else "It has none."
+        return UserError(f"{key} is not a setting{choice}. {advice}")
+    if group.startswith("callbacks."):
+        return UserError(f"{key} is not a setting. Choose its callback with callbacks=, or add it as +{key}=VALUE.")
     everything = [f"{g}.{known}" for g in GROUPS for known in values[g]] if group else values
     return UserError(f"{key} is not a setting. {suggest(key, everything, otherwise='--help lists the groups.')}")

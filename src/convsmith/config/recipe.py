@@ -1,13 +1,14 @@
 """The method: optimiser, schedule, augmentation and regularisers."""
 
-import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from convsmith.core.console import counted
 from convsmith.core.errors import UserError
 from convsmith.core.schema import Fraction, ProperFraction, Schema
-from convsmith.data.transforms import Crop, Policy
+from convsmith.data.datasets.base import DataConfig
+from convsmith.data.transforms import Crop, Policy, TrainTransform
 
 
 class RecipeConfig(Schema):
@@ -52,27 +53,16 @@ class RecipeConfig(Schema):
             raise UserError("recipe.shakedrop and recipe.stochastic_depth exclude each other. Set one of them to 0.")
         return self
 
-    def learning_rate(self, step: int, steps_per_epoch: int) -> float:
-        """The rate of a step, counted from 0. Past the schedule's end it stays at the final one."""
-        epochs = self.schedule_epochs or self.epochs
-        steps = epochs * steps_per_epoch
-        step = min(step, steps - 1)
-        epoch, warmup = step // steps_per_epoch, round(self.warmup * steps)
-        if self.schedule == "step":
-            factor = self.decay ** sum(epoch / epochs >= milestone for milestone in self.milestones)
-        elif self.schedule == "geometric":
-            factor = self.decay ** (epoch / max(1, epochs - 1))
-        else:
-            factor = (1 + math.cos(math.pi * max(0, step - warmup) / max(1, steps - warmup))) / 2
-        return self.lr * factor * min(1, (step + 1) / max(1, warmup))
+    def train_transform(self, data: DataConfig) -> TrainTransform:
+        center = data.eval_transform(data.image_size)
+        return TrainTransform(center, self.crop, self.padding, self.crop_fraction, self.flip, self.policy)
 
     def describe(self) -> str:
+        parts = [counted(self.epochs, "epoch"), f"batch {self.batch_size}", f"rate {self.lr:g} ({self.schedule})"]
         switches = "cutout", "mixup", "cutmix", "label_smoothing", "shakedrop", "stochastic_depth", "ema", "sam"
-        extras = [f"{name} {getattr(self, name):g}" for name in switches if getattr(self, name)]
-        extras += [self.policy] * (self.policy != "none") + ["synchronised BatchNorm"] * self.sync_batchnorm
-        basics = (
-            f"{self.epochs} epoch{'s' * (self.epochs > 1)}",
-            f"batch {self.batch_size}",
-            f"rate {self.lr:g} ({self.schedule})",
-        )
-        return f"{self.name}: {', '.join((*basics, *extras))}"
+        parts += [f"{name} {getattr(self, name):g}" for name in switches if getattr(self, name)]
+        if self.policy != "none":
+            parts.append(self.policy)
+        if self.sync_batchnorm:
+            parts.append("synchronised BatchNorm")
+        return f"{self.name}: {', '.join(parts)}"

@@ -9,38 +9,62 @@ from typing import Self
 from convsmith.core.errors import UserError
 from convsmith.core.paths import HOME
 
-GROUPS = ("task", "model", "conv", "head", "data", "recipe", "trainer", "logger")
+GROUPS = ("task", "model", "conv", "head", "data", "recipe", "trainer", "logger", "callbacks")
 
 _LISTS_OF_PATHS = ("checkpoint",)
 _TEXT = (
-    *("run_dir", "checkpoint", "resume", "input", "experiment", "data.root", "data.url", "hydra.sweep.dir"),
+    *("run_dir", "checkpoint", "resume", "input", "experiment", "data.root", "data.url"),
+    *("hydra.run.dir", "hydra.sweep.dir"),
     *("logger.project", "logger.entity", "logger.group", "logger.run_name", "logger.id"),
+    *("logger.experiment", "logger.tracking_uri"),
 )
+
+# What users of Lightning and its templates type, and our key for it.
+_OUR_KEYS = {
+    "trainer.max_epochs": "recipe.epochs, which also sets the schedule's length",
+    "trainer.max_steps": "recipe.epochs and trainer.limit_train_batches",
+    "trainer.accumulate_grad_batches": "trainer.accumulate, which splits recipe.batch_size",
+    "trainer.gradient_clip_val": "recipe.clip_grad_norm",
+    "trainer.default_root_dir": "run_dir",
+    "ckpt_path": "resume= to continue a run, or checkpoint= to start from its weights",
+}
 
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def escape_interpolations(text: str) -> str:
+    """OmegaConf then reads each ${ as text. Backslashes before one are doubled, so that they stay too."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
 def quoted(text: object) -> str:
     """`text` as a Hydra string that stays exactly that text."""
-    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", str(text))
-    return "'" + re.sub(r"(\\*)('|$)", lambda found: found[1] * 2 + ("\\'" if found[2] else ""), literal) + "'"
+    literal = escape_interpolations(str(text))
+    literal = re.sub(r"(\\+)(?='|\Z)", r"\1\1", literal)  # Hydra halves the backslashes before a quote
+    return "'" + literal.replace("'", "\\'") + "'"
 
 
 def _protect(override: str, sweeping: bool) -> str:
     """Paths hold spaces, brackets and digits that Hydra's grammar would misread."""
     key, equals, value = override.partition("=")
+    name = key_of(key)
     if not (equals or key.startswith("~")):
         raise UserError(f"'{override}' is not of the form key=value. --help lists the keys.")
-    if key_of(key) not in _TEXT or value in ("", "null") or value.startswith(("'", '"')) or "${" in value:
+    if name in _OUR_KEYS:
+        raise UserError(f"{name} is not a setting. Use {_OUR_KEYS[name]}.")
+    if name not in _TEXT or value in ("", "null") or value.startswith(("'", '"')) or "${" in value:
         return override
-    exists = Path(value).exists()
-    if key_of(key) in _LISTS_OF_PATHS and value.startswith("[") and value.endswith("]") and not exists:
-        items = [item.strip() for item in value[1:-1].split(",")]
-        return override if "'" in value or '"' in value else f"{key}=[{','.join(map(quoted, items))}]"
-    several = sweeping and not exists and key_of(key) != "hydra.sweep.dir"
-    return f"{key}={','.join(map(quoted, value.split(',') if several else [value]))}"
+    if Path(value).exists():
+        return f"{key}={quoted(value)}"
+    if name in _LISTS_OF_PATHS and value.startswith("[") and value.endswith("]"):
+        if "'" in value or '"' in value:
+            return override
+        return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
+    if sweeping and not name.startswith("hydra."):
+        return f"{key}={','.join(map(quoted, value.split(',')))}"
+    return f"{key}={quoted(value)}"
 
 
 @dataclass(frozen=True)
@@ -49,27 +73,43 @@ class Request:
     config_dirs: tuple[str, ...] = ()
 
     @classmethod
-    def typed(cls, overrides: Iterable[str], config_dirs: Iterable[str] = (), sweeping: bool = False) -> Self:
+    def parse(cls, overrides: Iterable[str], config_dirs: Iterable[str] = (), sweeping: bool = False) -> Self:
+        """From what a user typed."""
         folders = tuple(str(Path(folder).expanduser().absolute()) for folder in config_dirs)
         for folder in folders:
             if not Path(folder).is_dir():
                 raise UserError(f"--config-dir {folder} is not a folder.")
             if Path(folder, "config.yaml").exists():
                 raise UserError(f"--config-dir {folder} may hold folders such as model/, but no config.yaml.")
-        return cls(tuple(_protect(override, sweeping) for override in overrides), folders)
+        request = cls(tuple(_protect(override, sweeping) for override in overrides), folders)
+        if request.has("hydra.sweep.dir") and not (sweeping or request.has("hydra.run.dir")):
+            raise UserError("run_dir=FOLDER says where a task writes. hydra.sweep.dir applies to -m alone.")
+        if not request.has("hydra.run.dir"):
+            return request
+        if request.has("run_dir"):
+            raise UserError("hydra.run.dir is another name for run_dir. Give one of them.")
+        if sweeping and request.has("hydra.sweep.dir"):
+            return request.without("hydra.run.dir")
+        return request.without("hydra.run.dir").then(f"run_dir={request.value('hydra.run.dir')}")
 
     def has(self, key: str) -> bool:
-        return any(key_of(override) == key for override in self.overrides)
+        return self.value(key) is not None
+
+    def value(self, key: str) -> str | None:
+        """The text after the last `key=`."""
+        values = [override.partition("=")[2] for override in self.overrides if key_of(override) == key]
+        return values[-1] if values else None
 
     def then(self, *overrides: str) -> Self:
         """With further overrides, which replace earlier ones of the same keys."""
         return replace(self, overrides=(*self.without(*map(key_of, overrides)).overrides, *overrides))
 
+    def only(self, *keys: str) -> Self:
+        """With these keys alone. A key that ends in a dot stands for all below it."""
+        return replace(self, overrides=tuple(override for override in self.overrides if _matches(override, keys)))
+
     def without(self, *keys: str) -> Self:
-        """Without these keys. A key that ends in a dot stands for all below it."""
-        below = tuple(key for key in keys if key.endswith("."))
-        kept = (o for o in self.overrides if key_of(o) not in keys and not key_of(o).startswith(below))
-        return replace(self, overrides=tuple(kept))
+        return replace(self, overrides=tuple(override for override in self.overrides if not _matches(override, keys)))
 
     def arguments(self) -> list[str]:
         return [*(f"--config-dir={folder}" for folder in self.config_dirs), *self.overrides]
@@ -77,3 +117,8 @@ class Request:
     def choices(self, group: str) -> list[str]:
         folders = (HOME / "conf", *map(Path, self.config_dirs))
         return sorted({file.stem for folder in folders for file in (folder / group).glob("[!_.]*.yaml")})
+
+
+def _matches(override: str, keys: tuple[str, ...]) -> bool:
+    name = key_of(override)
+    return any(name.startswith(key) if key.endswith(".") else name == key for key in keys)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import AfterValidator, Field, NonNegativeInt
 
+from convsmith.config.loggers import LoggerConfig
+from convsmith.config.migrations import FORMAT_VERSION, migrate_config
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.trainer import TrainerConfig
 from convsmith.core.errors import UserError
-from convsmith.core.schema import PathText, Schema
+from convsmith.core.schema import PathText, Schema, validate
 from convsmith.data.datasets.cifar import CifarConfig
 from convsmith.data.datasets.digits import DigitsConfig
 from convsmith.data.datasets.folders import FoldersConfig
@@ -26,23 +27,11 @@ Source = Annotated[
 ]
 
 # What decides a run's numbers. The rest is hardware, logging and where things lie.
-_METHOD = ("task", "model", "conv", "head", "data", "recipe", "seed", "checkpoint", "trainer.limit_train_batches")
+_METHOD = (
+    *("task", "model", "conv", "head", "data", "recipe", "callbacks", "seed", "checkpoint"),
+    *("trainer.limit_train_batches", "trainer.limit_val_batches", "trainer.fast_dev_run"),
+)
 _NOT_METHOD = ("model.recipes", "data.recipe", "data.root", "data.workers", "data.url", "data.md5", "data.class_names")
-
-
-class LocalLogger(Schema):
-    name: Literal["local"]
-
-
-class WandbLogger(Schema):
-    name: Literal["wandb"]
-    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
-    entity: str | None
-    group: str | None
-    run_name: str | None
-    tags: list[Annotated[str, Field(min_length=1, max_length=64)]]
-    offline: bool
-    id: str | None
 
 
 class Config(Schema):
@@ -53,7 +42,8 @@ class Config(Schema):
     data: AnyData
     recipe: RecipeConfig
     trainer: TrainerConfig
-    logger: Annotated[LocalLogger | WandbLogger, Field(discriminator="name")]
+    logger: LoggerConfig
+    callbacks: dict[str, dict[str, Any] | None]  # each has Hydra's _target_
     seed: Annotated[NonNegativeInt, Field(lt=2**32)]
     run_dir: PathText | None
     checkpoint: Source | Annotated[list[Source], Field(min_length=1)] | None
@@ -79,8 +69,10 @@ class Config(Schema):
 
     def changed(self, **groups: Any) -> Self:
         """A copy with other values. A mapping changes some keys of its group."""
-        merged = {k: getattr(self, k).model_copy(update=v) if isinstance(v, Mapping) else v for k, v in groups.items()}
-        return self.model_copy(update=merged)
+        for key, value in groups.items():
+            if isinstance(value, Mapping) and isinstance(group := getattr(self, key), Schema):
+                groups[key] = group.model_copy(update=value)
+        return self.model_copy(update=groups)
 
     def with_num_classes(self, num_classes: int | None = None) -> Self:
         """With the number of classes that the data turned out to have, and α solved if there is a budget."""
@@ -93,12 +85,11 @@ class Config(Schema):
         for size in (self.data.evaluation_size, *self.data.extra_test_sizes):
             network.check_size(size)
 
-    def check_batch(self) -> None:
+    def check_batch(self, world_size: int) -> None:
         trainer = self.trainer
-        ranks = trainer.ranks_per_node * trainer.num_nodes
-        if self.recipe.batch_size < 2 * ranks * trainer.accumulate:
+        if self.recipe.batch_size < 2 * world_size * trainer.accumulate:
             raise UserError(
-                f"recipe.batch_size={self.recipe.batch_size} is too small for {ranks} devices with "
+                f"recipe.batch_size={self.recipe.batch_size} is too small for {world_size} devices with "
                 f"trainer.accumulate={trainer.accumulate}: BatchNorm needs two images in each pass. "
                 "Lower trainer.devices or trainer.accumulate."
             )
@@ -106,17 +97,25 @@ class Config(Schema):
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
-    def as_yaml(self) -> str:
-        return yaml.safe_dump(self.plain(), sort_keys=False)
+    def to_stored(self) -> dict[str, Any]:
+        """What run folders, checkpoints and exports hold."""
+        return {"format_version": FORMAT_VERSION, **self.plain()}
+
+    @classmethod
+    def from_stored(cls, stored: Any, source: object) -> Self:
+        """The config that any release stored. `source` names its file in errors."""
+        values = migrate_config(stored, source)
+        try:
+            return validate(cls, values)
+        except UserError as error:
+            raise UserError(f"{source} is damaged ({error}).") from error
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The keys of the method in which the two differ, with both values. Another choice of a group is one key."""
-        mine, theirs = (dict(_flatten(config.plain())) for config in (self, other))
-        found = {
-            key: (mine.get(key), theirs.get(key))
-            for key in {**mine, **theirs}
-            if mine.get(key) != theirs.get(key) and _is_under(key, _METHOD) and not _is_under(key, _NOT_METHOD)
-        }
+        mine = dict(_flatten(self.plain()))
+        theirs = dict(_flatten(other.plain()))
+        keys = [key for key in mine | theirs if _is_under(key, _METHOD) and not _is_under(key, _NOT_METHOD)]
+        found = {key: (mine.get(key), theirs.get(key)) for key in keys if mine.get(key) != theirs.get(key)}
         groups = {key.removesuffix(".name"): values for key, values in found.items() if key.endswith(".name")}
         return groups | {key: values for key, values in found.items() if not _is_under(key, tuple(groups))}
 

@@ -1,21 +1,17 @@
-"""The hardware, and how the work is laid on it. Nothing here changes the method."""
+"""The `trainer` group: the hardware, how the work is laid on it, and aids to debugging."""
 
-import platform
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from convsmith.core.errors import UserError
-from convsmith.core.machine import peak_resident_megabytes
 from convsmith.core.schema import Schema
 from convsmith.models.backbone import Execution
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+BatchLimit = PositiveInt | Annotated[float, Field(gt=0, le=1)] | None  # a count or a share
 
 _LIGHTNING_SPELLINGS = {"32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16", "16": "fp16", "16-mixed": "fp16"}
 
@@ -34,7 +30,12 @@ class TrainerConfig(Schema):
     pad_widths: bool | Literal["auto"]
     activation_checkpointing: bool
     checkpoint_minutes: PositiveFloat
-    limit_train_batches: PositiveInt | Annotated[float, Field(gt=0, le=1)] | None
+    limit_train_batches: BatchLimit
+    limit_val_batches: BatchLimit
+    fast_dev_run: bool | NonNegativeInt
+    log_every_n_steps: PositiveInt
+    profiler: Literal["simple", "advanced", "pytorch"] | None
+    deterministic: bool | Literal["warn"]
 
     @property
     def on_gpu(self) -> bool:
@@ -45,6 +46,15 @@ class TrainerConfig(Schema):
         if self.devices == "auto":
             return max(1, torch.cuda.device_count()) if self.on_gpu else 1
         return self.devices
+
+    @property
+    def world_size(self) -> int:
+        return self.ranks_per_node * self.num_nodes
+
+    @property
+    def may_keep_freed_memory(self) -> bool:
+        """Memory that the allocator keeps would undo what activation checkpointing saves."""
+        return not self.activation_checkpointing
 
     def check_machine(self) -> None:
         if self.on_gpu and self.ranks_per_node > (present := torch.cuda.device_count()):
@@ -65,23 +75,8 @@ class TrainerConfig(Schema):
             return "fp32"
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
-    def execution(self) -> Execution:
-        padded = not self.on_gpu if self.pad_widths == "auto" else self.pad_widths
-        return Execution(8 if padded else 1, True, self.activation_checkpointing)
-
-
-def device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    with suppress(OSError, IndexError):
-        return Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].partition("\n")[0]
-    return platform.machine()
-
-
-def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-
-
-def peak_megabytes(device: torch.device) -> float:
-    return torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else peak_resident_megabytes()
+    def execution(self, device: torch.device) -> Execution:
+        padded = device.type == "cpu" if self.pad_widths == "auto" else self.pad_widths
+        return Execution(
+            pad_widths_to=8 if padded else 1, fuse_shortcuts=True, recompute_activations=self.activation_checkpointing
+        )

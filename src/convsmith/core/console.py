@@ -1,9 +1,7 @@
 """What a person reads in the terminal or in a log."""
 
-import logging
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -14,12 +12,6 @@ T = TypeVar("T")
 
 def debugging() -> bool:
     return os.environ.get("CONVSMITH_DEBUG", "0") != "0"
-
-
-def silence_libraries() -> None:
-    if not debugging():
-        warnings.simplefilter("ignore")
-        logging.disable(logging.WARNING)
 
 
 def info(text: str = "") -> None:
@@ -55,9 +47,11 @@ def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _cell(value: Any) -> str:
+    if value is None:
+        return "-"
     if isinstance(value, float):
         return f"{value:,.2f}"
-    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    return f"{value:,}" if type(value) is int else str(value)
 
 
 def duration(seconds: float) -> str:
@@ -66,3 +60,7 @@ def duration(seconds: float) -> str:
     if seconds < 6000:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:.1f} days"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

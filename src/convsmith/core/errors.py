@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 MEMORY_REMEDY = (
     "trainer.activation_checkpointing=true needs far less and gives the same gradients; "
@@ -60,8 +61,15 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
+def require_extra(name: str) -> None:
+    """For an extra that is named after its package. It does not wait for the import."""
+    with needs_extra(name):
+        if find_spec(name) is None:
+            raise ModuleNotFoundError(name=name)
+
+
 def require_format(path: object, version: object, newest: int) -> None:
-    if not isinstance(version, int) or version > newest:
+    if not isinstance(version, int) or not 1 <= version <= newest:
         raise UserError(
             f"{path} has format version {version}, and this release reads up to {newest}. Upgrade convsmith."
         )

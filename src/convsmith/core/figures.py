@@ -39,7 +39,7 @@ def figure(path: Path, width: float, height: float, pdf: bool = True) -> Iterato
     with mpl.rc_context(_STYLE):
         canvas = Figure((width, height), layout="constrained")
         yield canvas
-        for suffix in ("png", "pdf")[: 1 + pdf]:
+        for suffix in ("png", "pdf") if pdf else ("png",):
             with atomic(path.with_suffix(f".{suffix}")) as file:
                 canvas.savefig(file, format=suffix, dpi=200 if pdf else 120)
 

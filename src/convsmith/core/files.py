@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from io import StringIO
 from pathlib import Path
@@ -53,14 +53,16 @@ def write_json(path: Path, values: Any) -> None:
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    text = csv_lines([columns, *([row.get(column) for column in columns] for row in rows)])
+    write_text(path, text if text.isascii() else "\ufeff" + text)  # Excel reads UTF-8 only after this mark
+
+
+def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     buffer = StringIO()
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    writer = csv.writer(buffer)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
-    text = buffer.getvalue()
-    write_text(path, text if text.isascii() else "\ufeff" + text)  # Excel reads UTF-8 only after this mark
+    csv.writer(buffer).writerows(map(_inert, row) for row in rows)
+    return buffer.getvalue()
 
 
 def _inert(value: Any) -> Any:

@@ -14,6 +14,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def default_workers(ranks_per_node: int = 1) -> int:
+    """Loader processes for each rank: its share of the cores, and no more than one GPU can use."""
+    return max(1, min(16, cores() // ranks_per_node))
+
+
 def keep_freed_memory() -> bool:
     """Stop glibc from handing each large activation back to the system, which faults its pages in again next step.
 

@@ -18,13 +18,13 @@ from convsmith.core.paths import HOME, IS_CHECKOUT
 _HAS_PARENT = "CONVSMITH_HAS_PARENT"
 
 
-def program(*arguments: str) -> str:
+def command_line(*arguments: str) -> str:
     """A command for this user to paste into a shell."""
     installed = Path(sys.argv[0]).name == "convsmith" or Path.cwd() != HOME
     return f"{'convsmith' if installed else 'python -m src.run'} {shlex.join(arguments)}"
 
 
-def start(
+def start_process(
     arguments: Sequence[str],
     environment: Mapping[str, str] | None = None,
     output: IO[bytes] | None = None,
@@ -50,12 +50,15 @@ def die_with_parent() -> None:
 def cause_of_death(return_code: int) -> str:
     if return_code == -signal.SIGKILL:
         return f"was killed. If memory ran out: {MEMORY_REMEDY}"
-    return f"ended with {signal.Signals(-return_code).name if return_code < 0 else f'exit code {return_code}'}."
+    if return_code < 0:
+        return f"ended with {signal.Signals(-return_code).name}."
+    return f"ended with exit code {return_code}."
 
 
 @contextmanager
 def _handling(handler: Callable[[int], None]) -> Iterator[None]:
-    numbers = signal.SIGINT, signal.SIGTERM
+    in_main_thread = threading.current_thread() is threading.main_thread()  # no other may set handlers
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
     before = [signal.signal(number, lambda received, _: handler(received)) for number in numbers]
     try:
         yield
@@ -80,7 +83,7 @@ def raise_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def note_signals(forward_to: Sequence["subprocess.Popen[bytes]"] = ()) -> Iterator[list[int]]:
+def defer_signals(forward_to: Sequence["subprocess.Popen[bytes]"] = ()) -> Iterator[list[int]]:
     """SIGINT and SIGTERM are only added to the list, and passed on to the processes that `forward_to` then holds."""
     received: list[int] = []
 

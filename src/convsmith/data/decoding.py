@@ -40,9 +40,7 @@ def decode(file: str | IO[bytes], name: str, upright: bool) -> Image.Image:
                 raise Image.DecompressionBombError
             image.decodermaxblock = 1 << 22  # most files then decode in one call
             image.load()
-            turn = _orientation(image) if upright else None
-            rgb = _to_rgb(image)
-            return rgb if turn is None else rgb.transpose(turn)
+            return to_rgb(image, upright)
     except Image.DecompressionBombError:
         raise BrokenImage(f"{name} is past the limit of {PIXEL_LIMIT:,} pixels") from None
     except UnidentifiedImageError:
@@ -51,13 +49,19 @@ def decode(file: str | IO[bytes], name: str, upright: bool) -> Image.Image:
         raise BrokenImage(f"{name} cannot be read ({first_line(error)})") from None
 
 
+def to_rgb(image: Image.Image, upright: bool) -> Image.Image:
+    turn = _orientation(image) if upright else None
+    rgb = _convert(image)
+    return rgb if turn is None else rgb.transpose(turn)
+
+
 def _orientation(image: Image.Image) -> Image.Transpose | None:
     with suppress(Exception):  # the pixels are good even where the EXIF block is not
         return _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _convert(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers of unknown range")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255

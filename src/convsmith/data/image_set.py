@@ -89,6 +89,9 @@ class Splits:
     packed: bool = False
     departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
 
+    def fingerprint(self) -> str:
+        return "-".join(images.fingerprint() for images in (self.train, self.test) if images is not None)
+
     def describe(self) -> str:
         parts = {
             "training": self.train,

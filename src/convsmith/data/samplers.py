@@ -15,28 +15,31 @@ class IndexBatch:
     total: int  # the images that all ranks hold together
 
 
-def split_evenly(images: int, parts: int) -> list[int]:
+def split_evenly(num_images: int, parts: int) -> list[int]:
     """Sizes that differ by one at most. BatchNorm needs two images, so a short batch leaves some parts empty."""
-    used = max(1, min(parts, images // 2))
-    return [images // used + (part < images % used) if part < used else 0 for part in range(parts)]
+    used = max(1, min(parts, num_images // 2))
+    size, larger = divmod(num_images, used)
+    return [size + 1] * larger + [size] * (used - larger) + [0] * (parts - used)
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrainingSampler:
     """Every image once an epoch, in global batches that do not depend on the number of ranks."""
 
-    images: int
+    num_images: int
     batch_size: int
     seed: int
     limit: int | float | None = None  # batches per epoch: a count or a share
-    rank: int = 0
-    world_size: int = 1
+    epoch: int = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
 
     @property
     def full_steps(self) -> int:
         """A last image on its own joins the batch before it."""
-        whole, rest = divmod(self.images, self.batch_size)
-        return max(1, whole + (rest > 1))
+        whole, rest = divmod(self.num_images, self.batch_size)
+        return max(1, whole + 1 if rest > 1 else whole)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -45,22 +48,30 @@ class TrainingSampler:
         wanted = self.limit if isinstance(self.limit, int) else int(self.limit * self.full_steps)
         return max(1, min(wanted, self.full_steps))
 
-    def draws(self, start: int, stop: int) -> Iterator[IndexBatch]:
+    def batches(self, start: int, stop: int, rank: int = 0, world_size: int = 1) -> Iterator[IndexBatch]:
         """The steps from `start` up to `stop`, counted over the whole run."""
         for step in range(start, stop):
             epoch, batch = divmod(step, self.steps_per_epoch)
-            if step == start or not batch:
+            if step == start or batch == 0:
                 random = np.random.default_rng([self.seed, 0, epoch])
-                order, seeds = random.permutation(self.images), random.integers(1 << 62, size=self.images)
+                order = random.permutation(self.num_images)
+                seeds = random.integers(1 << 62, size=self.num_images)
             first = batch * self.batch_size
-            total = self.images - first if batch == self.full_steps - 1 else self.batch_size
-            shares = split_evenly(total, self.world_size)
-            first += sum(shares[: self.rank])
-            mine = slice(first, first + shares[self.rank])
+            total = self.num_images - first if batch == self.full_steps - 1 else self.batch_size
+            shares = split_evenly(total, world_size)
+            first += sum(shares[:rank])
+            mine = slice(first, first + shares[rank])
             yield IndexBatch(order[mine], seeds[mine], total)
 
 
-def evaluation_batches(images: int, batch_size: int, rank: int = 0, world_size: int = 1) -> list[IndexBatch]:
-    """Whole batches, dealt out in turn: each image is seen once, and in the same company on any number of ranks."""
-    batches = [np.arange(start, min(start + batch_size, images)) for start in range(0, images, batch_size)]
-    return [IndexBatch(indices, np.zeros_like(indices), len(indices)) for indices in batches[rank::world_size]]
+def evaluation_batches(num_images: int, batch_size: int, rank: int = 0, world_size: int = 1) -> list[IndexBatch]:
+    """Whole batches, dealt out in turn: each image is seen once, and in the same company on any number of ranks.
+
+    DDP needs as many steps on one rank as on another, so a rank's last batch may be empty.
+    """
+    batches = []
+    for turn in range(0, num_images, batch_size * world_size):
+        start = turn + rank * batch_size
+        indices = np.arange(start, min(start + batch_size, num_images))
+        batches.append(IndexBatch(indices, np.zeros_like(indices), len(indices)))
+    return batches

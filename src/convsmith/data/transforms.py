@@ -1,4 +1,4 @@
-"""What a network sees of one image, as (side, side, 3) uint8 pixels. A training view follows from its seed alone."""
+"""What a network sees of one image, as (side, side, 3) uint8 pixels. Random choices follow from a seed."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class EvalTransform:
     size: int
     crop: float
 
-    def __call__(self, image: Image.Image, seed: int = 0) -> Tensor:
+    def __call__(self, image: Image.Image) -> Tensor:
         if max(image.size) > _LONGEST * min(image.size):  # enlarged whole, a thin strip could fill the memory
             image = image.crop(_centered(image, *(min(side, _LONGEST * min(image.size)) for side in image.size)))
         short = round(self.size / self.crop)
@@ -39,11 +39,11 @@ class TrainTransform:
     """Crop, then flip, then the policy."""
 
     center: EvalTransform
-    crop: Crop
-    padding: int
-    crop_fraction: float
-    flip: bool
-    policy: Policy
+    crop: Crop = "none"
+    padding: int = 0
+    crop_fraction: float = 1
+    flip: bool = False
+    policy: Policy = "none"
 
     @property
     def margin(self) -> int:
@@ -52,7 +52,9 @@ class TrainTransform:
     def shifts(self, seeds: Any) -> tuple[Any, Any, Any]:
         """The top and left of the crop from the padded image and whether it is mirrored, for a seed or an array."""
         choices = 2 * self.margin + 1
-        return seeds // 2 % choices, seeds // 2 // choices % choices, seeds % 2 * self.flip
+        rest, mirrored = divmod(seeds, 2)
+        rest, top = divmod(rest, choices)
+        return top, rest % choices, mirrored * self.flip
 
     def __call__(self, image: Image.Image, seed: int) -> Tensor:
         size, margin = self.center.size, self.margin

@@ -5,16 +5,20 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import TypeVar
 
 import torch.distributed as dist
 
 from convsmith.config.compose import Job
 from convsmith.config.request import Request
 from convsmith.config.root import Config
+from convsmith.config.trainer import TrainerConfig
 from convsmith.core.errors import Interrupted, ReportedError, UserError
-from convsmith.core.processes import cause_of_death, note_signals, start
+from convsmith.core.processes import cause_of_death, defer_signals, start_process
+from convsmith.distributed.clusters import cluster_task
 from convsmith.distributed.ranks import Ranks, join_ranks, launched_as_rank
+
+T = TypeVar("T")
 
 _GRACE_SECONDS = 30  # for the other ranks to record a failure. On a GPU they may hang in a collective.
 _STOPPED = 128 + signal.SIGINT, 128 + signal.SIGTERM
@@ -32,37 +36,19 @@ def as_launched(config: Config, request: Request) -> Config:
     return config.changed(trainer=layout)
 
 
-def on_ranks(job: Job, work: Callable[[Config, Ranks], None]) -> None:
-    """Do `work` on every rank. Where there are several and this process is not one, it starts and watches them."""
+def needs_launch(trainer: TrainerConfig) -> bool:
+    """Whether the job has several ranks, and this process is not one of them."""
+    return not launched_as_rank() and (trainer.world_size > 1 or cluster_task().count > 1)
+
+
+def on_ranks(job: Job, work: Callable[[Job, Ranks], T]) -> T | None:
+    """Do `work` on every rank. A process that only starts and watches the ranks gets None."""
     trainer = job.config.trainer
-    if launched_as_rank() or trainer.ranks_per_node * trainer.num_nodes == cluster_task().count == 1:
-        with join_ranks(trainer) as ranks:
-            work(job.config, ranks)
-    else:
+    if needs_launch(trainer):
         _supervise(job.request, trainer.ranks_per_node, trainer.num_nodes)
-
-
-@dataclass(frozen=True)
-class ClusterTask:
-    """This process among those that a cluster's launcher started for the job."""
-
-    number: int = 0
-    count: int = 1
-    address: str = "127.0.0.1"
-    port: int = 0
-
-
-def cluster_task() -> ClusterTask:
-    variables = os.environ
-    if (count := int(variables.get("SUBMITIT_LOCAL_NTASKS", 1))) > 1:
-        port = 15000 + int(variables["SUBMITIT_LOCAL_JOB_ID"]) % 10000
-        return ClusterTask(int(variables["SUBMITIT_LOCAL_GLOBALID"]), count, port=port)
-    if (count := int(variables.get("SLURM_STEP_NUM_TASKS", 1))) > 1:  # set by srun, and not by sbatch alone
-        from lightning.fabric.plugins.environments import SLURMEnvironment
-
-        slurm = SLURMEnvironment(auto_requeue=False)
-        return ClusterTask(slurm.global_rank(), count, slurm.main_address, slurm.main_port)
-    return ClusterTask()
+        return None
+    with join_ranks(trainer) as ranks:
+        return work(job, ranks)
 
 
 def _supervise(request: Request, per_node: int, nodes: int) -> None:
@@ -74,7 +60,9 @@ def _supervise(request: Request, per_node: int, nodes: int) -> None:
             f"{task.count} tasks cannot share {nodes} nodes of trainer.devices={per_node}. "
             "Start one task for each node, or one for each device."
         )
-    store = dist.TCPStore(task.address, task.port, is_master=True, wait_for_workers=False) if not task.number else None
+    store = None
+    if task.number == 0:
+        store = dist.TCPStore(task.address, task.port, is_master=True, wait_for_workers=False)
     shared = {
         "MASTER_ADDR": task.address,
         "MASTER_PORT": store.port if store else task.port,
@@ -85,13 +73,17 @@ def _supervise(request: Request, per_node: int, nodes: int) -> None:
     }
     mine = range(task.number * world_size // task.count, (task.number + 1) * world_size // task.count)
     processes: list[subprocess.Popen[bytes]] = []
-    with note_signals(processes) as received:
+    with defer_signals(processes) as received:
         for rank in mine:
             place = {"RANK": rank, "LOCAL_RANK": rank % per_node, "GROUP_RANK": rank // per_node}
-            processes.append(start(request.arguments(), {k: str(v) for k, v in (shared | place).items()}))
+            environment = {name: str(value) for name, value in (shared | place).items()}
+            processes.append(start_process(request.arguments(), environment))
         codes = _wait(processes)
-    if stopped := [code - 128 for code in codes if code in _STOPPED] or (received if any(codes) else []):
-        raise Interrupted(stopped[0])
+    for code in codes:
+        if code in _STOPPED:
+            raise Interrupted(code - 128)
+    if received and any(codes):  # the signal came before the ranks could handle it
+        raise Interrupted(received[0])
     for rank, code in zip(mine, codes, strict=True):
         if code and code < 0:
             raise UserError(f"Rank {rank} {cause_of_death(code)}")

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import nn
 
 from convsmith.config.trainer import TrainerConfig
 from convsmith.core.errors import EchoedError, UserError
@@ -19,6 +18,7 @@ T = TypeVar("T")
 
 # Rank 0 may index and check a large data set on a slow disk while the others wait.
 _PATIENCE = timedelta(hours=2)
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 @dataclass(frozen=True)
@@ -57,29 +57,23 @@ class Ranks:
         """An error that every rank raises and only rank 0 reports."""
         return UserError(message) if self.main else EchoedError(message)
 
-    def all_reduce_max(self, *values: int) -> list[int]:
-        """Each value's maximum over the ranks."""
+    def all_reduce_max(self, value: int) -> int:
         if self.world_size == 1:
-            return list(values)
-        shared = torch.tensor(values)
+            return int(value)
+        shared = torch.tensor(int(value))
         dist.all_reduce(shared, dist.ReduceOp.MAX, self.host_group)
-        return shared.tolist()
+        return int(shared)
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         values = [value] * self.world_size
         if self.world_size > 1:
             dist.all_gather_object(values, value, self.host_group)
         return values
 
-    def broadcast_buffers(self, network: nn.Module) -> None:
-        """Give every rank the BatchNorm statistics of rank 0, which are the ones that a checkpoint keeps."""
-        for buffer in network.buffers() if self.world_size > 1 else ():
-            dist.broadcast(buffer, 0)
-
 
 def launched_as_rank() -> bool:
     """Whether torchrun, or this program's own launcher, started this process."""
-    return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+    return all(name in os.environ for name in _RANK_VARIABLES)
 
 
 @contextmanager
@@ -87,10 +81,8 @@ def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
     if not launched_as_rank() or os.environ["WORLD_SIZE"] == "1":
         yield Ranks(trainer.device())
         return
-    rank, local, world_size, per_node = (
-        int(os.environ[n]) for n in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
-    )
-    device = trainer.device(local)
+    rank, local_rank, world_size, per_node = (int(os.environ[name]) for name in _RANK_VARIABLES)
+    device = trainer.device(local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convsmith.config.compose import compose, read_config
+from convsmith.config.compose import compose
+from convsmith.config.files import CONFIG, read_config
 from convsmith.config.request import Request
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError
 from convsmith.experiments.experiment import Experiment, Published
-from convsmith.runs.folder import CONFIG, METRICS, RESULT
+from convsmith.runs.folder import METRICS, RESULT
 from convsmith.runs.notes import NOTE, JobNote, read_note
 from convsmith.runs.result import Result, read_result
 
@@ -42,9 +43,9 @@ def read_run(folder: Path) -> Run:
     note = read_note(folder)
     crashed = note is not None and note.exit_code not in _STOPPED
     if not (folder / RESULT).exists():  # some tasks write none
-        return Run(
-            folder, "failed" if crashed else "finished" if note and note.exit_code == 0 else "missing", note=note
-        )
+        if crashed:
+            return Run(folder, "failed", note=note)
+        return Run(folder, "finished" if note and note.exit_code == 0 else "missing", note=note)
     try:
         result, config = read_result(folder), read_config(folder)
     except UserError as error:
@@ -54,7 +55,11 @@ def read_run(folder: Path) -> Run:
 
 def find_runs(folder: Path) -> list[Run]:
     found = {path.parent for name in (RESULT, CONFIG, NOTE) for path in (*folder.glob(name), *folder.glob(f"*/{name}"))}
-    return [read_run(path) for path in sorted(found, key=lambda path: (path.name.zfill(8 * path.name.isdigit()), path))]
+    return [read_run(path) for path in sorted(found, key=_numbers_in_order)]
+
+
+def _numbers_in_order(path: Path) -> tuple[str, Path]:
+    return path.name.zfill(8) if path.name.isdigit() else path.name, path
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,9 @@ def experiment_groups(experiment: Experiment, folder: Path, request: Request) ->
         runs = [read_run(folder / row.folder_name(seed)) for seed in seeds]
         departures: dict[str, None] = {}
         if configs := [run.config for run in runs if run.config and run.status == "finished"]:
-            wanted = compose(experiment.request(row, Request(config_dirs=request.config_dirs))).with_num_classes()
+            wanted = compose(
+                experiment.request(row, Request(config_dirs=request.config_dirs))
+            ).config.with_num_classes()
             for config in configs:
                 changes = _differences(config, wanted.with_num_classes(config.data.num_classes))
                 departures |= dict.fromkeys(f"{key} {was} for {meant}" for key, (was, meant) in changes.items())

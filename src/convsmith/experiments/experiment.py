@@ -56,7 +56,7 @@ class Experiment(Schema):
         for row in self.rows:
             if seen.setdefault(row.slug, row) is not row:
                 raise UserError(f"The rows '{seen[row.slug].name}' and '{row.name}' would share a folder. Rename one.")
-            for override in Request.typed([*self.overrides, *row.overrides]).overrides:
+            for override in Request.parse([*self.overrides, *row.overrides]).overrides:
                 if key_of(override) in ("seed", "run_dir", "resume", "experiment"):
                     raise UserError(f"The row '{row.name}' sets {key_of(override)}, which the sweep decides.")
         return self
@@ -65,7 +65,7 @@ class Experiment(Schema):
         """The experiment's overrides, then the row's, then the command line's."""
         request = Request(config_dirs=typed.config_dirs)
         for overrides in (self.overrides, row.overrides):
-            request = request.then(*Request.typed(overrides).overrides)
+            request = request.then(*Request.parse(overrides).overrides)
         return request.then(*typed.overrides)
 
     def select(self, names: list[str] | None) -> list[Row]:

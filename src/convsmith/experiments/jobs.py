@@ -6,47 +6,51 @@ import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from convsmith.config.compose import Job, read_config
-from convsmith.config.request import quoted
-from convsmith.config.root import WandbLogger
+from convsmith.config.files import CONFIG, read_config
+from convsmith.config.loggers import ServiceConfig
+from convsmith.config.request import Request, quoted
+from convsmith.config.root import Config
 from convsmith.core.console import info, warn
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.machine import cores
-from convsmith.core.processes import cause_of_death, note_signals, start
-from convsmith.distributed.launcher import cluster_task
-from convsmith.runs.folder import CONFIG
+from convsmith.core.processes import cause_of_death, defer_signals, start_process
+from convsmith.distributed.clusters import cluster_task
 from convsmith.runs.notes import JobNote, read_note, write_note
 from convsmith.runs.result import has_finished, read_result
 
 
 @dataclass(frozen=True)
 class SweepJob:
-    job: Job  # checked
+    request: Request
+    config: Config  # checked
     folder: Path
     note: JobNote
 
+    @cached_property
     def arguments(self) -> list[str] | None:
         """The command that starts or resumes the job; None if it has finished."""
-        config, request = self.job.config, self.job.request
+        config, request = self.config, self.request
+        if config.task["name"] != "train":
+            before = read_note(self.folder)
+            if before is None or before.exit_code != 0:
+                return request.then(f"run_dir={quoted(self.folder)}").arguments()
+            if before.command != self.note.command:
+                raise UserError(f"{self.folder} holds the output of another command. Choose another sweep folder.")
+            return None
+
         resumes = (self.folder / CONFIG).is_file()
         if resumes:
             stored = read_config(self.folder)
-            changes = config.with_num_classes(stored.data.num_classes).differences(stored)
-            for key, (new, old) in changes.items() if config.task["name"] == "train" else ():
+            for key, (new, old) in config.with_num_classes(stored.data.num_classes).differences(stored).items():
                 raise UserError(f"{self.folder} holds a run with {key} {old}, not {new}. Choose another sweep folder.")
-        if config.task["name"] != "train":
-            before = read_note(self.folder)
-            if before and before.exit_code == 0 and before.command != self.note.command:
-                raise UserError(f"{self.folder} holds the output of another command. Choose another sweep folder.")
-            return (
-                None if before and before.exit_code == 0 else request.then(f"run_dir={quoted(self.folder)}").arguments()
-            )
         if has_finished(self.folder):
             return None
-        if isinstance(config.logger, WandbLogger):
-            group, name = config.logger.group or self.folder.parent.name, config.logger.run_name or self.note.name
+        if isinstance(config.logger, ServiceConfig):
+            group = config.logger.group or self.folder.parent.name
+            name = config.logger.run_name or self.note.name
             request = request.then(f"logger.group={quoted(group)}", f"logger.run_name={quoted(name)}")
         return request.then(f"{'resume' if resumes else 'run_dir'}={quoted(self.folder)}").arguments()
 
@@ -64,8 +68,9 @@ class SweepJob:
 
 def announce(jobs: Sequence[SweepJob]) -> None:
     """Check every folder before any is written, then mark the jobs as planned, so a report can tell what is missing."""
-    for job, arguments in [(job, job.arguments()) for job in jobs]:
-        job.write_note(None if arguments else 0)
+    finished = [job.arguments is None for job in jobs]
+    for job, has_run in zip(jobs, finished, strict=True):
+        job.write_note(0 if has_run else None)
 
 
 def slots(count: int | str, devices: int, gpus: int) -> list[dict[str, str]]:
@@ -86,10 +91,11 @@ def slots(count: int | str, devices: int, gpus: int) -> list[dict[str, str]]:
 
 def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = ({},)) -> None:
     """Each job gets a process of its own. A failure is shown at once, and the others go on."""
-    waiting, running = list(jobs), dict[int, tuple[SweepJob, subprocess.Popen[bytes]]]()
+    waiting = list(jobs)
+    running: dict[int, tuple[SweepJob, subprocess.Popen[bytes]]] = {}
     processes: list[subprocess.Popen[bytes]] = []
     logged = len(environments) > 1  # their output would interleave
-    with note_signals(processes) as received:
+    with defer_signals(processes) as received:
         while running or (waiting and not received):
             free = [slot for slot in range(len(environments)) if slot not in running]
             if free and waiting and not received:
@@ -112,13 +118,16 @@ def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = 
 
 
 def _start(job: SweepJob, environment: dict[str, str], logged: bool) -> "subprocess.Popen[bytes] | None":
-    arguments = job.arguments()
-    job.write_note(None if arguments else 0)
-    info(f"== {job.note.name}{'' if arguments else ': finished already'}")
-    if arguments is None or not logged:
-        return start(arguments, environment) if arguments else None
+    if job.arguments is None:
+        info(f"== {job.note.name}: finished already")
+        job.write_note(0)
+        return None
+    info(f"== {job.note.name}")
+    job.write_note(None)
+    if not logged:
+        return start_process(job.arguments, environment)
     with (job.folder / "output.log").open("ab") as log:
-        return start(arguments, environment, log)
+        return start_process(job.arguments, environment, log)
 
 
 def _show_failure(job: SweepJob, code: int, logged: bool) -> None:

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -33,6 +33,7 @@ class _Jobs:
     shared: Request
     check: Callable[[Request], Job]
     token: str
+    planned: Sequence[SweepJob] = ()  # by number; a job that is not among them is planned when its turn comes
 
     def plan(self, chosen: Sequence[str], folder: Path) -> SweepJob:
         own = [override for override in chosen if not _is_for_hydra(override) and override not in self.shared.overrides]
@@ -42,13 +43,13 @@ class _Jobs:
             raise UserError(f"{' '.join(own)}: {error}" if own else str(error)) from error
         row = " ".join(override for override in own if key_of(override) != "seed")
         note = JobNote(row=row, seed=job.config.seed, command=list(job.request.overrides), sweep=self.token)
-        return SweepJob(job, folder, note)
+        return SweepJob(job.request, job.config, folder, note)
 
     def __call__(self, _: DictConfig) -> float:
         hydra = HydraConfig.get()
         folder = Path(hydra.runtime.output_dir)
         try:
-            job = self.plan(hydra.overrides.task, folder)
+            job = self.planned[hydra.job.num] if self.planned else self.plan(hydra.overrides.task, folder)
             run_jobs([job])
         except UserError as error:  # a sweeper that chooses as it goes has proposed something impossible
             warn(f"Error: {error}")
@@ -66,8 +67,8 @@ def _is_for_hydra(override: str) -> bool:
 def multirun(request: Request, check: Callable[[Request], Job]) -> None:
     if request.has("resume"):
         raise UserError("To go on with a sweep, repeat its command with run_dir= set to its folder, without resume=.")
-    for override in [override for override in request.overrides if key_of(override) == "run_dir"]:
-        request = request.without("run_dir").then(f"hydra.sweep.dir={override.partition('=')[2]}")
+    if request.has("run_dir"):
+        request = request.without("run_dir").then(f"hydra.sweep.dir={request.value('run_dir')}")
     with hydra_for(request) as hydra:
         parser = OverridesParser.create(hydra.config_loader)
         swept = [o for o in request.overrides if parser.parse_override(o).is_sweep_override()]
@@ -90,7 +91,9 @@ def multirun(request: Request, check: Callable[[Request], Job]) -> None:
     planned = [jobs.plan(chosen, folder / str(number)) for number, chosen in enumerate(combinations or ())]
     if not request.has("hydra.sweep.dir"):
         folder = make_folder(None, "sweep")
-        planned = [SweepJob(job.job, folder / job.folder.name, job.note) for job in planned]
+        planned = [replace(job, folder=folder / job.folder.name) for job in planned]
+    if settings.launcher._target_.endswith(".BasicLauncher"):  # another launcher would copy every plan to every job
+        jobs = replace(jobs, planned=planned)
     placed = Request(tuple(seen)).then(f"hydra.sweep.dir={quoted(folder)}", "hydra.sweep.subdir='${hydra.job.num}'")
     with sweeping(folder, jobs.token), hydra_for(request) as hydra:
         if combinations is None and any(folder.glob(f"*/{NOTE}")):

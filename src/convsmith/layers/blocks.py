@@ -17,10 +17,10 @@ def conv_bn(
     relu: bool = True,
 ) -> nn.Sequential:
     """Convolution, BatchNorm and optionally ReLU. The padding keeps the size unless it is given."""
+    if padding is None:
+        padding = kernel // 2
     layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv=nn.Conv2d(
-            in_channels, out_channels, kernel, stride, kernel // 2 if padding is None else padding, 1, groups, False
-        ),
+        conv=nn.Conv2d(in_channels, out_channels, kernel, stride, padding, groups=groups, bias=False),
         bn=nn.BatchNorm2d(out_channels),
     )
     if relu:

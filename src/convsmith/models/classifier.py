@@ -37,8 +37,10 @@ class ConvConfig(Schema):
 
     def apply(self, backbone: Backbone) -> list[SteerableConv2d]:
         """Project the backbone's standard convolutions in place, if this config asks for that."""
+        if self.kind == "standard":
+            return []
         layers = []
-        for name, conv in list(backbone.steerable_layers()) if self.kind == "steerable" else ():
+        for name, conv in list(backbone.steerable_layers()):
             assert isinstance(conv, nn.Conv2d)
             layers.append(SteerableConv2d(conv, self.layer_orders.get(name, self.order), self.sigma))
             backbone.set_submodule(name, layers[-1])
@@ -120,6 +122,13 @@ class Classifier(nn.Module):
         for j, unit in enumerate(units, 1):
             share = j / len(units)
             unit.noise = ShakeDrop(shakedrop * share) if shakedrop else StochasticDepth(depth * share, "row")
+
+
+def create_network(spec: NetworkSpec, seed: int) -> Classifier:
+    """The network with the starting weights of `seed`. The caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return Classifier(spec)
 
 
 def build_on_meta(spec: NetworkSpec) -> Classifier:

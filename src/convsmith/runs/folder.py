@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+from convsmith.config.files import CONFIG
 from convsmith.core.errors import UserError
 from convsmith.core.files import writing
 
-CONFIG, RESULT, METRICS = "config.yaml", "result.json", "metrics.csv"
-LAST, BEST = "checkpoints/last.ckpt", "checkpoints/best.ckpt"
+RESULT = "result.json"
+METRICS = "metrics.csv"
+LAST = "checkpoints/last.ckpt"
+BEST = "checkpoints/best.ckpt"
 
 
 def make_folder(run_dir: str | None, label: str) -> Path:
@@ -40,9 +43,9 @@ def require_no_run(run_dir: str | Path | None) -> None:
 
 
 def require_absent(run_dir: str | None, *names: str) -> None:
-    for name in names if run_dir else ():
-        if Path(run_dir or "", name).exists():
-            raise UserError(f"{Path(run_dir or '', name)} exists already. Remove it, or choose another run_dir.")
+    for name in names:
+        if run_dir and Path(run_dir, name).exists():
+            raise UserError(f"{Path(run_dir, name)} exists already. Remove it, or choose another run_dir.")
 
 
 @contextmanager

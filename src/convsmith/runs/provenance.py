@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from convsmith import __version__
-from convsmith.config.trainer import device_name
+from convsmith.core.devices import device_name
 from convsmith.core.paths import HOME
 from convsmith.distributed.ranks import Ranks
 

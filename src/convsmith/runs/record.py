@@ -1,19 +1,18 @@
 """What a training run has done so far, and the files that say so."""
 
 import time
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from convsmith.config.root import Config
 from convsmith.core.files import write_csv
 from convsmith.data.image_set import Splits
+from convsmith.data.samplers import TrainingSampler
 from convsmith.runs.curves import draw_curves
-from convsmith.runs.folder import BEST, LAST, METRICS
-from convsmith.runs.result import Best, Result, Status, facts, write_result
-from convsmith.training.module import Training
-from convsmith.weights.files import Weights, write_checkpoint
+from convsmith.runs.folder import METRICS
+from convsmith.runs.result import Best, Result, Status, config_fields, write_result
 
 _SECONDS_PER_PICTURE = 60
 
@@ -28,6 +27,7 @@ class History:
     batchnorm_images: list[int] = field(default_factory=list)
     provenance: list[dict[str, Any]] = field(default_factory=list)  # of each start that had steps left to take
     epoch_seconds: float = 0.0  # spent on the epoch that is under way
+    stopped_early: bool = False  # by a callback
 
     @property
     def best(self) -> Best | None:
@@ -39,80 +39,75 @@ class History:
         return Best(epoch=row["epoch"], selected_on="validation" if validated else "test", **errors)
 
 
-@dataclass
-class Record:
-    """Only rank 0 calls the methods that write."""
+class RunRecord:
+    """Every rank has one, and rank 0 writes."""
 
-    folder: Path
-    config: Config
-    splits: Splits
-    module: Training
-    history: History
-    _drawn: float = float("-inf")
+    def __init__(self, folder: Path, config: Config, splits: Splits, sampler: TrainingSampler, history: History):
+        self.folder = folder
+        self.config = config
+        self.splits = splits
+        self.sampler = sampler
+        self.history = history
+        self._config_fields = config_fields(config)
+        self._drawn = float("-inf")
+        self.written = self.result("interrupted")  # the result that goes with the checkpoint
 
-    def write_checkpoints(self, captured: dict[str, Any]) -> None:
-        """best.ckpt goes first: if the process dies between the two, the epoch is repeated and writes it again."""
-        module, best = self.module, self.history.best
-
-        def write(name: str, **training: Any) -> None:
-            tensors, training["epochs"] = module.evaluated.state_dict(), module.epochs_done
-            write_checkpoint(
-                self.folder / name, Weights("", tensors, self.config.plain(), self.splits.classes, training)
-            )
-
-        if module.at_epoch_end and best and best.epoch == module.epochs_done:
-            write(BEST, best=best.model_dump())
-        write(LAST, state=captured, history=asdict(self.history))
-
-    def write_files(self, status: Status, **fields: Any) -> Result:
+    def write(self, status: Status, **fields: Any) -> Result:
         rows = self.history.epochs
+        self.written = self.result(status, **fields)
         if rows:
             write_csv(self.folder / METRICS, rows)
-        result = self.result(status, **fields)
-        if rows and (status != "interrupted" or time.monotonic() - self._drawn > _SECONDS_PER_PICTURE):
-            draw_curves(self.folder / "curves.png", self.config.network.describe(), rows)
-            self._drawn = time.monotonic()
-        write_result(self.folder, result)
-        return result
+            if status != "interrupted" or time.monotonic() - self._drawn > _SECONDS_PER_PICTURE:
+                draw_curves(self.folder / "curves.png", self.config.network.describe(), rows)
+                self._drawn = time.monotonic()
+        write_result(self.folder, self.written)
+        return self.written
 
     def result(self, status: Status, **fields: Any) -> Result:
-        history = self.history
+        history, recipe = self.history, self.config.recipe
         last = history.epochs[-1] if history.epochs else {}
-
-        def scores(part: str) -> dict[str, Any]:
-            return {key.removeprefix(part): value for key, value in last.items() if key.startswith(part)}
-
         return Result(
             status=status,
-            **scores("test_"),
-            validation=scores("val_") or None,
-            epochs=len(history.epochs),
+            **_columns(last, "test_"),
+            validation=_columns(last, "val_") or None,
+            epochs=last.get("step", 0) // self.sampler.steps_per_epoch,
+            schedule_epochs=recipe.schedule_epochs or recipe.epochs,
             best=history.best,
             batchnorm_images=history.batchnorm_images,
             skipped_images=len(history.skipped),
             skipped=history.skipped,
-            departures=self._departures(),
+            packed_data=self.splits.packed,
+            departures=self.departures(),
             seconds=sum(row["seconds"] for row in history.epochs),
-            **self._constants,
+            provenance=history.provenance[-1],
+            earlier_provenance=history.provenance[:-1],
+            **self._config_fields,
             **fields,
         )
 
-    @cached_property
-    def _constants(self) -> dict[str, Any]:
-        return {
-            **facts(self.config),
-            "schedule_epochs": self.config.recipe.schedule_epochs or self.config.recipe.epochs,
-            "packed_data": self.splits.packed,
-            "provenance": self.history.provenance[-1],
-            "earlier_provenance": self.history.provenance[:-1],
-        }
-
-    def _departures(self) -> list[str]:
-        sampler, recipe, reasons = self.module.sampler, self.config.recipe, list(self.splits.departures)
+    def departures(self) -> list[str]:
+        """Why the errors cannot be compared with published ones."""
+        sampler, recipe, history = self.sampler, self.config.recipe, self.history
+        last = history.epochs[-1] if history.epochs else None
+        reasons = list(self.splits.departures)
+        if self.config.trainer.fast_dev_run:
+            return [*reasons, "trainer.fast_dev_run"]
         if sampler.steps_per_epoch < sampler.full_steps:
             reasons.append(f"trainer.limit_train_batches: {sampler.steps_per_epoch} of {sampler.full_steps} batches")
+        if last and last["test_samples"] < len(self.splits.test):
+            reasons.append(f"trainer.limit_val_batches: {last['test_samples']:,} of {len(self.splits.test):,} images")
+        if last and history.stopped_early:
+            total = recipe.epochs * sampler.steps_per_epoch
+            reasons.append(
+                f"stopped early by a callback in epoch {last['epoch']} of {recipe.epochs}, "
+                f"after {last['step']:,} of {total:,} steps"
+            )
         if recipe.schedule_epochs not in (None, recipe.epochs):
             reasons.append(f"{recipe.epochs} epochs on a schedule of {recipe.schedule_epochs}")
-        if self.history.skipped:
-            reasons.append(f"unreadable training images skipped: {len(self.history.skipped):,}")
+        if history.skipped:
+            reasons.append(f"unreadable training images skipped: {len(history.skipped):,}")
         return reasons
+
+
+def _columns(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}

@@ -1,23 +1,17 @@
 """result.json."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from convsmith.analysis.complexity import totals
-from convsmith.build import Tester, Trained
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError, first_line, require_format
-from convsmith.core.files import write_json, write_text
+from convsmith.core.files import write_json
 from convsmith.core.schema import validate
-from convsmith.runs.folder import CONFIG, LAST, RESULT, new_run
-from convsmith.runs.provenance import provenance
-from convsmith.training.metrics import Scores
-from convsmith.weights.files import Weights, write_checkpoint
+from convsmith.runs.folder import RESULT
 
 FORMAT_VERSION = 1
 
@@ -62,14 +56,10 @@ class Result(BaseModel):
     earlier_provenance: list[dict[str, Any]] = Field(default_factory=list)  # before each resume=
 
 
-def facts(config: Config) -> dict[str, Any]:
+def config_fields(config: Config) -> dict[str, Any]:
     """The fields of a result that follow from the config alone."""
     size = config.data.evaluation_size
     return {**totals(config.network, size), "test_size": size, "seed": config.seed}
-
-
-def by_size(scores: Mapping[int, Scores]) -> dict[str, dict[str, Any]]:
-    return {str(size): asdict(found) for size, found in scores.items()}
 
 
 def write_result(folder: Path, result: Result) -> None:
@@ -98,27 +88,3 @@ def has_finished(folder: Path) -> bool:
         return read_result(folder).status == "finished"
     except UserError:  # resuming writes it again from the checkpoint
         return False
-
-
-def save_evaluation(
-    trained: Trained, tester: Tester, scores: Scores, others: Mapping[int, Scores], with_weights: bool = False
-) -> Path:
-    """A run folder for a network that was tested and not trained."""
-    config = trained.config
-    result = Result(
-        status="finished",
-        **asdict(scores),
-        **facts(config),
-        epochs=trained.epochs,
-        other_sizes=by_size(others),
-        packed_data=tester.splits.packed,
-        departures=list(tester.splits.departures),
-        provenance=provenance(tester.ranks, "fp32"),
-    )
-    with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}") as folder:
-        if with_weights:
-            weights = Weights("", trained.network.state_dict(), config.plain(), trained.classes)
-            write_checkpoint(folder / LAST, weights)
-        write_text(folder / CONFIG, config.as_yaml())
-        write_result(folder, result)
-    return folder

@@ -17,11 +17,11 @@ from convsmith.benchmark.peers import peer_network
 from convsmith.benchmark.plan import Contender, Plan, Timing
 from convsmith.config.compose import Job, compose
 from convsmith.config.root import Config
-from convsmith.config.trainer import device_name
 from convsmith.core.console import info, show_fields, show_table
+from convsmith.core.devices import device_name
 from convsmith.core.errors import UserError, suggest
 from convsmith.core.files import write_json
-from convsmith.core.processes import cause_of_death, start
+from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.schema import Schema, as_list
 from convsmith.data.datasets.folders import FoldersConfig
 from convsmith.distributed.ranks import Ranks
@@ -49,7 +49,7 @@ def check(job: Job, options: Options) -> None:
     config = job.config
     config.check_network()
     config.trainer.check_machine()
-    if config.trainer.ranks_per_node * config.trainer.num_nodes > 1:
+    if config.trainer.world_size > 1:
         raise UserError("task=benchmark times one device. Leave trainer.devices and trainer.num_nodes at 1.")
     if options.measure == "step" and any(options.table[name].loop == "peer" for name in options.contenders):
         with torch.device("meta"):
@@ -81,7 +81,8 @@ def run(job: Job, options: Options) -> None:
             chosen = packed_copy(images, scratch / "pack") if packed else images
             (scratch / f"images-{packed}").write_bytes(pickle.dumps(chosen))
         for number in range(options.rounds):
-            for name in list(timings)[:: -1 if number % 2 else 1]:  # so that a drift favours nobody
+            names = list(timings)
+            for name in reversed(names) if number % 2 else names:  # so that a drift favours nobody
                 contender = options.table[name]
                 plan = Plan(
                     config=configs[name],
@@ -106,7 +107,7 @@ def run(job: Job, options: Options) -> None:
 
 
 def _config_of(job: Job, options: Options, name: str, classes: int) -> Config:
-    config = compose(job.request.then(*options.table[name].overrides)).with_num_classes(classes)
+    config = compose(job.request.then(*options.table[name].overrides)).config.with_num_classes(classes)
     config = config.changed(trainer={"limit_train_batches": None, "checkpoint_minutes": 1e9})
     return config.changed(data={"workers": 0}) if options.measure == "input" else config
 
@@ -115,7 +116,7 @@ def _time(name: str, plan: Plan, scratch: Path) -> Timing:
     path = scratch / "plan.json"
     path.write_text(plan.model_dump_json())
     cache = {"TORCHINDUCTOR_CACHE_DIR": str(scratch / "compiled")}  # empty at first: round 1 shows the true cost
-    with start([str(path)], cache, module="convsmith.benchmark") as process:
+    with start_process([str(path)], cache, module="convsmith.benchmark") as process:
         if code := process.wait():
             raise UserError(f"The contender {name} {cause_of_death(code)}")
     return Timing.model_validate_json(path.with_suffix(".timing").read_bytes())

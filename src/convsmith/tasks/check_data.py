@@ -1,12 +1,11 @@
 """task=check_data"""
 
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from convsmith.analysis.pictures import draw_images
-from convsmith.build import evaluation_feed, normalizer, training_feed
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.core.console import info, show_fields, show_table, warn
@@ -15,8 +14,8 @@ from convsmith.core.files import write_csv
 from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import Splits
+from convsmith.data.readers import create_reader
 from convsmith.data.samplers import TrainingSampler
-from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import make_folder
 
 _CLASSES_ON_SCREEN = 30
@@ -57,11 +56,11 @@ def run(job: Job, _: object) -> None:
 
 
 def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
-    config, recipe, normalize = config.changed(data={"workers": 0}), config.recipe, normalizer(config)
-    images, ranks = splits.train or splits.test, Ranks(config.changed(trainer={"accelerator": "cpu"}).trainer.device())
-    feed = (training_feed if splits.train else evaluation_feed)(config, images, ranks)
-    with closing(feed.batches(TrainingSampler(len(images), 32, config.seed).draws(0, 1))) as batches:
-        batch = next(batches)
+    recipe, normalize = config.recipe, config.data.normalizer()
+    images = splits.train or splits.test
+    transform = recipe.train_transform(config.data) if splits.train else config.data.eval_transform()
+    reader = create_reader(images, transform, torch.device("cpu"), workers=0)
+    (batch,) = reader.read(TrainingSampler(len(images), 32, config.seed).batches(0, 1))
     inputs = normalize(batch.pixels)
     if splits.train:
         inputs = cut_out(inputs, recipe.cutout) if recipe.cutout else inputs

@@ -8,20 +8,19 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor
 
 from convsmith.analysis.filters import Filters
-from convsmith.build import Tester, new_network, trained_network
 from convsmith.config.compose import Job
 from convsmith.core.console import info, show_table
 from convsmith.core.errors import UserError
 from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
-from convsmith.core.processes import program
+from convsmith.core.processes import command_line
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
 from convsmith.layers.basis import basis_size
 from convsmith.layers.convert import to_standard
-from convsmith.models.classifier import Classifier, ConvConfig, count_parameters
+from convsmith.models.classifier import Classifier, ConvConfig, count_parameters, create_network
 from convsmith.runs.folder import require_no_run
-from convsmith.runs.result import save_evaluation
+from convsmith.training.trained import Evaluator, TrainedModel
 
 
 class Options(Schema):
@@ -39,7 +38,7 @@ class Options(Schema):
 def run(job: Job, options: Options) -> None:
     require_no_run(job.config.run_dir)
     job.config.trainer.check_machine()
-    trained = trained_network(job.config)
+    trained = TrainedModel.load(job)
     projected = to_standard(trained.network)
     assert isinstance(projected, Classifier)
     layers = _choose_orders(projected, options)
@@ -47,15 +46,16 @@ def run(job: Job, options: Options) -> None:
     conv = ConvConfig(name="steerable", kind="steerable", order=options.order, sigma=options.sigma, layer_orders=orders)
     conv.apply(projected.backbone)
     config = trained.config.changed(conv=conv)
-    small = new_network(config).eval()
+    small = create_network(config.network, config.seed).eval()
     small.load_state_dict(projected.state_dict())
 
-    tester = Tester.of(trained, Ranks(config.trainer.device()))
+    evaluator = Evaluator.of(trained, Ranks(config.trainer.device()))
     networks = {"before": trained.network, "after": small}
-    scores = {name: tester.score(network) for name, network in networks.items()}
+    scores = {name: evaluator.score(network) for name, network in networks.items()}
     rows = [
-        {"network": name, "parameters": count_parameters(networks[name])}
-        | {
+        {
+            "network": name,
+            "parameters": count_parameters(networks[name]),
             "top1_error": found.top1_error,
             "top5_error": found.top5_error,
             "wrong": found.wrong,
@@ -63,7 +63,7 @@ def run(job: Job, options: Options) -> None:
         }
         for name, found in scores.items()
     ]
-    folder = save_evaluation(replace(trained, config=config, network=small), tester, scores["after"], {}, True)
+    folder = evaluator.save(replace(trained, config=config, network=small), scores["after"], {}, with_weights=True)
     write_csv(folder / "compress.csv", rows)
     write_csv(folder / "layers.csv", layers)
     _draw(folder / "compress.png", layers)
@@ -71,7 +71,7 @@ def run(job: Job, options: Options) -> None:
     info("This saves parameters, not FLOPs: each layer still runs one full convolution.")
     if short := [layer for layer in layers if layer["energy"] < (options.energy or 0)]:
         info(f"In {len(short)} of {len(layers)} layers even the highest order keeps less than {options.energy:.0%}.")
-    info(f"Wrote {folder}. To fine-tune: {program(f'checkpoint={folder}', 'recipe.lr=0.01')}")
+    info(f"Wrote {folder}. To fine-tune: {command_line(f'checkpoint={folder}', 'recipe.lr=0.01')}")
 
 
 def _choose_orders(network: Classifier, options: Options) -> list[dict[str, Any]]:

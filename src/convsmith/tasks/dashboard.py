@@ -3,7 +3,7 @@
 import wandb
 
 from convsmith.config.compose import Job
-from convsmith.config.root import WandbLogger
+from convsmith.config.loggers import WandbConfig
 from convsmith.core.console import info
 from convsmith.core.errors import UserError, first_line
 from convsmith.experiments.dashboard import make_dashboard
@@ -12,7 +12,7 @@ from convsmith.training.loggers.wandb import logged_in
 
 def run(job: Job, _: object) -> None:
     logger = job.config.logger
-    if not isinstance(logger, WandbLogger):
+    if not isinstance(logger, WandbConfig):
         raise UserError("task=dashboard needs logger=wandb, and logger.project if that is not convsmith.")
     wandb.setup(wandb.Settings(silent=True))
     if logger.offline or not logged_in():

@@ -1,6 +1,6 @@
 """From a request to the task that it names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -12,7 +12,7 @@ from convsmith.core.schema import Schema, validate
 from convsmith.distributed.launcher import as_launched
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
-_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report"), "resume": ("train",)}
+_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report")}
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Task:
 
 
 def prepare(request: Request) -> Task:
-    config = as_launched(compose(request), request)
+    job = compose(request)
+    config = as_launched(job.config, request)
     settings = dict(config.task)
     name = str(settings.pop("name", None))
     if not name.isidentifier() or find_spec(f"convsmith.tasks.{name}") is None:
@@ -41,4 +42,5 @@ def prepare(request: Request) -> Task:
         if getattr(config, key) is not None and name not in readers:
             raise UserError(f"task={name} does not read {key}=. Add task={' or task='.join(readers)}.")
     module = import_module(f"convsmith.tasks.{name}")
-    return Task(module, Job(request, config), validate(getattr(module, "Options", Schema), settings, "task."))
+    options = validate(getattr(module, "Options", Schema), settings, "task.")
+    return Task(module, replace(job, config=config), options)

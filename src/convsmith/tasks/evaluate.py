@@ -1,18 +1,16 @@
 """task=evaluate"""
 
 from convsmith.analysis.complexity import describe_size
-from convsmith.build import Tester, only_weights, trained_network
 from convsmith.config.compose import Job
-from convsmith.config.root import Config
 from convsmith.core.console import info, show_fields
 from convsmith.distributed.launcher import on_ranks
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import require_no_run
-from convsmith.runs.result import save_evaluation
+from convsmith.training.trained import Evaluator, TrainedModel
 
 
 def check(job: Job, _: object) -> None:
-    only_weights(job.config)
+    job.weights()
     job.config.trainer.check_machine()
 
 
@@ -21,22 +19,22 @@ def run(job: Job, _: object) -> None:
     on_ranks(job, _evaluate)
 
 
-def _evaluate(config: Config, ranks: Ranks) -> None:
-    trained = trained_network(config)
+def _evaluate(job: Job, ranks: Ranks) -> None:
+    trained = TrainedModel.load(job)
     config, network = trained.config, trained.network
-    tester = Tester.of(trained, ranks)
+    evaluator = Evaluator.of(trained, ranks)
     if ranks.main:
         show_fields(
             {
                 "Network": config.network.describe(),
                 "Size": describe_size(config.network, config.data.evaluation_size),
                 "Weights": config.checkpoints[0],
-                "Data": f"{config.data.name}: {tester.splits.describe()}",
+                "Data": f"{config.data.name}: {evaluator.splits.describe()}",
             }
         )
-    scores = tester.score(network)
-    others = {size: tester.score(network, size) for size in config.data.extra_test_sizes}
+    scores = evaluator.score(network)
+    others = {size: evaluator.score(network, size) for size in config.data.extra_test_sizes}
     if ranks.main:
         for size, found in {config.data.evaluation_size: scores, **others}.items():
             info(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
-    ranks.on_main(lambda: info(f"Wrote {save_evaluation(trained, tester, scores, others) / 'result.json'}"))
+    ranks.on_main(lambda: info(f"Wrote {evaluator.save(trained, scores, others) / 'result.json'}"))

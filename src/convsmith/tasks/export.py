@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from convsmith.build import trained_network
 from convsmith.config.compose import Job
 from convsmith.core.console import info
 from convsmith.core.files import atomic, write_json
 from convsmith.core.schema import Schema, as_list
 from convsmith.runs.folder import make_folder, require_absent
+from convsmith.training.trained import TrainedModel
+from convsmith.weights.checkpoints import header
 from convsmith.weights.export import to_onnx, to_safetensors
-from convsmith.weights.files import identity
 
 
 class Options(Schema):
@@ -20,10 +20,10 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     require_absent(job.config.run_dir, *(f"model.{kind}" for kind in options.formats))
-    trained = trained_network(job.config)
+    trained = TrainedModel.load(job)
     # An export is for sharing, so it leaves out this user's paths and accounts.
-    private: dict[str, Any] = {"run_dir": None, "checkpoint": None, "logger": {"name": "local"}}
-    config, data = trained.config.plain() | private, trained.config.data
+    private: dict[str, Any] = {"run_dir": None, "checkpoint": None, "logger": {"name": "local"}, "callbacks": {}}
+    config, data = trained.config.to_stored() | private, trained.config.data
     config["data"]["root"] = data.root and "data"
     preprocessing = {
         "resize_short_side": round(data.evaluation_size / data.test_crop),
@@ -33,7 +33,7 @@ def run(job: Job, options: Options) -> None:
         "mean": data.mean,
         "std": data.std,
     }
-    about = identity(config, trained.classes) | {"class_names": trained.class_names, "preprocessing": preprocessing}
+    about = header(config, trained.classes) | {"class_names": trained.class_names, "preprocessing": preprocessing}
 
     files = {}
     if "safetensors" in options.formats:

@@ -16,7 +16,6 @@ from convsmith.analysis.filters import (
     fc6_filters,
     steerable_energy,
 )
-from convsmith.build import trained_network
 from convsmith.config.compose import Job
 from convsmith.core.console import info
 from convsmith.core.errors import UserError
@@ -24,6 +23,7 @@ from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema, as_list
 from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
 from convsmith.runs.folder import make_folder
+from convsmith.training.trained import TrainedModel
 
 
 class Options(Schema):
@@ -32,9 +32,10 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     convolutions, fc6s = [], []
-    configs = job.per_checkpoint()
-    for number, config in enumerate(configs, 1):
-        network, prefix = trained_network(config).network, f"{number}: " * (len(configs) > 1)
+    jobs = job.per_checkpoint()
+    for number, one in enumerate(jobs, 1):
+        network = TrainedModel.load(one).network
+        prefix = f"{number}: " if len(jobs) > 1 else ""
         convolutions += [replace(layer, name=prefix + layer.name) for layer in convolution_filters(network)]
         if fc6 := fc6_filters(network):
             fc6s.append(replace(fc6, name=prefix + fc6.name))

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import PositiveInt
 
 from convsmith.analysis.lesion import Lesions, deleted, draw_lesions
-from convsmith.build import Tester, trained_network
 from convsmith.config.compose import Job
 from convsmith.core.console import info
 from convsmith.core.errors import UserError
@@ -15,6 +14,7 @@ from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import make_folder
+from convsmith.training.trained import Evaluator, TrainedModel
 
 
 class Options(Schema):
@@ -23,37 +23,44 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     job.config.trainer.check_machine()
-    networks = [trained_network(config) for config in job.per_checkpoint()]
+    networks = [TrainedModel.load(one) for one in job.per_checkpoint()]
     for trained in networks:
         if not trained.network.backbone.units():
             raise UserError(
                 f"{trained.config.checkpoint} is a {trained.config.model.name}, which has no residual units."
             )
-    testers = [_thinned(Tester.of(trained, Ranks(job.config.trainer.device())), options.images) for trained in networks]
-    names = [f"{t.config.model.describe()}{', steerable' * (t.config.conv.kind == 'steerable')}" for t in networks]
+    evaluators = [
+        _thinned(Evaluator.of(trained, Ranks(job.config.trainer.device())), options.images) for trained in networks
+    ]
+    names = [_name(trained) for trained in networks]
     folder = make_folder(job.config.run_dir, "lesion")
 
     studies = []
     rows: list[dict[str, Any]] = []
-    for place, (trained, tester, name) in enumerate(zip(networks, testers, names, strict=True), 1):
+    for place, (trained, evaluator, name) in enumerate(zip(networks, evaluators, names, strict=True), 1):
         name = f"{place}: {name}" if names.count(name) > 1 else name
-        units, intact = trained.network.backbone.units(), tester.score(trained.network)
+        units, intact = trained.network.backbone.units(), evaluator.score(trained.network)
         about = {"checkpoint": trained.config.checkpoint, "network": name}
         rows.append({**about, "deleted_unit": None, "downsamples": None, **asdict(intact)})
         info(f"{name}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")
         errors = []
         for number, unit in enumerate(units, 1):
             with deleted(unit):
-                scores = tester.score(trained.network)
+                scores = evaluator.score(trained.network)
             errors.append(scores.top1_error)
             rows.append({**about, "deleted_unit": number, "downsamples": unit.stride > 1, **asdict(scores)})
-            info(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' * (unit.stride > 1)}")
+            info(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' if unit.stride > 1 else ''}")
         studies.append(Lesions(name, intact.top1_error, errors, [unit.stride > 1 for unit in units]))
     write_csv(folder / "lesion.csv", rows)
     draw_lesions(folder / "lesion.png", studies)
     info(f"Wrote {folder}")
 
 
-def _thinned(tester: Tester, images: int | None) -> Tester:
-    count = min(images or len(tester.images), len(tester.images))
-    return replace(tester, images=tester.images.take(np.arange(count) * len(tester.images) // count))
+def _name(trained: TrainedModel) -> str:
+    model, conv = trained.config.model, trained.config.conv
+    return model.describe() if conv.kind == "standard" else f"{model.describe()}, {conv.name}"
+
+
+def _thinned(evaluator: Evaluator, images: int | None) -> Evaluator:
+    count = min(images or len(evaluator.images), len(evaluator.images))
+    return replace(evaluator, images=evaluator.images.take(np.arange(count) * len(evaluator.images) // count))

@@ -39,7 +39,6 @@ def run(job: Job, options: Options) -> None:
             raise
     images = sum(len(part) for part in (tree.train, tree.test) if part) - len(skipped)
     megabytes = sum(file.stat().st_size for file in target.glob("*.tar")) / 1e6
-    info(
-        f"Packed {images:,} images into {megabytes:,.0f} MB" + (f", leaving out {len(skipped):,}." if skipped else ".")
-    )
+    left_out = f", leaving out {len(skipped):,}" if skipped else ""
+    info(f"Packed {images:,} images into {megabytes:,.0f} MB{left_out}.")
     info(f"To use them: data={data.name} {shlex.quote(f'data.root={target}')}")

@@ -5,17 +5,17 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from convsmith.build import evaluation_feed, normalizer, place, trained_network
 from convsmith.config.compose import Job
-from convsmith.core.console import info, show_table, warn
+from convsmith.core.console import info, progress, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource, Names, images_under
-from convsmith.distributed.ranks import Ranks
+from convsmith.data.loaders import EvalLoader
 from convsmith.runs.folder import make_folder, require_absent
-from convsmith.training.evaluation import classify
+from convsmith.training.evaluation import evaluating
+from convsmith.training.trained import TrainedModel, place
 
 _ROWS_ON_SCREEN = 20
 
@@ -34,20 +34,25 @@ def check(job: Job, _: Options) -> None:
 
 def run(job: Job, options: Options) -> None:
     require_absent(job.config.run_dir, "predictions.csv")
-    images, trained = _images(Path(job.config.input or "")), trained_network(job.config)
-    config, names, ranks = trained.config, trained.class_names, Ranks(job.config.trainer.device())
-    network, feed = place(trained.network, config, ranks), evaluation_feed(config, images, ranks)
+    images = _images(Path(job.config.input or ""))
+    trained = TrainedModel.load(job)
+    config, names, device = trained.config, trained.class_names, job.config.trainer.device()
+    network = place(trained.network, config, device)
+    loader = EvalLoader(images, config.data.eval_transform(), device, config.data.num_workers())
+    normalize = config.data.normalizer()
     output = make_folder(config.run_dir, "predict") / "predictions.csv"
 
-    rows: list[dict[str, Any]] = []
-    for batch, logits in classify(network, feed, normalizer(config), ranks, "Predicting"):
-        for fault in batch.broken:
-            warn(f"Skipped: {fault}")
-        best = logits.softmax(1).topk(min(options.top, len(names)))
-        for index, shares, labels in zip(batch.indices, best.values.tolist(), best.indices.tolist(), strict=True):
-            rows.append({"file": images.name(index)})
-            for number, (label, share) in enumerate(zip(labels, shares, strict=True), 1):
-                rows[-1] |= {f"class_{number}": names[label], f"probability_{number}": round(share, 6)}
+    rows = []
+    with evaluating(network):
+        for batch in progress(loader, "Predicting"):
+            for fault in batch.broken:
+                warn(f"Skipped: {fault}")
+            best = network(normalize(batch.pixels)).softmax(1).topk(min(options.top, len(names)))
+            for index, shares, labels in zip(batch.indices, best.values.tolist(), best.indices.tolist(), strict=True):
+                row: dict[str, Any] = {"file": images.name(index)}
+                for number, (label, share) in enumerate(zip(labels, shares, strict=True), 1):
+                    row |= {f"class_{number}": names[label], f"probability_{number}": round(share, 6)}
+                rows.append(row)
     if not rows:
         raise UserError(f"No image in {config.input} could be read.")
     write_csv(output, rows)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from convsmith.config.compose import Job
+from convsmith.config.loggers import WandbConfig
 from convsmith.core.console import info, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv, write_text
@@ -11,7 +12,6 @@ from convsmith.experiments.experiment import COPY, Experiment, find_experiment, 
 from convsmith.experiments.plots import draw_error_against_parameters, draw_mean_curves
 from convsmith.experiments.tables import for_reading, latex, markdown, markdown_text, numbers
 from convsmith.runs.folder import require_no_run
-from convsmith.runs.tracking import start_tracker
 
 _FIGURES = {"curves": draw_mean_curves, "error_against_parameters": draw_error_against_parameters}
 
@@ -23,7 +23,10 @@ def run(job: Job, _: object) -> None:
     for fault in dict.fromkeys(run.fault for group in groups for run in group.runs if run.fault):
         warn(f"Left out: {fault}")
 
-    figures = [path for name, draw in _FIGURES.items() if draw(path := folder / f"{name}.png", groups)]
+    figures = []
+    for name, draw in _FIGURES.items():
+        if draw(folder / f"{name}.png", groups):
+            figures.append(folder / f"{name}.png")
     rows, readable = [numbers(group) for group in groups], for_reading(groups)
     about = [f"Source: {experiment.source}", experiment.note] if experiment else []
     page = [
@@ -39,9 +42,12 @@ def run(job: Job, _: object) -> None:
     show_table(readable)
     if experiment and experiment.note:
         info(experiment.note)
-    tracker = start_tracker(job.config, folder)
-    tracker.log_report(rows, figures)
-    tracker.finish(0, {})
+    if isinstance(job.config.logger, WandbConfig):
+        from convsmith.training.loggers.wandb import WandbLogger
+
+        logger = WandbLogger(job.config, job.config.logger, folder)
+        logger.log_report(rows, figures)
+        logger.finish(0, {})
     info(f"Wrote {folder}")
 
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from convsmith.analysis.complexity import describe_size, parts, totals
-from convsmith.build import trained_network
 from convsmith.config.compose import Job
 from convsmith.core.console import info, show_fields, show_table
 from convsmith.core.files import write_csv
+from convsmith.training.trained import TrainedModel
 
 
 def check(job: Job, _: object) -> None:
@@ -14,7 +14,7 @@ def check(job: Job, _: object) -> None:
 
 
 def run(job: Job, _: object) -> None:
-    config = (trained_network(job.config).config if job.config.checkpoint else job.config).with_num_classes()
+    config = (TrainedModel.load(job).config if job.config.checkpoint else job.config).with_num_classes()
     network, size = config.network, config.data.evaluation_size
     rows = [
         {

@@ -12,7 +12,7 @@ from convsmith.config.compose import Job
 from convsmith.core.console import duration, info, progress, show_table
 from convsmith.core.errors import UserError
 from convsmith.core.files import atomic
-from convsmith.core.processes import program
+from convsmith.core.processes import command_line
 from convsmith.core.schema import Schema, as_list
 from convsmith.experiments.experiment import COPY, find_experiment, read_experiment
 from convsmith.experiments.jobs import SweepJob, announce, run_jobs, slots
@@ -49,15 +49,16 @@ def run(job: Job, options: Options) -> None:
         except UserError as error:
             raise UserError(f"The row '{row.name}': {error}") from error
         for seed in seeds:
-            seeded = Job(request.then(f"seed={seed}"), config.changed(seed=seed))
-            note = JobNote(row=row.name, seed=seed, command=list(seeded.request.overrides), sweep=token)
-            by_row.setdefault(row.name, []).append(SweepJob(seeded, folder / row.folder_name(seed), note))
+            seeded = request.then(f"seed={seed}")
+            note = JobNote(row=row.name, seed=seed, command=list(seeded.overrides), sweep=token)
+            planned = SweepJob(seeded, config.changed(seed=seed), folder / row.folder_name(seed), note)
+            by_row.setdefault(row.name, []).append(planned)
     if options.dry_run:
         _estimate(by_row)
         return
 
     jobs = [job for of_a_seed in zip(*by_row.values(), strict=True) for job in of_a_seed]  # a whole table comes first
-    trainers = [job.job.config.trainer for job in jobs]
+    trainers = [job.config.trainer for job in jobs]
     gpus = torch.cuda.device_count() if any(trainer.on_gpu for trainer in trainers) else 0
     environments = slots(options.parallel, max(trainer.ranks_per_node for trainer in trainers), gpus)
     with sweeping(folder, token):
@@ -66,14 +67,14 @@ def run(job: Job, options: Options) -> None:
         with atomic(folder / COPY) as copy:
             copy.write(text)
         run_jobs(jobs, environments)
-    info(f"For tables and figures: {program('task=report', f'input={folder}')}")
+    info(f"For tables and figures: {command_line('task=report', f'input={folder}')}")
 
 
 def _estimate(by_row: dict[str, list[SweepJob]]) -> None:
     rows: list[dict[str, Any]] = []
     total = 0.0
     for name, jobs in progress(by_row.items(), "Estimating"):
-        cost, left = estimate_cost(jobs[0].job.config), sum(job.arguments() is not None for job in jobs)
+        cost, left = estimate_cost(jobs[0].config), sum(job.arguments is not None for job in jobs)
         total += left * (cost.seconds or 0)
         rows.append(
             {

@@ -1,8 +1,7 @@
-"""Scoring a network on a set of images. Training and every analysis use this one function."""
+"""Scoring a network. The LightningModule and every analysis go through `score_batch`."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
@@ -11,19 +10,10 @@ from torch import Tensor, nn
 from convsmith.core.console import progress
 from convsmith.core.errors import UserError
 from convsmith.data.batch_transforms import Normalize
-from convsmith.data.loaders import Batch, Feed
-from convsmith.data.samplers import evaluation_batches
-from convsmith.distributed.ranks import Ranks
+from convsmith.data.loaders import EvalLoader, rank_and_world_size
+from convsmith.data.readers import Batch
 from convsmith.layers.steerable import hold_filters
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE
-from convsmith.training.metrics import Errors, Scores
-
-
-@dataclass(frozen=True)
-class Mistake:
-    pixels: Tensor
-    label: int
-    prediction: int
+from convsmith.training.metrics import ErrorMetrics, Scores
 
 
 @contextmanager
@@ -32,42 +22,30 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     was_training, tf32 = network.training, torch.backends.cudnn.allow_tf32
     network.eval()
     torch.backends.cudnn.allow_tf32 = False
-    hold_filters(network, True)
     try:
-        yield
+        with torch.no_grad(), torch.autocast(next(network.parameters()).device.type, enabled=False):
+            hold_filters(network, True)
+            yield
     finally:
         hold_filters(network, False)
         torch.backends.cudnn.allow_tf32 = tf32
         network.train(was_training)
 
 
-def classify(
-    network: nn.Module, feed: Feed, normalize: Normalize, ranks: Ranks, label: str
-) -> Iterator[tuple[Batch, Tensor]]:
-    """This rank's batches of `feed`, in order, each with its logits."""
-    batch_size = 128 if feed.size <= LARGEST_SMALL_IMAGE else 32
-    draws = evaluation_batches(len(feed.images), batch_size, ranks.rank, ranks.world_size)
-    with evaluating(network), closing(feed.batches(draws)) as batches:
-        for batch in progress(batches, label, len(draws)) if ranks.main else batches:
-            with torch.no_grad():
-                logits = network(normalize(batch.pixels))
-            yield batch, logits
+def score_batch(metrics: ErrorMetrics, batch: Batch, logits: Tensor) -> None:
+    if batch.broken:
+        raise broken_evaluation_image(batch.broken[0])
+    metrics.update(logits, batch.labels, F.cross_entropy(logits, batch.labels, reduction="sum"))
 
 
-def evaluate(
-    network: nn.Module, feed: Feed, normalize: Normalize, ranks: Ranks, mistakes: list[Mistake] | None = None
-) -> Scores:
-    """Every rank calls this, and each image counts once. `mistakes` receives up to 16 of this rank's."""
-    errors = Errors().to(ranks.device)
-    for batch, logits in classify(network, feed, normalize, ranks, "Evaluating"):
-        if batch.broken:
-            raise broken_evaluation_image(batch.broken[0])
-        errors.update(logits, batch.labels, F.cross_entropy(logits, batch.labels, reduction="sum"))
-        if mistakes is not None and len(mistakes) < 16:
-            predictions = logits.argmax(1)
-            for row in (predictions != batch.labels).nonzero().flatten()[: 16 - len(mistakes)]:
-                mistakes.append(Mistake(batch.pixels[row].cpu(), int(batch.labels[row]), int(predictions[row])))
-    return errors.scores()
+def evaluate(network: nn.Module, loader: EvalLoader, normalize: Normalize) -> Scores:
+    """Without a Trainer. Every rank calls this, and each image counts once."""
+    metrics = ErrorMetrics().to(next(network.parameters()).device)
+    rank, _ = rank_and_world_size()
+    with evaluating(network):
+        for batch in progress(loader, "Evaluating") if rank == 0 else loader:
+            score_batch(metrics, batch, network(normalize(batch.pixels)))
+    return metrics.scores()
 
 
 def broken_evaluation_image(fault: str) -> UserError:

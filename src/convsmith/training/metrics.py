@@ -22,7 +22,7 @@ class Scores:
         return f"top-1 {self.top1_error:.2f}%, top-5 {self.top5_error:.2f}%, loss {self.loss:.4f}"
 
 
-class Errors(Metric):
+class ErrorMetrics(Metric):
     """With fewer than five classes, the top five hold every class and the top-5 error is 0."""
 
     full_state_update = False
@@ -35,13 +35,15 @@ class Errors(Metric):
     def update(self, logits: Tensor, labels: Tensor, summed_loss: Tensor) -> None:
         misses = logits.topk(min(5, logits.shape[1])).indices != labels[:, None]
         counts = misses[:, 0].sum(), misses.all(1).sum(), summed_loss, labels.new_full((), len(labels))
-        self.totals += torch.stack([count.double() for count in counts])
+        # Not in place: trainer.test leaves an inference tensor here, which only inference mode may change.
+        self.totals = self.totals + torch.stack([count.double() for count in counts])
 
     def compute(self) -> Tensor:
         return self.totals.clone()
 
     def scores(self) -> Scores:
         """The means over all ranks, every one of which must call this."""
-        top1, top5, loss, images = self.compute().tolist()
+        with self.sync_context():
+            top1, top5, loss, images = self.totals.tolist()
         divisor = max(images, 1)
         return Scores(100 * top1 / divisor, 100 * top5 / divisor, loss / divisor, int(images))

@@ -1,185 +1,264 @@
 """The one LightningModule, for every network and recipe."""
 
-from collections.abc import Callable, Iterator
+import copy
+import warnings
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from dataclasses import asdict
+from io import BytesIO
+from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
-from convsmith.config.recipe import RecipeConfig
-from convsmith.config.trainer import TrainerConfig
-from convsmith.data.batch_transforms import Mix, Normalize, cut_out
-from convsmith.data.loaders import Batch, Feed
-from convsmith.data.samplers import TrainingSampler, split_evenly
-from convsmith.distributed.ranks import Ranks
-from convsmith.layers.norm import frozen_running_stats
-from convsmith.models.classifier import Classifier
-from convsmith.training.metrics import Errors
-from convsmith.training.optimizers import WeightAverage, ascended, create_optimizer
+from convsmith.config.root import Config
+from convsmith.core.errors import UserError
+from convsmith.data.batch_transforms import Mix, cut_out
+from convsmith.data.loaders import rank_and_world_size
+from convsmith.data.readers import Batch
+from convsmith.data.samplers import split_evenly
+from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats
+from convsmith.models.classifier import Classifier, create_network
+from convsmith.training.evaluation import evaluating, score_batch
+from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
+from convsmith.training.metrics import ErrorMetrics
+from convsmith.training.optimizers import ascended, create_optimizer, update_average
+from convsmith.training.schedules import learning_rate
+from convsmith.training.trained import place
+from convsmith.weights.checkpoints import header
+from convsmith.weights.files import read_weights
 
 
-@dataclass
-class _Stretch:
-    """The rest of an epoch, cut from the stream of batches that serves the whole run."""
+class ClassifierModule(LightningModule):
+    """A network and its recipe. One training step is one global batch, on any number of ranks and passes.
 
-    stream: Iterator[Batch]
-    length: int
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __iter__(self) -> Iterator[Batch]:
-        return islice(self.stream, self.length)
-
-
-class Training(LightningModule):
-    """One training step is one global batch, whatever the number of ranks and accumulation passes.
-
-    `step` counts them over the whole run. Order, augmentation, noise and the learning rate all follow from it and the
-    seed, which is why a run resumes exactly.
+    Order, augmentation, noise and the learning rate follow from the seed and `global_step`, which is why a run
+    resumes exactly. Optimization is manual, because SAM and uneven accumulation need several backward passes a step.
     """
 
     def __init__(
-        self,
-        network: Classifier,
-        feed: Feed,
-        sampler: TrainingSampler,
-        normalize: Normalize,
-        recipe: RecipeConfig,
-        hardware: TrainerConfig,
-        ranks: Ranks,
+        self, config: dict[str, Any], classes: list[str] | None = None, network: Classifier | None = None
     ) -> None:
+        """`config` is in its stored form, which is plain enough for `weights_only=True`."""
         super().__init__()
+        self.save_hyperparameters(config)
         self.automatic_optimization = False
-        self.network, self.sampler, self.normalize = network, sampler, normalize
-        self.recipe, self.hardware, self.ranks = recipe, hardware, ranks
-        self.feed, self.step = feed, 0
-        self.errors = Errors().to(ranks.device)
-        self.mix = Mix(recipe.mixup, recipe.cutmix, recipe.mix_probability, network.spec.num_classes)
-        self.average = WeightAverage(network, recipe.ema) if recipe.ema else None
-        # The fused kernel leaves its momentum undefined if fp16's loss scaler skips the first step.
-        self.optimizer = create_optimizer(network, recipe, fused=hardware.training_precision() != "fp16")
-        self._scaler_state: dict[str, Any] = {}
-        self._stream = self.feed.batches(())
-
-        # An epoch's last, shorter batch runs eagerly, which saves compiling a second time.
+        self.config = Config.from_stored(config, "The module's config")
+        self.recipe = recipe = self.config.recipe
+        self.classes = classes
+        self.network = network or create_network(self.config.network, self.config.seed)
+        self.average = copy.deepcopy(self.network).requires_grad_(False) if recipe.ema else None
+        self.normalize = self.config.data.normalizer()
+        self.mix = Mix(recipe.mixup, recipe.cutmix, recipe.mix_probability, self.config.data.num_classes)
+        self.train_metrics = ErrorMetrics()
+        self.val_metrics = ErrorMetrics()
+        self.test_metrics = ErrorMetrics()
+        self.last_lr = 0.0
+        self._fused = True
         self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
-        if hardware.compile:
-            mode = None if hardware.compile is True else hardware.compile
-            share = split_evenly(recipe.batch_size, ranks.world_size)[ranks.rank]
-            compiled = torch.compile(network.forward, mode=mode, dynamic=False)
-            self._compiled = dict.fromkeys(split_evenly(share, hardware.accumulate), compiled)
-
-    @property
-    def total_steps(self) -> int:
-        return self.recipe.epochs * self.sampler.steps_per_epoch
-
-    @property
-    def epochs_done(self) -> int:
-        return self.step // self.sampler.steps_per_epoch
-
-    @property
-    def at_epoch_end(self) -> bool:
-        return self.step % self.sampler.steps_per_epoch == 0
 
     @property
     def evaluated(self) -> Classifier:
         """The network whose errors are reported and whose weights a checkpoint offers."""
-        return self.average.network if self.average else self.network
+        return self.average or self.network
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Normalised NCHW images to logits."""
+        return self.network(images) if self.training else self.evaluated(images)
+
+    def setup(self, stage: str) -> None:
+        device, hardware = self.trainer.strategy.root_device, self.config.trainer
+        for network in {self.network, self.evaluated}:
+            if stage == "fit" and self.recipe.sync_batchnorm and self.trainer.world_size > 1:
+                convert_sync_batchnorm(network, on_gpu=device.type == "cuda")
+            place(network, self.config, device)
+        if stage != "fit":
+            return
+        self.config.check_batch(self.trainer.world_size)
+        if not self.training:  # as it is after load_from_checkpoint
+            self.train()
+        # The fused kernel leaves its momentum undefined if fp16's loss scaler skips the first step.
+        self._fused = self.trainer.precision != "16-mixed"
+        if hardware.compile:
+            mode = None if hardware.compile is True else hardware.compile
+            compiled = torch.compile(self.network.forward, mode=mode, dynamic=False)
+            # An epoch's last batch has another size. It runs eagerly, which saves compiling a second time.
+            share = split_evenly(self.recipe.batch_size, self.trainer.world_size)[self.global_rank]
+            self._compiled = dict.fromkeys(split_evenly(share, hardware.accumulate), compiled)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimizer
+        return create_optimizer(self.network, self.recipe, self._fused)
 
-    def on_fit_start(self) -> None:
-        self._stream = self.feed.batches(self.sampler.draws(self.step, self.total_steps))
-        if self._scaler_state:
-            self.trainer.precision_plugin.load_state_dict(self._scaler_state)
+    # Training
 
-    def close(self) -> None:
-        """Stop the loader's workers."""
-        self._stream.close()
+    def on_train_start(self) -> None:
+        start_epoch_afresh(self.trainer)
+        self._set_learning_rate()
+        if self.trainer.max_steps == -1 and self.trainer.max_epochs != self.recipe.epochs:
+            warnings.warn(
+                f"The Trainer has max_epochs={self.trainer.max_epochs}, and the learning rate follows a schedule of "
+                f"{self.recipe.epochs} epochs. Pass recipe.epochs= to convsmith.configure to make them agree.",
+                stacklevel=1,
+            )
 
-    def train_dataloader(self) -> _Stretch:
-        return _Stretch(self._stream, self.sampler.steps_per_epoch - self.step % self.sampler.steps_per_epoch)
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch  # the feed has done that
-
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.recipe.learning_rate(self.step, self.sampler.steps_per_epoch)
-        self._reseed(0)
-        usable = len(batch.labels) if len(batch.labels) > 1 else 0  # BatchNorm needs two; the others were broken
-        images, labels = self.normalize(batch.pixels[:usable]), batch.labels[:usable]
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if batch_idx == 0:
+            self.train_metrics.reset()
+        self._seed_generators(stream=0)
+        images, labels = self.normalize(batch.pixels), batch.labels
+        if len(labels) == 1:  # unreadable files can leave one image, on which BatchNorm cannot train
+            images, labels = images[:0], labels[:0]
         if self.recipe.cutout:
             images = cut_out(images, self.recipe.cutout)
         images, targets = self.mix(images, labels)
 
-        self._find_gradient(images, targets, batch.total, labels)
+        loss = self._compute_gradient(images, targets, batch.total, labels)
         if self.recipe.sam:
             with ascended(list(self.network.parameters()), self.recipe.sam), frozen_running_stats(self.network):
-                self._find_gradient(images, targets, batch.total, None)
-        self.trainer.strategy.optimizer_step(self.optimizer, lambda: None)
+                self._compute_gradient(images, targets, batch.total, labels=None)
+        optimizer = self.optimizers()
+        assert not isinstance(optimizer, list)
+        self.last_lr = optimizer.param_groups[0]["lr"]
+        optimizer.step()
         if self.average:
-            self.average.update(self.network, first=self.step == 0)
-        self.step += 1
+            update_average(self.average, self.network, self.recipe.ema if self.global_step > 1 else 0.0)
+        self._set_learning_rate()
+        return loss
 
-    def _find_gradient(self, images: Tensor, targets: Tensor, total: int, labels: Tensor | None) -> None:
-        """The gradient of the mean loss over the global batch. The pass is scored if `labels` are given."""
-        self.optimizer.zero_grad()
-        self._reseed(1)  # both passes of SAM see the same dropout and ShakeDrop
+    def _compute_gradient(self, images: Tensor, targets: Tensor, total: int, labels: Tensor | None) -> Tensor:
+        """The gradient of the mean loss over the global batch of `total` images. `labels` add it to the metrics."""
+        self.trainer.optimizers[0].zero_grad()
+        self._seed_generators(stream=1)  # both passes of SAM see the same dropout and ShakeDrop
         torch.clear_autocast_cache()  # it would hand SAM's second pass the weights of the first
-        largest_share = split_evenly(total, self.ranks.world_size)[0]
-        passes = sum(map(bool, split_evenly(largest_share, self.hardware.accumulate)))  # fewer in a short last batch
-        start = 0
+        world_size = self.trainer.world_size
+        # Every rank takes as many passes as the one with the most images. A short last batch needs fewer.
+        largest_share = split_evenly(total, world_size)[0]
+        passes = sum(size > 0 for size in split_evenly(largest_share, self.config.trainer.accumulate))
+        start, losses = 0, []
         for number, size in enumerate(split_evenly(len(images), passes), 1):
-            part, start = slice(start, start + size), start + size
-            with self._gradients_shared(number == passes):
+            part = slice(start, start + size)
+            start += size
+            with self._no_sync() if number < passes else nullcontext():
                 logits = self._compiled.get(size, self.network)(images[part]).float()
                 smoothing = self.recipe.label_smoothing
-                loss = F.cross_entropy(logits, targets[part], reduction="none", label_smoothing=smoothing).sum()
-                with torch.autocast(self.ranks.device.type, enabled=False):
-                    self.manual_backward(loss * (self.ranks.world_size / total))  # DDP divides by the ranks
+                summed = F.cross_entropy(logits, targets[part], reduction="none", label_smoothing=smoothing).sum()
+                loss = summed * (world_size / total)  # DDP divides by the ranks
+                with torch.autocast(self.device.type, enabled=False):
+                    self.manual_backward(loss)
+            losses.append(loss.detach())
             if labels is not None:
-                self.errors.update(logits.detach(), labels[part], loss.detach())
+                self.train_metrics.update(logits.detach(), labels[part], summed.detach())
+        return sum(losses[1:], losses[0])
 
-    def _gradients_shared(self, share: bool) -> AbstractContextManager[Any]:
+    def _no_sync(self) -> AbstractContextManager[Any]:
         strategy = self.trainer.strategy
-        return strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) and not share else nullcontext()
+        return strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) else nullcontext()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.recipe.clip_grad_norm:  # here, fp16's gradients are already unscaled
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_grad_norm)
 
-    def _reseed(self, stream: int) -> None:
-        words = [self.sampler.seed, 1 + stream, self.step, self.ranks.rank]
+    def _set_learning_rate(self) -> None:
+        rate = learning_rate(self.recipe, self.global_step, int(self.trainer.num_training_batches))
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate
+
+    def _seed_generators(self, stream: int) -> None:
+        words = [self.config.seed, 1 + stream, self.global_step, self.global_rank]
         seed = int(np.random.SeedSequence(words).generate_state(1, np.uint64)[0])
         torch.default_generator.manual_seed(seed)
-        if self.ranks.device.type == "cuda":
+        if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def capture(self) -> dict[str, Any]:
-        """What resuming needs besides the evaluated weights. Every rank must call this."""
-        return {
-            "step": self.step,
-            "weights": self.network.state_dict() if self.average else None,
-            "momentum": self.optimizer.state_dict()["state"],
-            "loss_scaler": self.trainer.precision_plugin.state_dict(),
-            "epoch_totals": self.errors.compute(),
-        }
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if (every and self.global_step % every == 0) or self.trainer.should_stop:  # the steps that Lightning logs
+            loss = self.trainer.strategy.reduce(outputs["loss"].clone(), reduce_op="mean")
+            self.log("train/loss_step", loss.cpu(), prog_bar=True)  # a progress bar reads it again at every step
+            self.log("trainer/lr", torch.tensor(self.last_lr, dtype=torch.float64))
 
-    def restore(self, evaluated_weights: dict[str, Tensor], captured: dict[str, Any]) -> None:
-        self.step = captured["step"]
-        self.evaluated.load_state_dict(evaluated_weights)
-        self.network.load_state_dict(captured["weights"] or evaluated_weights)
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": captured["momentum"]})
-        self._scaler_state = captured["loss_scaler"]
-        if self.ranks.main:
-            self.errors.totals += captured["epoch_totals"].to(self.ranks.device)
+    def on_train_epoch_end(self) -> None:
+        self._log_scores("train", self.train_metrics)
+        self.log_numbers({"trainer/lr": self.last_lr})
+
+    # Evaluation
+
+    def on_validation_epoch_start(self) -> None:
+        self.val_metrics.reset()
+        self.test_metrics.reset()
+        if self.trainer.world_size > 1:  # rank 0's BatchNorm statistics are the ones that a checkpoint keeps
+            for buffer in self.evaluated.buffers():
+                dist.broadcast(buffer, 0)
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        logits = self.predict_step(batch)
+        score_batch(self.val_metrics if batch.split == "val" else self.test_metrics, batch, logits)
+        return logits
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val", self.val_metrics)
+        self._log_scores("test", self.test_metrics)
+
+    on_test_epoch_start = on_validation_epoch_start
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        with evaluating(self.evaluated):
+            return self.evaluated(self.normalize(batch.pixels))
+
+    def _log_scores(self, split: str, metrics: ErrorMetrics) -> None:
+        scores = metrics.scores()
+        if scores.samples:
+            self.log_numbers({f"{split}/{name}": value for name, value in asdict(scores).items()})
+
+    def log_numbers(self, numbers: Mapping[str, float]) -> None:
+        """`self.log` at an epoch's end, without its rounding to float32. The ranks' largest value counts."""
+        for name, number in numbers.items():
+            value = torch.tensor(number, dtype=torch.float64, device=self.device)
+            self.log(name, value, reduce_fx="max", sync_dist=True)
+
+    # Checkpoints: weights/checkpoints.py lists their keys
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        epoch, batch = divmod(self.global_step, self.trainer.num_training_batches)
+        checkpoint |= header(self.config.to_stored(), self.classes)
+        checkpoint["position"] = {"epoch": int(epoch), "batch": int(batch)}
+        whole = checkpoint["state_dict"]
+        checkpoint["state_dict"] = self.evaluated.state_dict()
+        if "optimizer_states" in checkpoint:  # and not weights alone
+            strategy = self.trainer.strategy
+            totals = self.train_metrics.totals.to(strategy.root_device, copy=True)
+            checkpoint["epoch_totals"] = strategy.reduce(totals, reduce_op="sum").cpu()
+            prefix = "average." if self.average else "network."
+            checkpoint["other_state"] = {key: value for key, value in whole.items() if not key.startswith(prefix)}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.classes = checkpoint["classes"]
+        prefixes = ("network.", "average.") if self.average else ("network.",)
+        state = {prefix + key: value for prefix in prefixes for key, value in checkpoint["state_dict"].items()}
+        checkpoint["state_dict"] = state | checkpoint.get("other_state", {})
+        if "optimizer_states" not in checkpoint:
+            return
+        checkpoint["loops"] = loop_state(checkpoint["global_step"], **checkpoint["position"])
+        # The optimizer's settings follow from the config and the hardware, which may have changed.
+        checkpoint["optimizer_states"][0]["param_groups"] = self.configure_optimizers().state_dict()["param_groups"]
+        self.train_metrics.reset()
+        if rank_and_world_size()[0] == 0:  # the stored totals are those of all ranks
+            self.train_metrics.totals = checkpoint["epoch_totals"].to(self.train_metrics.device)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """As in Lightning, for a checkpoint, run folder or export of any release. The module is in evaluation mode."""
+        checkpoint = read_weights(checkpoint_path).checkpoint
+        if not checkpoint:
+            raise UserError(f"{checkpoint_path} is another project's file. convsmith.load_model reads those.")
+        migrated = BytesIO()
+        torch.save(checkpoint, migrated)
+        migrated.seek(0)
+        return super().load_from_checkpoint(migrated, *args, **kwargs).eval()

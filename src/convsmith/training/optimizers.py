@@ -1,6 +1,5 @@
 """SGD, and the two methods that wrap it: sharpness-aware minimisation and an average of the weights."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from convsmith.config.recipe import RecipeConfig
-from convsmith.models.classifier import Classifier
 
 
 def create_optimizer(network: nn.Module, recipe: RecipeConfig, fused: bool) -> torch.optim.SGD:
@@ -46,15 +44,10 @@ def ascended(parameters: Sequence[Tensor], radius: float) -> Iterator[None]:
         torch._foreach_copy_(weights, kept)
 
 
-class WeightAverage:
-    """An exponential moving average of a network's parameters and BatchNorm statistics."""
+def update_average(average: nn.Module, network: nn.Module, decay: float) -> None:
+    """One step of an exponential moving average of the parameters and the BatchNorm statistics."""
 
-    def __init__(self, network: Classifier, decay: float) -> None:
-        self.network = copy.deepcopy(network).requires_grad_(False)
-        self.decay = decay
+    def floats(module: nn.Module) -> list[Tensor]:
+        return [tensor.data for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
 
-    def update(self, network: nn.Module, first: bool) -> None:
-        def floats(module: nn.Module) -> list[Tensor]:
-            return [tensor.data for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
-
-        get_ema_multi_avg_fn(0.0 if first else self.decay)(floats(self.network), floats(network), 0)
+    get_ema_multi_avg_fn(decay)(floats(average), floats(network), 0)

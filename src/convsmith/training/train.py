@@ -1,176 +1,187 @@
 """One training run, from its data to its result. Every rank runs this, and rank 0 writes."""
 
+import math
 import secrets
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from convsmith.analysis.complexity import describe_size
-from convsmith.build import evaluation_feed, new_network, only_weights, training_module
-from convsmith.config.root import Config, WandbLogger
-from convsmith.config.trainer import device_name
-from convsmith.core.console import info, show_fields, warn
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers.logger import DummyLogger, Logger
+
+from convsmith.config.callbacks import check_monitors, create_callbacks
+from convsmith.config.compose import Job
+from convsmith.config.files import write_config
+from convsmith.config.loggers import ServiceConfig
+from convsmith.config.root import Config
+from convsmith.core.console import info
 from convsmith.core.errors import Interrupted, UserError, first_line, memory_advice
-from convsmith.core.files import write_text
-from convsmith.core.processes import note_signals, program
+from convsmith.core.processes import command_line, defer_signals
+from convsmith.data.datamodule import ImageDataModule
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import Splits
 from convsmith.data.index import FileSource
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import CONFIG, LAST, METRICS, locked, new_run
+from convsmith.runs.folder import LAST, METRICS, locked, new_run
 from convsmith.runs.provenance import provenance
-from convsmith.runs.record import History, Record
-from convsmith.runs.result import Result, by_size, has_finished, write_result
-from convsmith.runs.steward import Steward
-from convsmith.runs.tracking import Tracker, start_tracker
-from convsmith.training.callbacks.progress import Progress
+from convsmith.runs.record import History, RunRecord
+from convsmith.runs.result import Result, has_finished, read_result, write_result
+from convsmith.training.callbacks.pictures import Pictures
+from convsmith.training.configure import create_datamodule, create_module
 from convsmith.training.evaluation import broken_evaluation_image, evaluate
-from convsmith.training.trainer import fit
-from convsmith.weights.files import Weights, read_weights
-from convsmith.weights.loading import load_for_fine_tuning
+from convsmith.training.loggers.create import create_dashboard_logger
+from convsmith.training.loggers.local import LocalLogger
+from convsmith.training.messages import show_header, show_result
+from convsmith.training.module import ClassifierModule
+from convsmith.training.trainer import create_trainer
+from convsmith.weights.files import read_weights
+
+Checkpoint = dict[str, Any]
 
 
-def train(config: Config, ranks: Ranks) -> None:
-    with ExitStack() as held:
-        record, origin = _prepare(config, ranks, held)
-        if record.module.step == record.module.total_steps and ranks.on_main(lambda: has_finished(record.folder)):
-            ranks.on_main(lambda: info(f"{record.folder} has finished already. A larger recipe.epochs adds epochs."))
-            return
-        signals = held.enter_context(note_signals())
-        tracker = Tracker()
-        try:
-            ranks.on_main(lambda: _begin(record, origin))
-            if ranks.main:
-                tracker = start_tracker(record.config, record.folder)
-            with memory_advice():
-                _finish(record, tracker, signals)
-        except Interrupted as stop:
-            if ranks.main:
-                tracker.finish(stop.exit_code, record.result("interrupted").model_dump())
-                command = program(f"resume={record.folder}")
-                info(f"Stopped and saved at step {record.module.step:,}. To go on:\n  {command}")
-            raise
-        except Exception as error:
-            if ranks.main:
-                _mark_failed(record, tracker, error)
-            raise
+def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
+    """All that can be refused is, before the run gets a folder."""
+    config = job.config
+    callbacks = [*create_callbacks(config.callbacks), *callbacks]
+    with ExitStack() as locks:
+        resumed = None
+        if config.resume:
+            folder = Path(config.resume)
+            ranks.on_main(lambda: locks.enter_context(locked(folder)))
+            resumed = ranks.on_main(lambda: _read_last_checkpoint(folder))
+        splits = ranks.on_main(lambda: _read_data(config, check_images=resumed is None))
+        check_monitors(callbacks, validated=splits.val is not None)
+        config = config.with_num_classes(len(splits.classes))
+        datamodule = create_datamodule(config, splits)
+        datamodule.test_every_epoch = True
+        history = _history(config, splits, resumed, ranks)
+
+        total_steps = config.recipe.epochs * datamodule.sampler.steps_per_epoch
+        if resumed and (history.stopped_early or resumed["global_step"] == total_steps):
+            if ranks.on_main(lambda: has_finished(folder)):
+                ranks.on_main(lambda: info(f"{folder} has finished already. A larger recipe.epochs adds epochs."))
+                return ranks.on_main(lambda: read_result(folder))
+        else:
+            _note_start(history, config, datamodule.sampler.num_images, ranks)
+
+        if resumed:
+            module = ClassifierModule(config.to_stored(), splits.classes)
+            origin: str | None = f"resumed at step {resumed['global_step']:,} of {total_steps:,}"
+        else:
+            module, origin = create_module(job, config, splits.classes)
+        if not config.resume:
+            label = f"{config.model.name}_{config.data.name}"
+            folder = ranks.on_main(lambda: locks.enter_context(new_run(config.run_dir, label)))
+        if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
+            config = config.changed(logger={"id": secrets.token_hex(6)})
+        module.config = config = config.changed(run_dir=str(folder), resume=None)
+        record = RunRecord(folder, config, splits, datamodule.sampler, history)
+        return _fit(job, record, module, datamodule, ranks, callbacks, resumed, origin)
 
 
-def _prepare(config: Config, ranks: Ranks, held: ExitStack) -> tuple[Record, str | None]:
-    """Everything that can be refused, and then the folder. Also says where the starting weights come from."""
-    stored = None
-    if config.resume:
-        folder = Path(config.resume)
-        ranks.on_main(lambda: held.enter_context(locked(folder)))
-        stored = ranks.on_main(lambda: _stored_run(folder))
-    splits, fingerprint = ranks.on_main(lambda: _read_data(config, verify=stored is None))
-    assert splits.train is not None
-    config = config.with_num_classes(len(splits.classes))
-    network, origin = new_network(config), None
-    if config.checkpoint and not stored:
-        weights = only_weights(config)
-        head = weights.config["head"]["name"] if weights.config else "linear"
-        origin = load_for_fine_tuning(network, weights, splits.classes, head)
-    module = training_module(config, network, splits.train, ranks)
-
-    history = History(**stored.training["history"]) if stored else History(fingerprint)
-    if stored:
-        if (fingerprint, splits.classes) != (history.data_fingerprint, stored.classes):
-            raise ranks.shared_error(
-                f"The images or labels in {config.data.root} are not the ones that this run began with. "
-                "Restore them, or start from its weights with checkpoint= in place of resume=."
-            )
-        module.restore(stored.tensors, stored.training["state"])
-        origin = f"resumed at step {module.step:,} of {module.total_steps:,}"
-    if module.step < module.total_steps:
-        history.provenance.append(provenance(ranks, config.trainer.training_precision()))
-        passes = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world_size)
-        seen = -(-min(config.recipe.batch_size, len(splits.train)) // passes)
-        history.batchnorm_images += [seen] * (history.batchnorm_images[-1:] != [seen])
-
-    if not config.resume:
-        label = f"{config.model.name}_{config.data.name}"
-        folder = ranks.on_main(lambda: held.enter_context(new_run(config.run_dir, label)))
-    if isinstance(config.logger, WandbLogger) and config.logger.id is None:
-        config = config.changed(logger={"id": secrets.token_hex(6)})
-    return Record(folder, config.changed(run_dir=str(folder), resume=None), splits, module, history), origin
-
-
-def _stored_run(folder: Path) -> Weights | None:
+def _read_last_checkpoint(folder: Path) -> Checkpoint | None:
     """None for a run that stopped before its first save, which begins again."""
     if not (folder / LAST).exists():
         if (folder / METRICS).exists():
             raise UserError(f"{folder / LAST} is missing, so the run cannot go on. Restore it, or start a new run.")
         return None
-    stored = read_weights(folder / LAST)
-    if "state" not in stored.training:
+    checkpoint = read_weights(folder / LAST).checkpoint
+    if "history" not in checkpoint:
         raise UserError(f"{folder / LAST} holds weights alone. Start from them with checkpoint= in place of resume=.")
-    return stored
+    return checkpoint
 
 
-def _read_data(config: Config, verify: bool) -> tuple[Splits, str]:
+def _read_data(config: Config, check_images: bool) -> Splits:
     splits = config.data.load(training=True)
-    for images in (splits.test, splits.val) if verify else ():
-        if images is not None and isinstance(images.source, FileSource):
+    for images in (splits.test, splits.val):
+        if check_images and images is not None and isinstance(images.source, FileSource):
             for fault in find_broken(images, "Checking the evaluation images"):
                 raise broken_evaluation_image(fault)
-    return splits, "-".join(images.fingerprint() for images in (splits.train, splits.test) if images is not None)
+    return splits
 
 
-def _begin(record: Record, origin: str | None) -> None:
-    config, ranks = record.config, record.module.ranks
-    write_text(record.folder / CONFIG, config.as_yaml())
-    write_result(record.folder, record.result("interrupted"))
-    device = f"{ranks.world_size} × " * (ranks.world_size > 1) + device_name(ranks.device)
-    fields = {
-        "Network": config.network.describe(),
-        "Size": describe_size(config.network, config.data.image_size),
-        "Weights": origin,
-        "Data": f"{config.data.name}: {record.splits.describe()}",
-        "Recipe": f"{config.recipe.describe()}, seed {config.seed}",
-        "Device": f"{device}, {config.trainer.training_precision()}",
-        "Folder": record.folder,
-    }
-    show_fields({name: text for name, text in fields.items() if text})
-
-
-def _finish(record: Record, tracker: Tracker, signals: list[int]) -> None:
-    config, module, ranks = record.config, record.module, record.module.ranks
-    steward = Steward(record, tracker, signals)
-    if module.step < module.total_steps:
-        fit(module, [Progress(module), steward] if ranks.main else [steward])
-    module.to(ranks.device)  # Lightning leaves it on the CPU
-    feeds = {size: evaluation_feed(config, record.splits.test, ranks, size) for size in config.data.extra_test_sizes}
-    others = {size: evaluate(module.evaluated, feed, module.normalize, ranks) for size, feed in feeds.items()}
-    result = ranks.on_main(lambda: record.write_files("finished", other_sizes=by_size(others)))
-    if ranks.main:
-        _announce(result)
-        for size, scores in others.items():
-            info(f"At {size}×{size}: {scores.describe()}")
-        names = config.data.readable_names(record.splits.classes, config.data.num_classes)
-        tracker.log_pictures(module.evaluated, steward.mistakes, names)
-        tracker.finish(0, result.model_dump())
-        info(f"Wrote {record.folder}")
-
-
-def _announce(result: Result) -> None:
-    info(
-        f"Test error after the last epoch: top-1 {result.top1_error:.2f}%, top-5 {result.top5_error:.2f}%, "
-        f"loss {result.loss:.4f} ({result.samples:,} images)"
-    )
-    if (best := result.best) and best.epoch != result.epochs:
-        info(
-            f"Best epoch, chosen on {best.selected_on} data: {best.epoch}, with a test error of {best.top1_error:.2f}%"
+def _history(config: Config, splits: Splits, resumed: Checkpoint | None, ranks: Ranks) -> History:
+    fingerprint = ranks.on_main(splits.fingerprint)
+    if resumed is None:
+        return History(fingerprint)
+    history = History(**resumed["history"])
+    if (fingerprint, splits.classes) != (history.data_fingerprint, resumed["classes"]):
+        raise ranks.shared_error(
+            f"The images or labels in {config.data.root} are not the ones that this run began with. "
+            "Restore them, or start from its weights with checkpoint= in place of resume=."
         )
-    if result.departures:
-        info(f"Not comparable with published errors: {'; '.join(result.departures)}.")
+    if config.recipe.epochs > resumed["config"]["recipe"]["epochs"]:
+        history.stopped_early = False
+    return history
 
 
-def _mark_failed(record: Record, tracker: Tracker, error: Exception) -> None:
-    result = record.result("failed", error=first_line(error))
-    try:
-        record.write_files("failed", error=result.error)
-    except UserError:  # the disk may be the cause
-        with suppress(UserError):
-            write_result(record.folder, result)
-        warn(f"{record.folder} may be out of date, apart from its checkpoint.")
-    tracker.finish(1, result.model_dump())
+def _note_start(history: History, config: Config, num_images: int, ranks: Ranks) -> None:
+    history.provenance.append(provenance(ranks, config.trainer.training_precision()))
+    passes = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world_size)
+    seen_by_batchnorm = math.ceil(min(config.recipe.batch_size, num_images) / passes)
+    if history.batchnorm_images[-1:] != [seen_by_batchnorm]:
+        history.batchnorm_images.append(seen_by_batchnorm)
+
+
+def _fit(
+    job: Job,
+    record: RunRecord,
+    module: ClassifierModule,
+    datamodule: ImageDataModule,
+    ranks: Ranks,
+    callbacks: list[Callback],
+    resumed: Checkpoint | None,
+    origin: str | None,
+) -> Result:
+    """Train, and leave the folder and the logger in the state that the run truly ended in."""
+    config, folder = record.config, record.folder
+    first_step = resumed["global_step"] if resumed else 0
+    loggers: list[Logger] = [DummyLogger()]
+    dashboard, exit_code = None, 1
+    with defer_signals() as signals:
+        try:
+            ranks.on_main(lambda: write_config(folder, config))
+            ranks.on_main(lambda: write_result(folder, record.written))
+            if ranks.main:
+                show_header(record, ranks, origin)
+            if ranks.main and not config.trainer.fast_dev_run:
+                loggers = [LocalLogger(folder, first_step)]
+                if dashboard := create_dashboard_logger(config, folder, first_step):
+                    loggers.append(dashboard)
+                    class_names = config.data.readable_names(record.splits.classes, config.data.num_classes)
+                    callbacks.append(Pictures(dashboard, folder, class_names))
+
+            trainer = create_trainer(record, ranks, signals, loggers, callbacks, resumed)
+            with memory_advice():
+                trainer.fit(module, datamodule=datamodule, ckpt_path=folder / LAST if resumed else None)
+                network = module.evaluated.to(ranks.device)  # Lightning leaves it on the CPU
+                other_sizes = {
+                    size: evaluate(network, datamodule.test_dataloader(size), module.normalize)
+                    for size in config.data.extra_test_sizes
+                }
+            by_size = {str(size): asdict(scores) for size, scores in other_sizes.items()}
+            result = ranks.on_main(lambda: record.write("finished", other_sizes=by_size))
+            exit_code = 0
+            if ranks.main:
+                show_result(result, other_sizes)
+                info(f"Wrote {folder}")
+            return result
+        except Interrupted as stop:
+            exit_code = stop.exit_code
+            if ranks.main:
+                # The folder never names code to run, so the command does.
+                code = job.request.only("callbacks", "callbacks.").arguments()
+                command = command_line(*code, f"resume={folder}")
+                info(f"Stopped and saved at step {module.global_step:,}. To go on:\n  {command}")
+            raise
+        except Exception as error:
+            record.written = record.written.model_copy(update={"status": "failed", "error": first_line(error)})
+            if ranks.main:
+                with suppress(UserError):  # the disk may be the cause
+                    write_result(folder, record.written)
+            raise
+        finally:
+            if dashboard:
+                dashboard.finish(exit_code, record.written.model_dump())

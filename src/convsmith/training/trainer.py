@@ -1,65 +1,94 @@
-"""Running the module on Lightning's Trainer, with the ranks that are already there."""
+"""The command's Trainer, on the ranks that are already there."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed as dist
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
-from torch import Tensor
 
-from convsmith.training.module import Training
+from convsmith.distributed.ranks import Ranks
+from convsmith.runs.record import RunRecord
+from convsmith.training.callbacks.checkpoint import RunCheckpoint
+from convsmith.training.callbacks.epochs import EpochRecorder
+from convsmith.training.callbacks.finite_loss import FiniteLoss
+from convsmith.training.callbacks.ordered_sums import OrderedSums
+from convsmith.training.callbacks.progress import Progress
+from convsmith.training.callbacks.signals import StopOnSignal
+from convsmith.training.callbacks.skipped import SkippedImages
+from convsmith.training.lightning_internals import leave_signals_alone
+from convsmith.weights.checkpoints import write_checkpoint
 
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
-def fit(module: Training, callbacks: Sequence[Callback]) -> None:
-    ranks = module.ranks
-    on_gpu = ranks.device.type == "cuda"
-    strategy: DDPStrategy | str = "auto"
-    if ranks.world_size > 1:
-        strategy = DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True)
-        callbacks = callbacks if on_gpu else [*callbacks, _OrderedSums()]
+def create_trainer(
+    record: RunRecord,
+    ranks: Ranks,
+    signals: list[int],
+    loggers: Sequence[Logger],
+    more_callbacks: Sequence[Callback],
+    resumed: dict[str, Any] | None = None,
+) -> Trainer:
+    """`signals` grows as they arrive. `resumed` is the checkpoint that `fit(ckpt_path=...)` will be given."""
+    settings = record.config.trainer
+    on_gpu, distributed = ranks.device.type == "cuda", ranks.world_size > 1
+    checkpoint = RunCheckpoint(record, ranks)
+    callbacks = [
+        FiniteLoss(ranks, record.folder),
+        SkippedImages(record.history, ranks),
+        EpochRecorder(record.history),
+        StopOnSignal(signals, checkpoint, ranks),
+        checkpoint,
+    ]
+    if ranks.main:
+        callbacks.append(Progress(record.history))
+    if distributed and not on_gpu:
+        callbacks.append(OrderedSums())
     trainer = Trainer(
         accelerator="cuda" if on_gpu else "cpu",
         devices=ranks.per_node,
         num_nodes=ranks.world_size // ranks.per_node,
-        strategy=strategy,
-        plugins=TorchElasticEnvironment() if ranks.world_size > 1 else LightningEnvironment(),
-        precision=_PRECISIONS[module.hardware.training_precision()],
-        benchmark=on_gpu,
-        max_epochs=module.recipe.epochs - module.epochs_done,
-        callbacks=list(callbacks),
-        reload_dataloaders_every_n_epochs=1,  # a resumed epoch is shorter than the next
-        use_distributed_sampler=False,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
+        strategy=DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if distributed else "auto",
+        plugins=[TorchElasticEnvironment() if distributed else LightningEnvironment(), AtomicCheckpointIO(resumed)],
+        precision=_PRECISIONS[settings.training_precision()],
+        benchmark=on_gpu and not settings.deterministic,
+        deterministic=settings.deterministic or None,
+        max_epochs=record.config.recipe.epochs,
+        max_steps=resumed["global_step"] if resumed and record.history.stopped_early else -1,
+        limit_val_batches=settings.limit_val_batches,
+        fast_dev_run=settings.fast_dev_run,
+        num_sanity_val_steps=0,  # the evaluation images have been checked
+        log_every_n_steps=settings.log_every_n_steps,
+        profiler=settings.profiler,
+        logger=loggers,
+        callbacks=[*callbacks, *more_callbacks],
+        default_root_dir=record.folder,
+        enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in more_callbacks),
         enable_model_summary=False,
+        enable_autolog_hparams=False,  # each logger has the config in the form that suits it
     )
-    # The caller handles signals. Lightning's own handler exits without saving, and its ranks poll each other for it.
-    vars(trainer._signal_connector)["register_signal_handlers"] = lambda: None
-    vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
-    with closing(module):
-        trainer.fit(module)
+    leave_signals_alone(trainer)
+    return trainer
 
 
-class _OrderedSums(Callback):
-    def on_train_start(self, trainer: Trainer, _: Any) -> None:
-        assert isinstance(trainer.model, torch.nn.parallel.DistributedDataParallel)
-        trainer.model.register_comm_hook(None, _sum_in_rank_order)
+class AtomicCheckpointIO(CheckpointIO):
+    """A save that fails leaves the old file whole. Loading hands over what rank 0 has read and checked already."""
 
+    def __init__(self, resumed: dict[str, Any] | None) -> None:
+        self.resumed = resumed
 
-def _sum_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
-    """A ring all-reduce adds in an order that depends on the bucket's layout, and DDP lays its buckets out anew after
-    a process's first step. On three ranks or more, a resumed run would then round differently.
-    """
-    gradients = bucket.buffer()
-    shares = [torch.empty_like(gradients) for _ in range(dist.get_world_size())]
-    dist.all_gather(shares, gradients)
-    future: torch.futures.Future[Tensor] = torch.futures.Future()
-    future.set_result(gradients.copy_(sum(shares[1:], shares[0])).div_(len(shares)))
-    return future
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+    def load_checkpoint(self, *_: Any, **__: Any) -> dict[str, Any]:
+        checkpoint, self.resumed = self.resumed, None
+        assert checkpoint is not None
+        return checkpoint
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)

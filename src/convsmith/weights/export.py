@@ -11,7 +11,7 @@ from safetensors.torch import save
 from convsmith.core.errors import UserError, needs_extra
 from convsmith.layers.convert import to_standard
 from convsmith.models.classifier import Classifier
-from convsmith.weights.files import FORMAT
+from convsmith.weights.checkpoints import FORMAT
 
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
 

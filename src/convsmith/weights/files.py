@@ -12,11 +12,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from convsmith.core.errors import UserError, first_line, require_format
-from convsmith.core.files import atomic
-
-FORMAT = "convsmith"
-FORMAT_VERSION = 1
+from convsmith.core.errors import UserError, first_line
+from convsmith.weights.checkpoints import FORMAT, migrate_checkpoint
 
 _IN_A_FOLDER = ("checkpoints/last.ckpt", "last.ckpt", "model.safetensors")
 _ON_THE_HUB = ("model.safetensors", "pytorch_model.bin")
@@ -27,9 +24,19 @@ _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 class Weights:
     source: str
     tensors: dict[str, Tensor]
-    config: dict[str, Any] | None = None  # only convsmith's own files have these
-    classes: list[str] | None = None
-    training: dict[str, Any] = field(default_factory=dict)
+    checkpoint: dict[str, Any] = field(default_factory=dict)  # all of one of convsmith's own files, in today's format
+
+    @property
+    def config(self) -> dict[str, Any] | None:
+        return self.checkpoint.get("config")
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.checkpoint.get("classes")
+
+    @property
+    def epochs(self) -> int | None:
+        return self.checkpoint.get("position", {}).get("epoch")
 
 
 def locate(source: str) -> Path:
@@ -74,16 +81,21 @@ def read_weights(source: str | Path) -> Weights:
             f"{path} is damaged, or not a weights file ({first_line(error).partition('. ')[0]})."
         ) from error
     if isinstance(stored, dict) and stored.get("format") == FORMAT:
-        require_format(path, stored["format_version"], FORMAT_VERSION)
-        return Weights(
-            str(source), stored["state_dict"], stored["config"], stored["classes"], stored.get("training", {})
-        )
-    while isinstance(stored, dict) and (key := next((k for k in _WRAPPERS if isinstance(stored.get(k), dict)), None)):
-        stored = stored[key]
+        checkpoint = migrate_checkpoint(stored, path)
+        return Weights(str(source), checkpoint["state_dict"], checkpoint)
+    stored = _unwrap(stored)
     tensors = {str(k): v for k, v in stored.items() if isinstance(v, Tensor)} if isinstance(stored, dict) else {}
     if not tensors:
         raise UserError(f"{path} holds no state_dict.")
     return Weights(str(source), tensors)
+
+
+def _unwrap(stored: Any) -> Any:
+    """The tensors inside a training script's dictionary."""
+    for key in _WRAPPERS if isinstance(stored, dict) else ():
+        if isinstance(stored.get(key), dict):
+            return _unwrap(stored[key])
+    return stored
 
 
 def _read_torch(path: Path) -> Any:
@@ -99,19 +111,3 @@ def _read_safetensors(path: Path) -> Any:
     with safe_open(path, "pt") as file:
         about = json.loads((file.metadata() or {}).get(FORMAT, "{}"))
         return {**about, "state_dict": {key: file.get_tensor(key) for key in file.keys()}}  # noqa: SIM118
-
-
-def identity(config: dict[str, Any], classes: list[str] | None) -> dict[str, Any]:
-    """What makes a file of weights one of convsmith's own."""
-    return {"format": FORMAT, "format_version": FORMAT_VERSION, "config": config, "classes": classes}
-
-
-def write_checkpoint(path: Path, weights: Weights) -> None:
-    assert weights.config is not None
-    contents = {
-        **identity(weights.config, weights.classes),
-        "state_dict": weights.tensors,
-        "training": weights.training,
-    }
-    with atomic(path) as file:
-        torch.save(contents, file)

@@ -48,8 +48,9 @@ def load_into(network: Classifier, weights: Weights, keep: str | None = None) ->
     network.load_state_dict(state)
 
 
-def load_for_fine_tuning(network: Classifier, weights: Weights, classes: list[str], head: str) -> str:
-    """Load what carries over to a new task, and say what that was. `head` is the one that the weights were made for."""
+def load_for_fine_tuning(network: Classifier, weights: Weights, classes: list[str]) -> str:
+    """Load what carries over to a new task, and say what that was."""
+    head = weights.config["head"]["name"] if weights.config else "linear"
     count = class_count(weights)
     if head != network.spec.head.name:
         load_into(network, weights, keep="head.")

@@ -6,8 +6,11 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from convsmith.core.errors import UserError
+from convsmith.core.machine import default_workers
 from convsmith.core.schema import PathText, ProperFraction, Schema
+from convsmith.data.batch_transforms import Normalize
 from convsmith.data.image_set import Splits
+from convsmith.data.transforms import EvalTransform
 
 Side = Annotated[int, Field(ge=1, le=4096)]
 
@@ -24,7 +27,7 @@ class DataConfig(Schema):
     class_names: list[str] | Literal["ilsvrc2012"] | None
     mean: Annotated[list[float], Field(min_length=3, max_length=3)]
     std: Annotated[list[PositiveFloat], Field(min_length=3, max_length=3)]
-    val_fraction: ProperFraction
+    val_fraction: ProperFraction | Literal["auto"]
     split_seed: NonNegativeInt
     upright: bool
     workers: Annotated[int, Field(ge=0, le=256)] | None
@@ -38,6 +41,15 @@ class DataConfig(Schema):
         """For estimates, where it is known without reading any data."""
         return None
 
+    def eval_transform(self, size: int | None = None) -> EvalTransform:
+        return EvalTransform(size or self.evaluation_size, self.test_crop)
+
+    def normalizer(self) -> Normalize:
+        return Normalize(self.mean, self.std)
+
+    def num_workers(self, ranks_per_node: int = 1) -> int:
+        return default_workers(ranks_per_node) if self.workers is None else self.workers
+
     def read(self, training: bool) -> Splits:
         """Find the images. The training ones may be left out unless `training`."""
         raise NotImplementedError
@@ -47,8 +59,9 @@ class DataConfig(Schema):
         if not training:
             return replace(splits, train=None)
         assert splits.train is not None
-        if self.val_fraction:
-            train, val = splits.train.split(self.val_fraction, self.split_seed, "validation")
+        fraction = 0.1 if self.val_fraction == "auto" else self.val_fraction
+        if fraction:
+            train, val = splits.train.split(fraction, self.split_seed, "validation")
             if not len(val):
                 raise UserError("data.val_fraction needs a class with at least two training images.")
             reason = f"{len(val):,} training images were held out for validation"

@@ -1,91 +1,74 @@
-"""logger=wandb."""
-
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import wandb
+from lightning.pytorch import loggers
 
-from convsmith.analysis.pictures import draw_first_filters, draw_mistakes, draw_widths
-from convsmith.config.root import Config, WandbLogger
+from convsmith.config.loggers import WandbConfig
+from convsmith.config.root import Config
 from convsmith.core.console import info
 from convsmith.core.errors import first_line
-from convsmith.models.classifier import Classifier
-from convsmith.runs.tracking import Tracker
-from convsmith.training.evaluation import Mistake
+from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
-STEP = "trainer/step"  # wandb's own step restarts when an offline run is resumed
+STEP = "trainer/step"  # the steps taken. wandb's own step restarts when an offline run is resumed.
 
 
 def logged_in() -> bool:
     return wandb.login(prompt=False, verify=False)
 
 
-class WandbTracker(Tracker):
-    wants_pictures = True
+class WandbLogger(loggers.WandbLogger, DashboardLogger):
+    """Decides between online and offline before training begins, and ends its run with the true exit code."""
 
-    def __init__(self, config: Config, logger: WandbLogger, folder: Path) -> None:
-        self.folder, self.step = folder, 0
-        task, choices = config.task["name"], (config.model, config.conv, config.head, config.data)
-        name = "-".join([*(choice.name for choice in choices), f"seed{config.seed}"]) if task == "train" else task
-
+    def __init__(self, config: Config, settings: WandbConfig, folder: Path) -> None:
         def start(mode: Literal["offline"] | None) -> wandb.Run:
-            settings = wandb.Settings(silent=True, console="off", init_timeout=20, finish_timeout=120, save_code=False)
             return wandb.init(
-                project=logger.project,
-                entity=logger.entity,
-                group=logger.group,
-                name=logger.run_name or name,
-                job_type=task,
-                tags=logger.tags,
-                id=logger.id,
-                resume="allow" if logger.id else None,
+                project=settings.project,
+                entity=settings.entity,
+                group=settings.group,
+                name=settings.run_name or default_run_name(config),
+                job_type=config.task["name"],
+                tags=settings.tags,
+                id=settings.id,
+                resume="allow" if settings.id else None,
                 dir=folder,
                 config=config.plain(),
                 mode=mode,
-                settings=settings,
+                reinit="create_new",  # the calling program may have a run of its own
+                settings=wandb.Settings(
+                    silent=True, console="off", init_timeout=20, finish_timeout=120, save_code=False
+                ),
             )
 
         wandb.setup(wandb.Settings(silent=True))
-        chosen = wandb.setup().settings.mode  # by WANDB_MODE or `wandb offline`
+        wants_online = wandb.setup().settings.mode == "online" and not settings.offline  # WANDB_MODE may say otherwise
         why = ""
         try:
-            if chosen == "online" and not (logger.offline or logged_in()):
+            if wants_online and not logged_in():
                 why = " (there is no login)"
-            self.run = start("offline" if why or logger.offline else None)
+            run = start("offline" if why or settings.offline else None)
         except wandb.Error as error:
             why = f" ({first_line(error)})"
-            self.run = start("offline")
-        self.run.define_metric("*", step_metric=STEP)
-        if self.run.offline:
+            run = start("offline")
+        run.define_metric("*", step_metric=STEP)
+        super().__init__(experiment=run, save_dir=folder)
+        if run.offline:
             info(f"wandb is offline{why}. To upload: wandb sync {shlex.quote(str(folder))}/wandb/offline-run-*")
-        elif self.run.url:
-            info(f"wandb: {self.run.url}")
+        elif run.url:
+            info(f"wandb: {run.url}")
 
-    def log_epoch(self, row: Mapping[str, Any]) -> None:
-        self.step = row["step"]
-        self.run.log({metric_name(column): value for column, value in row.items()})
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self.experiment.log({**metrics, STEP: step + 1} if step is not None else dict(metrics))
 
-    def log_pictures(self, network: Classifier, mistakes: Sequence[Mistake], class_names: Sequence[str]) -> None:
-        paths = {name: self.folder / "pictures" / f"{name}.png" for name in ("first_filters", "widths", "mistakes")}
-        draw_first_filters(paths["first_filters"], network)
-        draw_widths(paths["widths"], network)
-        if mistakes:
-            draw_mistakes(paths["mistakes"], mistakes, class_names)
-        pictures = {f"pictures/{name}": wandb.Image(str(path)) for name, path in paths.items() if path.is_file()}
-        self.run.log(pictures | ({STEP: self.step} if self.step else {}))
+    def log_pictures(self, paths: Mapping[str, Path], step: int) -> None:
+        self.log_metrics({name: wandb.Image(str(path)) for name, path in paths.items()}, step)
 
     def log_report(self, rows: Sequence[Mapping[str, Any]], figures: Sequence[Path]) -> None:
         table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
-        self.run.log({"report/table": table, **{f"report/{path.stem}": wandb.Image(str(path)) for path in figures}})
+        self.log_metrics({"report/table": table, **{f"report/{path.stem}": wandb.Image(str(path)) for path in figures}})
 
-    def finish(self, exit_code: int, summary: Mapping[str, Any]) -> None:
-        self.run.summary.update(dict(summary))
-        self.run.finish(exit_code)
-
-
-def metric_name(column: str) -> str:
-    """What a column of metrics.csv is called in wandb."""
-    part, _, metric = column.partition("_")
-    return f"{part}/{metric}" if part in ("train", "test", "val") else f"trainer/{column}"
+    def finish(self, exit_code: int, result: Mapping[str, Any]) -> None:
+        self.experiment.summary.update(dict(result))
+        self.experiment.finish(exit_code)

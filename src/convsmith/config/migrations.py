@@ -1,0 +1,36 @@
+"""Stored configs of earlier releases. Each step fills in what its files meant, whatever today's defaults are."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from convsmith.core.errors import UserError, first_line, require_format
+
+FORMAT_VERSION = 2
+
+
+def _from_version_1(config: dict[str, Any]) -> None:
+    config["callbacks"] = {}
+    config["trainer"] |= {
+        "limit_val_batches": None,
+        "fast_dev_run": False,
+        "log_every_n_steps": 50,
+        "profiler": None,
+        "deterministic": False,
+    }
+
+
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}
+
+
+def migrate_config(stored: Any, source: object) -> dict[str, Any]:
+    """Today's values for a stored config. `source` names its file in errors."""
+    try:
+        config: dict[str, Any] = copy.deepcopy(stored)
+        version = config.pop("format_version", 1)  # the first release wrote none
+        require_format(source, version, FORMAT_VERSION)
+        for step in range(version, FORMAT_VERSION):
+            _STEPS[step](config)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{source} is damaged ({first_line(error)}).") from error
+    return config

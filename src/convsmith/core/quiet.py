@@ -1,0 +1,58 @@
+"""The libraries' messages that tell our users nothing. Each is named here; all others get through."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from convsmith.core.console import debugging
+
+# The start of each warning's text, as a regular expression.
+_WARNINGS = (
+    # Lightning's advice on what the command has decided already
+    r"Checkpoint directory .* exists and is not empty",
+    r"GPU available but not used",
+    r"The number of training batches .* is smaller than the logging interval",
+    r"The `srun` command is available on your system but is not used",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    # data.workers is the user's choice
+    r"This DataLoader will create \d+ worker processes",
+    # Pillow, on files whose pixels are good, and on sizes for which we have a limit of our own
+    r"(Possibly )?[Cc]orrupt EXIF data",
+    r"Image size \(\d+ pixels\) exceeds limit",
+    r"Palette images with Transparency expressed in bytes",
+    # CpuSyncBatchNorm's collective
+    r"torch\.distributed\.nn\.functional\.all_reduce is deprecated",
+)
+
+# Loggers, and the least level that is shown of each. Our header says what their greetings do.
+_LOGGERS = {
+    "lightning.pytorch.utilities.rank_zero": logging.WARNING,
+    "lightning.fabric.utilities.distributed": logging.WARNING,
+    "lightning.pytorch.accelerators.cuda": logging.WARNING,
+    "lightning.pytorch.loggers.mlflow": logging.ERROR,  # that it creates the experiment
+    "mlflow.store.db.utils": logging.WARNING,
+    "torch.onnx._internal.exporter._registration": logging.ERROR,  # operators that no network of ours has
+    "torch.utils.flop_counter": logging.ERROR,  # that Triton is absent
+}
+
+
+class _LeastLevel(logging.Filter):
+    """A filter, because the libraries set their loggers' levels themselves when they are imported."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return record.levelno >= _LOGGERS[record.name]
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Warning filters and loggers are as before once the block ends."""
+    with warnings.catch_warnings(), ExitStack() as undo:
+        if not debugging():
+            for text in _WARNINGS:
+                warnings.filterwarnings("ignore", text)
+            least_level = _LeastLevel()
+            for logger in map(logging.getLogger, _LOGGERS):
+                logger.addFilter(least_level)
+                undo.callback(logger.removeFilter, least_level)
+        yield

@@ -1,0 +1,68 @@
+"""The one LightningDataModule, for every data set."""
+
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+
+from convsmith.core.errors import UserError
+from convsmith.data.datasets.base import DataConfig
+from convsmith.data.image_set import Splits
+from convsmith.data.loaders import EvalLoader, TrainLoader
+from convsmith.data.readers import Batch, create_reader
+from convsmith.data.samplers import TrainingSampler
+from convsmith.data.transforms import TrainTransform
+
+
+class ImageDataModule(LightningDataModule):
+    """Training, validation and test images. `trainer.predict` takes the test images."""
+
+    def __init__(self, config: DataConfig, splits: Splits, transform: TrainTransform, sampler: TrainingSampler) -> None:
+        super().__init__()
+        self.config = config
+        self.splits = splits
+        self.transform = transform
+        self.sampler = sampler
+        self.test_every_epoch = False  # the command draws the test error's curve, as the papers do
+        self._train_loader: TrainLoader | None = None
+
+    def setup(self, stage: str) -> None:
+        if stage == "validate" and self.splits.val is None:
+            raise UserError("There are no validation images. Hold some out with data.val_fraction=0.1.")
+
+    def train_dataloader(self) -> TrainLoader:
+        assert self.splits.train is not None
+        reader = create_reader(self.splits.train, self.transform, self._device, self._workers)
+        self._train_loader = TrainLoader(reader, self.sampler)
+        return self._train_loader
+
+    def val_dataloader(self) -> list[EvalLoader]:
+        loaders = [self.test_dataloader()] if self.test_every_epoch else []
+        if self.splits.val is not None:
+            transform = self.config.eval_transform()
+            loaders.append(EvalLoader(self.splits.val, transform, self._device, self._workers, "val"))
+        return loaders
+
+    def test_dataloader(self, size: int | None = None) -> EvalLoader:
+        return EvalLoader(self.splits.test, self.config.eval_transform(size), self._device, self._workers)
+
+    def predict_dataloader(self) -> EvalLoader:
+        return self.test_dataloader()
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return batch  # the loaders have done that
+
+    def teardown(self, stage: Any = None) -> None:
+        if self._train_loader is not None:
+            self._train_loader.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown()
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    @property
+    def _workers(self) -> int:
+        return self.config.num_workers(self.trainer.num_devices if self.trainer else 1)

@@ -1,0 +1,132 @@
+"""Turning batches of indices into batches of uint8 pixels on the device."""
+
+import atexit
+import signal
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from convsmith.data.decoding import BrokenImage
+from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.samplers import IndexBatch
+from convsmith.data.transforms import EvalTransform, TrainTransform
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # (images, side, side, 3), uint8
+    labels: Tensor
+    indices: np.ndarray
+    total: int  # the images drawn for all ranks together
+    broken: list[str]  # what is wrong with each image that was drawn and is missing here
+    split: str = "train"
+
+
+class Reader(Protocol):
+    def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]: ...
+
+
+def create_reader(
+    images: ImageSet, transform: EvalTransform | TrainTransform, device: torch.device, workers: int
+) -> Reader:
+    if isinstance(transform, EvalTransform):
+        transform = TrainTransform(transform)
+    size, source = transform.center.size, images.source
+    in_memory = isinstance(source, ArraySource) and source.pixels.shape[1:3] == (size, size)
+    only_shifts = transform.center.crop == 1 and transform.crop in ("pad", "none") and transform.policy == "none"
+    if in_memory and only_shifts:
+        return ResidentReader(images, transform, device)
+    return DecodingReader(images, transform, device, workers)
+
+
+class ResidentReader:
+    """Small images stay on the device, already padded. A batch is one gather and one flip."""
+
+    def __init__(self, images: ImageSet, transform: TrainTransform, device: torch.device) -> None:
+        assert isinstance(images.source, ArraySource)
+        self.labels = images.labels
+        self.transform = transform
+        self.device = device
+        self.size = transform.center.size
+        self.padded_size = self.size + 2 * transform.margin
+        stored = torch.from_numpy(images.source.pixels[images.rows]).to(device)
+        padded = F.pad(stored, (0, 0, *[transform.margin] * 4)).flatten()
+        # Every size×size window, by the pixel at its top left corner.
+        corners = len(padded) // 3 - (self.size - 1) * (self.padded_size + 1)
+        self.windows = padded.as_strided((corners, self.size, self.size * 3), (3, self.padded_size * 3, 1))
+
+    def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]:
+        for drawn in index_batches:
+            count = len(drawn.indices)
+            top, left, mirrored = self.transform.shifts(drawn.seeds)
+            corners = (drawn.indices * self.padded_size + top) * self.padded_size + left
+            choices = np.arange(count) + count * mirrored  # among the crops, followed by their mirror images
+            plan = torch.from_numpy(np.stack([corners, choices, self.labels[drawn.indices]]))  # one upload for all
+            if self.device.type == "cuda":
+                plan = plan.pin_memory().to(self.device, non_blocking=True)
+            pixels = self.windows.index_select(0, plan[0]).view(count, self.size, self.size, 3)
+            if self.transform.flip:
+                pixels = torch.cat([pixels, pixels.flip(2)]).index_select(0, plan[1])
+            yield Batch(pixels, plan[2], drawn.indices, drawn.total, [])
+
+
+@dataclass
+class DecodingReader(Dataset[Batch]):
+    """Images are decoded and cropped one by one in a DataLoader's workers, a whole batch to a worker."""
+
+    images: ImageSet
+    transform: TrainTransform
+    device: torch.device
+    workers: int
+
+    def __getitem__(self, drawn: IndexBatch) -> Batch:
+        size = self.transform.center.size
+        pixels = torch.empty(len(drawn.indices), size, size, 3, dtype=torch.uint8)
+        kept: list[int] = []
+        broken = []
+        for index, seed in zip(drawn.indices.tolist(), drawn.seeds.tolist(), strict=True):
+            try:
+                pixels[len(kept)] = self.transform(self.images.open(index), seed)
+                kept.append(index)
+            except BrokenImage as error:
+                broken.append(str(error))
+        labels = torch.from_numpy(self.images.labels[kept])
+        return Batch(pixels[: len(kept)], labels, np.array(kept, np.int64), drawn.total, broken)
+
+    def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]:
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=index_batches,
+            num_workers=self.workers,
+            collate_fn=_unchanged,
+            pin_memory=self.device.type == "cuda",
+            worker_init_fn=_leave_signals_to_the_trainer,
+            generator=torch.Generator(),  # or it would draw from the global one
+        )
+        batches = iter(loader)
+        stop_workers = getattr(batches, "_shutdown_workers", lambda: None)
+        atexit.register(stop_workers)  # they ignore the SIGTERM with which Python ends its children
+        try:
+            for batch in batches:
+                pixels = batch.pixels.to(self.device, non_blocking=True)
+                labels = batch.labels.to(self.device, non_blocking=True)
+                yield batch._replace(pixels=pixels, labels=labels)
+        finally:
+            atexit.unregister(stop_workers)
+            stop_workers()
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Ctrl-C and schedulers signal the whole process group, and the trainer needs its batches until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,43 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from lightning.pytorch import loggers
+
+from convsmith.config.loggers import MLflowConfig
+from convsmith.config.root import Config
+from convsmith.core.errors import UserError, first_line
+from convsmith.training.loggers.base import DashboardLogger, default_run_name
+
+_ID_TAG = "convsmith_id"
+
+
+class MLflowLogger(loggers.MLFlowLogger, DashboardLogger):
+    """A resumed run finds its MLflow run again by a tag."""
+
+    def __init__(self, config: Config, settings: MLflowConfig) -> None:
+        uri = settings.tracking_uri or mlflow.get_tracking_uri()
+        tags = {_ID_TAG: settings.id, **({"group": settings.group} if settings.group else {})}
+        try:
+            client = mlflow.MlflowClient(uri)
+            experiment = client.get_experiment_by_name(settings.experiment)
+            search = f"tags.{_ID_TAG} = '{settings.id}'"
+            earlier = client.search_runs([experiment.experiment_id], search) if experiment else []
+            run_id = earlier[0].info.run_id if earlier else None
+            super().__init__(
+                settings.experiment, settings.run_name or default_run_name(config), uri, tags, run_id=run_id
+            )
+            if earlier:
+                client.update_run(self.run_id or "", status="RUNNING")
+            else:  # MLflow refuses to change a parameter, as added epochs would
+                self.log_hyperparams(config.plain())
+        except mlflow.MlflowException as error:
+            raise UserError(f"MLflow cannot log this run: {first_line(error)}") from error
+
+    def log_pictures(self, paths: Mapping[str, Path], step: int) -> None:
+        for path in paths.values():
+            self.experiment.log_artifact(self.run_id, str(path), "pictures")
+
+    def finish(self, exit_code: int, result: Mapping[str, Any]) -> None:
+        self.finalize({0: "FINISHED", 1: "FAILED"}.get(exit_code, "KILLED"))

@@ -1,0 +1,40 @@
+"""What a run prints before and after its epochs."""
+
+from convsmith.analysis.complexity import describe_size
+from convsmith.core.console import info, show_fields
+from convsmith.core.devices import device_name
+from convsmith.distributed.ranks import Ranks
+from convsmith.runs.record import RunRecord
+from convsmith.runs.result import Result
+from convsmith.training.metrics import Scores
+
+
+def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
+    config = record.config
+    device = device_name(ranks.device)
+    if ranks.world_size > 1:
+        device = f"{ranks.world_size} × {device}"
+    fields = {
+        "Network": config.network.describe(),
+        "Size": describe_size(config.network, config.data.image_size),
+        "Weights": origin,
+        "Data": f"{config.data.name}: {record.splits.describe()}",
+        "Recipe": f"{config.recipe.describe()}, seed {config.seed}",
+        "Device": f"{device}, {config.trainer.training_precision()}",
+        "Folder": record.folder,
+    }
+    show_fields({name: text for name, text in fields.items() if text})
+
+
+def show_result(result: Result, other_sizes: dict[int, Scores]) -> None:
+    info(
+        f"Test error after the last epoch: top-1 {result.top1_error:.2f}%, top-5 {result.top5_error:.2f}%, "
+        f"loss {result.loss:.4f} ({result.samples:,} images)"
+    )
+    for size, scores in other_sizes.items():
+        info(f"At {size}×{size}: {scores.describe()}")
+    best = result.best
+    if best and best.epoch < (result.epochs or 0):
+        info(f"Best epoch, chosen on {best.selected_on} data: {best.epoch}, test error {best.top1_error:.2f}%")
+    if result.departures:
+        info(f"Not comparable with published errors: {'; '.join(result.departures)}.")

@@ -1,0 +1,21 @@
+"""The learning rate. It is a function of the step, so a schedule has no state to save."""
+
+import math
+
+from convsmith.config.recipe import RecipeConfig
+
+
+def learning_rate(recipe: RecipeConfig, step: int, steps_per_epoch: int) -> float:
+    """The rate of a step, counted from 0. Past the schedule's end it stays at the final one."""
+    epochs = recipe.schedule_epochs or recipe.epochs
+    steps = epochs * steps_per_epoch
+    step = min(step, steps - 1)
+    epoch = step // steps_per_epoch
+    warmup_steps = round(recipe.warmup * steps)
+    if recipe.schedule == "step":
+        factor = recipe.decay ** sum(epoch / epochs >= milestone for milestone in recipe.milestones)
+    elif recipe.schedule == "geometric":
+        factor = recipe.decay ** (epoch / max(1, epochs - 1))
+    else:
+        factor = (1 + math.cos(math.pi * max(0, step - warmup_steps) / max(1, steps - warmup_steps))) / 2
+    return recipe.lr * factor * min(1, (step + 1) / max(1, warmup_steps))
