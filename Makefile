@@ -17,10 +17,10 @@ run: install ## Train a bottleneck PyramidNet on the digits; add overrides with 
 	$(BIN)/python -m src.run model=pyramidnet_bottleneck data=digits $(ARGS)
 
 test: install ## Run the tests
-	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-slow: install ## Run the long soaks
-	$(BIN)/python -m pytest -q -n 2 -m slow $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow $(ARGS)
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

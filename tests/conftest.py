@@ -5,6 +5,8 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true", OMP_NUM_THREADS="1"
 )  # one thread, as in the processes we compare with
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process that a test starts would compile convsmith again
+
 import pytest
 import torch
 from filelock import FileLock

@@ -32,3 +32,10 @@ def test_the_example_experiment_is_valid(tmp_path):
     (text,) = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/experiments.md").read_text())
     (tmp_path / "mine.yaml").write_text(text)
     assert len(read_experiment(tmp_path / "mine.yaml").rows) == 2
+
+
+def test_the_python_examples_run():
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text())
+    names = {}
+    exec("".join(blocks), names)
+    assert names["result"].top1_error < 15 and sum(map(len, names["logits"])) == 359

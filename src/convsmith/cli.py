@@ -91,6 +91,7 @@ def _run(arguments: Sequence[str] | None) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     die_with_parent()
+    gc.set_threshold(*gc.get_threshold()[:2], 500)  # full collections, which find nothing, are a fifth of the imports
     atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
     try:
         with quiet_libraries(), raise_on_signals(), memory_advice():

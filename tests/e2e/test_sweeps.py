@@ -7,6 +7,7 @@ import psutil
 import pytest
 import yaml
 
+from convsmith.tasks import dispatch
 from tests.e2e.wandb_files import offline_runs
 from tests.support import TINY, finish, launch, result_of, rows_of, succeed
 
@@ -23,22 +24,21 @@ def left_behind():
         time.sleep(0.2)
 
 
-def test_a_job_that_fails_on_one_rank_stops_no_other():
-    sweep = *SHORT, "seed=0,1,2", "trainer.devices=2", "logger=wandb", "hydra.sweep.dir=sweep", "-m"
-    out, errors = finish(launch(*sweep, FAULT=json.dumps({"step": 6, "rank": 1, "argument": "seed=1"})), 1)
-    assert "planted fault" in errors and "1 of 3 jobs" in errors and not left_behind()
-    assert [row["status"] for row in rows_of("sweep/summary.csv")] == ["finished", "failed", "finished"]
-    assert [result_of(f"sweep/{job}")["status"] for job in range(3)] == ["finished", "failed", "finished"]
-    runs = [run for job in range(3) for run in offline_runs(f"sweep/{job}")]
-    assert [(run.exit_code, run.config["seed"]) for run in runs] == [(0, 0), (1, 1), (0, 2)]
-    assert len({run.about.run_id for run in runs}) == 3 and {run.about.run_group for run in runs} == {"sweep"}
+def test_a_job_that_fails_on_one_rank_stops_no_other(capfd):
+    sweep = *SHORT, "seed=0,1", "trainer.devices=2", "logger=wandb", "hydra.sweep.dir=sweep", "-m"
+    _, errors = finish(launch(*sweep, FAULT=json.dumps({"step": 6, "rank": 1, "argument": "seed=0"})), 1)
+    assert "planted fault" in errors and "1 of 2 jobs" in errors and not left_behind()
+    assert [row["status"] for row in rows_of("sweep/summary.csv")] == ["failed", "finished"]
+    assert [result_of(f"sweep/{job}")["status"] for job in range(2)] == ["failed", "finished"]
+    runs = [run for job in range(2) for run in offline_runs(f"sweep/{job}")]
+    assert [(run.exit_code, run.config["seed"]) for run in runs] == [(1, 0), (0, 1)]
+    assert len({run.about.run_id for run in runs}) == 2 and {run.about.run_group for run in runs} == {"sweep"}
 
-    out, _ = finish(launch(*sweep))
-    assert out.count("finished already") == 2 and "resumed at step 4 of 8" in out
-    first, second = offline_runs("sweep/1")
+    assert succeed(*sweep).count("finished already") == 1 and "resumed at step 4 of 8" in capfd.readouterr().out
+    first, second = offline_runs("sweep/0")
     assert (second.about.run_id, second.exit_code, second.history[0]["trainer/step"]) == (first.about.run_id, 0, 8)
     succeed("task=report", "input=sweep")
-    assert [row["n"] for row in rows_of("sweep/report/report.csv")] == ["3"]
+    assert [row["n"] for row in rows_of("sweep/report/report.csv")] == ["2"]
 
 
 def test_a_signal_to_the_sweep_saves_its_job_and_starts_no_other():
@@ -54,9 +54,7 @@ def test_a_signal_to_the_sweep_saves_its_job_and_starts_no_other():
 @pytest.mark.parametrize("tasks", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_submitits_local_executor_runs_a_ddp_sweep(tasks):
     launcher = "hydra/launcher=submitit_local", f"hydra.launcher.tasks_per_node={tasks}"
-    finish(
-        launch("-m", *launcher, *SHORT, "seed=0,1" if tasks == 1 else "seed=0", "trainer.devices=2", "run_dir=sweep")
-    )
+    succeed("-m", *launcher, *SHORT, "seed=0,1" if tasks == 1 else "seed=0", "trainer.devices=2", "run_dir=sweep")
     assert [row["status"] for row in rows_of("sweep/summary.csv")] == ["finished"] * (3 - tasks)
     assert result_of("sweep/0")["provenance"]["hardware"]["ranks"] == 2
 
@@ -71,3 +69,11 @@ def test_optuna_minimises_the_validation_error():
     succeed("-m", *sweeper, *SHORT, "data.val_fraction=0.2", "recipe.lr=interval(0.001,0.2)", "run_dir=sweep")
     best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"]
     assert best == min(result_of(f"sweep/{job}")["validation"]["top1_error"] for job in range(2))
+
+
+def test_each_job_is_composed_once(monkeypatch):
+    composed, compose = [], dispatch.compose
+    monkeypatch.setattr(dispatch, "compose", lambda request: composed.append(request) or compose(request))
+    monkeypatch.setattr("convsmith.experiments.jobs._start", lambda job, *_: job.write_note(0))
+    succeed("-m", *SHORT, "seed=0,1,2")
+    assert [request.value("seed") for request in composed] == ["0", "1", "2"]

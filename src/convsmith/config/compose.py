@@ -1,12 +1,13 @@
 """From a request to a validated config: defaults, then what a checkpoint or run carries, then the command line."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from convsmith.config.callbacks import is_harmless, monitors_validation
 from convsmith.config.files import read_config
-from convsmith.config.hydra_bridge import compose_values, with_stored
+from convsmith.config.hydra_bridge import STORED, compose_values, with_stored
 from convsmith.config.request import GROUPS, Request, quoted
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError
@@ -79,7 +80,7 @@ def compose(request: Request) -> Job:
 def _job(request: Request, composed: Request) -> Job:
     """Adds the defaults that follow from other keys."""
     if not composed.has("recipe"):
-        composed = composed.then(f"recipe={_default_recipe(compose_values(composed.without('recipe.')))}")
+        composed = composed.then(f"recipe={_default_recipe(composed)}")
     values = compose_values(composed)
     if monitors_validation(values["callbacks"]) and not (values["data"].get("val_fraction") or request.has("resume")):
         if request.has("data.val_fraction"):
@@ -88,13 +89,19 @@ def _job(request: Request, composed: Request) -> Job:
     return Job(request, validate(Config, values), composed)
 
 
-def _default_recipe(values: dict[str, Any]) -> object:
+def _default_recipe(request: Request) -> object:
     """The model's recipe for this data, or else the data's own."""
+    deciding = request.only("model", "model.recipes", "model.recipes.", "data", "data.name", "data.recipe")
+    may_change = deciding.config_dirs or any(override.endswith(STORED) for override in deciding.overrides)
+    values = compose_values(deciding) if may_change else _compose_our_files(deciding)
     by_data = values["model"].get("recipes")
     data = values["data"]
     if isinstance(by_data, dict) and data.get("name") in by_data:
         return by_data[data["name"]]
     return data.get("recipe")
+
+
+_compose_our_files = cache(compose_values)  # a sweep asks the same for each of its jobs
 
 
 def _still_chosen(request: Request, stored: dict[str, Any], groups: tuple[str, ...]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from convsmith.core.errors import UserError, first_line, suggest
 from convsmith.core.paths import HOME
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE
 
-_STORED = "_stored"
+STORED = "_stored"
 
 
 def _by_size(small: Any, large: Any, *, _root_: DictConfig) -> Any:
@@ -53,8 +53,8 @@ def hydra_for(request: Request) -> Iterator[Hydra]:
 def with_stored(request: Request, stored: Mapping[str, Any]) -> Request:
     """The request with `stored` groups in place of the files that would be chosen."""
     for group, values in stored.items():
-        ConfigStore.instance().store(_STORED, as_literal(values), group)
-        request = request.then(f"{group}={_STORED}")
+        ConfigStore.instance().store(STORED, as_literal(values), group)
+        request = request.then(f"{group}={STORED}")
     return request
 
 
@@ -62,7 +62,7 @@ def compose_values(request: Request) -> dict[str, Any]:
     """The resolved config as plain values."""
     for override in request.overrides:
         group, _, choice = override.partition("=")
-        if group in GROUPS and re.fullmatch(r"[\w.-]+", choice) and choice not in (_STORED, *request.choices(group)):
+        if group in GROUPS and re.fullmatch(r"[\w.-]+", choice) and choice not in (STORED, *request.choices(group)):
             raise UserError(f"There is no {group}={choice}. {suggest(choice, request.choices(group))}")
     with hydra_for(request) as hydra:
 

@@ -21,7 +21,8 @@ _WARNINGS = (
     r"(Possibly )?[Cc]orrupt EXIF data",
     r"Image size \(\d+ pixels\) exceeds limit",
     r"Palette images with Transparency expressed in bytes",
-    # CpuSyncBatchNorm's collective
+    # What we call because older releases of PyTorch have nothing else
+    r"`broadcast_buffers` is deprecated",
     r"torch\.distributed\.nn\.functional\.all_reduce is deprecated",
 )
 

@@ -15,6 +15,7 @@ from convsmith.core.files import writing
 
 RESULT = "result.json"
 METRICS = "metrics.csv"
+LOG = "log.csv"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
 
@@ -38,7 +39,7 @@ def make_folder(run_dir: str | None, label: str) -> Path:
 
 
 def require_no_run(run_dir: str | Path | None) -> None:
-    if run_dir and any(Path(run_dir, name).exists() for name in (CONFIG, RESULT, METRICS, LAST, BEST)):
+    if run_dir and any(Path(run_dir, name).exists() for name in (CONFIG, RESULT, METRICS, LOG, LAST, BEST)):
         raise UserError(f"{run_dir} already holds a run. Choose another run_dir, or continue it with resume=.")
 
 

@@ -49,7 +49,7 @@ class RunRecord:
         self.sampler = sampler
         self.history = history
         self._config_fields = config_fields(config)
-        self._drawn = float("-inf")
+        self._drawn = time.monotonic()
         self.written = self.result("interrupted")  # the result that goes with the checkpoint
 
     def write(self, status: Status, **fields: Any) -> Result:
@@ -57,11 +57,15 @@ class RunRecord:
         self.written = self.result(status, **fields)
         if rows:
             write_csv(self.folder / METRICS, rows)
-            if status != "interrupted" or time.monotonic() - self._drawn > _SECONDS_PER_PICTURE:
-                draw_curves(self.folder / "curves.png", self.config.network.describe(), rows)
-                self._drawn = time.monotonic()
+        if status == "finished" or time.monotonic() - self._drawn > _SECONDS_PER_PICTURE:
+            self.draw_curves()
         write_result(self.folder, self.written)
         return self.written
+
+    def draw_curves(self) -> None:
+        if self.history.epochs:
+            draw_curves(self.folder / "curves.png", self.config.network.describe(), self.history.epochs)
+            self._drawn = time.monotonic()
 
     def result(self, status: Status, **fields: Any) -> Result:
         history, recipe = self.history, self.config.recipe

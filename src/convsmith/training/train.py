@@ -175,12 +175,14 @@ def _fit(
                 code = job.request.only("callbacks", "callbacks.").arguments()
                 command = command_line(*code, f"resume={folder}")
                 info(f"Stopped and saved at step {module.global_step:,}. To go on:\n  {command}")
+                record.draw_curves()
             raise
         except Exception as error:
             record.written = record.written.model_copy(update={"status": "failed", "error": first_line(error)})
             if ranks.main:
                 with suppress(UserError):  # the disk may be the cause
                     write_result(folder, record.written)
+                    record.draw_curves()
             raise
         finally:
             if dashboard:

@@ -5,8 +5,9 @@ from typing import Any
 from lightning.pytorch.loggers import Logger
 
 from convsmith.core.files import csv_lines, write_text, writing
+from convsmith.runs.folder import LOG
 
-LOG = "log.csv"
+_HEADER = ("step", "metric", "value")
 
 
 class LocalLogger(Logger):
@@ -14,12 +15,16 @@ class LocalLogger(Logger):
 
     def __init__(self, folder: Path, first_step: int) -> None:
         self.path = folder / LOG
-        self.lines_before = [csv_lines([("step", "metric", "value")])]
-        if self.path.is_file():  # a killed run has logged steps that it will now take again
-            for line in self.path.read_bytes().decode(errors="replace").splitlines(keepends=True):
-                step = line.partition(",")[0]
-                if step.isdecimal() and int(step) < first_step and line.endswith("\n"):
-                    self.lines_before.append(line)
+        if not self.path.is_file():
+            self._append([_HEADER])
+            return
+        # A killed run has logged steps that it will now take again, and may have left half a line.
+        kept = [csv_lines([_HEADER])]
+        for line in self.path.read_bytes().decode(errors="replace").splitlines(keepends=True):
+            step = line.partition(",")[0]
+            if step.isdecimal() and int(step) < first_step and line.endswith("\n"):
+                kept.append(line)
+        write_text(self.path, "".join(kept))
 
     @property
     def name(self) -> str:
@@ -34,11 +39,11 @@ class LocalLogger(Logger):
         return str(self.path.parent)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if self.lines_before:
-            write_text(self.path, "".join(self.lines_before))
-            self.lines_before = []
-        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
-            file.write(csv_lines([(step, name, value) for name, value in metrics.items() if name != "epoch"]))
+        self._append([(step, name, value) for name, value in metrics.items() if name != "epoch"])
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         """config.yaml has them."""
+
+    def _append(self, rows: list[tuple[Any, ...]]) -> None:
+        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
+            file.write(csv_lines(rows))
