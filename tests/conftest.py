@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from tests.forking import ForkedPopen
 from tests.support import FOLDER, TINY, make_tree, succeed
 
 settings.register_profile(
@@ -32,6 +33,13 @@ def isolated(tmp_path, monkeypatch):
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb"))
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_processes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("convsmith.core.processes.Popen", ForkedPopen)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -25,9 +25,10 @@ def assert_like_one_process(folder, ranks):
     assert result_of(folder)["provenance"]["hardware"]["ranks"] == ranks
 
 
-def test_an_uneven_split_gives_the_same_mean_loss():
+def test_an_uneven_split_gives_the_same_mean_loss(capfd):
     """478 images split as 160, 159 and 159, and the last batch of 4 leaves one rank empty."""
-    out, errors = finish(launch(*SAME_ON_ANY, "trainer.devices=3", "run_dir=run"))
+    succeed(*SAME_ON_ANY, "trainer.devices=3", "run_dir=run")
+    out, errors = capfd.readouterr()
     assert errors == "" and out.count("Network") == 1
     assert_like_one_process("run", 3)
 

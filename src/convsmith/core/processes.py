@@ -3,13 +3,13 @@
 import os
 import shlex
 import signal
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import IO
 
 from convsmith.core.errors import MEMORY_REMEDY, Interrupted
@@ -29,13 +29,13 @@ def start_process(
     environment: Mapping[str, str] | None = None,
     output: IO[bytes] | None = None,
     module: str = "convsmith",
-) -> "subprocess.Popen[bytes]":
+) -> Popen[bytes]:
     """Run this same code in a new process. Its standard input is a pipe that closes when the parent dies."""
     variables = {**os.environ, **(environment or {}), _HAS_PARENT: "1"}
     if IS_CHECKOUT:  # it need not be the installed copy
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HOME / "src"), variables.get("PYTHONPATH")]))
     command = [sys.executable, "-P", "-m", module, *arguments]
-    return subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, stdout=output, stderr=output)
+    return Popen(command, env=variables, stdin=PIPE, stdout=output, stderr=output)
 
 
 def die_with_parent() -> None:
@@ -83,7 +83,7 @@ def raise_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def defer_signals(forward_to: Sequence["subprocess.Popen[bytes]"] = ()) -> Iterator[list[int]]:
+def defer_signals(forward_to: Sequence[Popen[bytes]] = ()) -> Iterator[list[int]]:
     """SIGINT and SIGTERM are only added to the list, and passed on to the processes that `forward_to` then holds."""
     received: list[int] = []
 
