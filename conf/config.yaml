@@ -15,6 +15,7 @@ defaults:
 seed: 0
 run_dir: null     # where the task writes; a new folder under runs/ by default
 checkpoint: null  # a run folder, a weights file or hf:OWNER/NAME
+checkpoint_key: null  # which network, where another project's file holds several
 resume: null      # a run folder to continue
 experiment: null  # a name in experiments/, or a YAML file
 input: null       # what predict and report read

@@ -32,6 +32,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb"))
+    monkeypatch.setattr("convsmith.data.identity._cache_folder", lambda: tmp_path / ".cache")
     torch.manual_seed(0)
 
 

@@ -3,7 +3,11 @@ test_size: null       # the side of evaluation images; image_size by default
 extra_test_sizes: []  # further sides, evaluated once at the end
 test_crop: 1.0        # the centre crop's share of the short side
 class_names: null     # readable names, by label; the data's own by default
-val_fraction: 0.0     # the share of the training images held out for tuning
+val_fraction: 0.0     # the share of the training images held out for tuning; auto: 0.1, or the data's own
 split_seed: 0         # decides held-out images, whatever the run's seed
 upright: true         # apply the EXIF orientation of image files
 workers: null         # loader processes per rank; the rank's cores by default, at most 16
+bit_depth: null       # the bits that 16- and 32-bit files use, such as 12; all 16 by default
+max_unreadable: 0.01  # the share of unreadable training images at which a run stops
+split_version: 2      # 1 finds and makes splits by names, as release 0.1 did; its runs keep that
+decoding_version: 2   # 1 drops transparency and takes deep files as 16-bit; its runs keep that too

@@ -1,5 +1,5 @@
 name: dct
 kind: fc
 width: 4096
-order: 3  # fc6 is built from the DCT filters with u + v <= order
+order: 1  # fc6 is built from the DCT filters with u + v <= order
 dropout: 0.0

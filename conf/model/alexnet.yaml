@@ -5,6 +5,7 @@ defaults:
 name: alexnet
 kind: plain
 input_size: 227
+form: null  # small or large; by the image size, or as the checkpoint has it
 recipes: {imagenet: alexnet_imagenet}
 layers:
   - {conv: 11, channels: 96, stride: 4, padding: 0}

@@ -5,6 +5,7 @@ defaults:
 name: resnet50_c
 kind: resnet
 input_size: 224
+form: null  # small or large; by the image size, or as the checkpoint has it
 recipes: {imagenet: resnet_imagenet}
 concatenate_last: false
 stages:

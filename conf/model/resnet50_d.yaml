@@ -6,6 +6,7 @@ defaults:
 name: resnet50_d
 kind: resnet
 input_size: 224
+form: null  # small or large; by the image size, or as the checkpoint has it
 recipes: {imagenet: resnet_imagenet}
 concatenate_last: true
 stages:

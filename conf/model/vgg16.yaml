@@ -5,6 +5,7 @@ defaults:
 name: vgg16
 kind: plain
 input_size: 224
+form: null  # small or large; by the image size, or as the checkpoint has it
 recipes: {imagenet: vgg_vd_imagenet}
 layers:
   - {conv: 3, channels: 64, repeat: 2}

@@ -5,6 +5,7 @@ defaults:
 name: vgg_f
 kind: plain
 input_size: 224
+form: null  # small or large; by the image size, or as the checkpoint has it
 recipes: {imagenet: vgg_f_imagenet}
 layers:
   - {conv: 11, channels: 64, stride: 4, padding: 0}

@@ -5,6 +5,7 @@ defaults:
 name: vgg_m
 kind: plain
 input_size: 224
+form: null  # small or large; by the image size, or as the checkpoint has it
 recipes: {imagenet: vgg_m_imagenet}
 layers:
   - {conv: 7, channels: 96, stride: 2, padding: 0}

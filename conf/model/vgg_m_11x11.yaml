@@ -5,6 +5,7 @@ defaults:
 name: vgg_m_11x11
 kind: plain
 input_size: 224
+form: null  # small or large; by the image size, or as the checkpoint has it
 recipes: {imagenet: vgg_m_imagenet}
 layers:
   - {conv: 11, channels: 96, stride: 2, padding: 2}

@@ -2,6 +2,7 @@
 name: base
 epochs: 300
 batch_size: 128          # global: all devices and accumulation steps together
+share_last_batch: true   # even out an epoch's last two batches if the last has less than half
 lr: 0.1
 momentum: 0.9
 nesterov: true
@@ -14,6 +15,8 @@ milestones: [0.5, 0.75]  # step: the shares of the run after which the rate is m
 decay: 0.1               # geometric: the last epoch's rate over the first's
 warmup: 0.0              # the share of the run over which the rate rises from zero
 schedule_epochs: null    # the schedule's length, where resume= has added epochs after it
+restarts: []             # cosine: the epochs after which resume= has begun another cycle
+full_epochs: null        # the recipe's own length, where the command line gives another
 
 crop: pad                # pad, resized, aspect or none
 padding: 4               # pad: black pixels on each side
@@ -29,5 +32,6 @@ label_smoothing: 0.0
 shakedrop: 0.0           # the last unit's probability; 0.5 is usual
 stochastic_depth: 0.0    # the last unit's probability
 ema: 0.0                 # the decay per step of the weights that are evaluated; 0 is off
+ema_warmup: true         # the decay of step t is at most (1 + t) / (10 + t)
 sam: 0.0                 # the radius rho; 0 is off
 sync_batchnorm: false

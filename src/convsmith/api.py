@@ -19,12 +19,12 @@ from convsmith.core.console import info
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.quiet import quiet_libraries
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.decoding import to_rgb
 from convsmith.distributed.launcher import needs_launch, on_ranks
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import make_folder, require_no_run
 from convsmith.runs.result import Result, read_result
 from convsmith.tasks.dispatch import prepare
+from convsmith.training.seen import load_training_splits
 from convsmith.training.trained import TrainedModel
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network needs none of it
@@ -54,7 +54,7 @@ def load_model(checkpoint: str | PathLike[str], *overrides: str) -> Classifier:
 
 def load_transform(checkpoint: str | PathLike[str], *overrides: str) -> Callable[[Image.Image], Tensor]:
     """What `task=predict` does to an image for this checkpoint: from a PIL image to a normalised CHW tensor."""
-    return _ImageToInput(_job_for(checkpoint, overrides).config.data)
+    return _ImageToInput(_job_for(checkpoint, overrides).data_for_prediction())
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _ImageToInput:
     data: DataConfig
 
     def __call__(self, image: Image.Image) -> Tensor:
-        pixels = self.data.eval_transform()(to_rgb(image, self.data.upright))
+        pixels = self.data.eval_transform()(self.data.decoder().to_rgb(image))
         return self.data.normalizer()(pixels[None])[0]
 
 
@@ -80,7 +80,7 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
             "With a Trainer of your own, resume by trainer.fit(..., ckpt_path='RUN/checkpoints/last.ckpt')."
         )
     job.config.check_network()
-    splits = job.config.data.load(training=True)
+    splits = load_training_splits(job)
     config = job.config.with_num_classes(len(splits.classes))
     module, origin = create_module(job, config, splits.classes)
     if origin:

@@ -55,12 +55,18 @@ from tests.support import TINY, config_of, refuse, succeed
         ("+callbacks.mine._target_=nowhere.Mine", "nowhere.Mine"),
         ("+callbacks.mine._target_=collections.Counter", "not a lightning.pytorch.Callback"),
         ("+callbacks.mine.patience=3", "_target_"),
+        ("data.mean=[0.5,0.5,0.5] data.std=[0.2,0.2,0.2]", "255"),
+        ("data.std=[0.2,0.2,0.2]", "255"),
+        ("conv=steerable model.depth=11 +conv.layer_orders={stage.0.0.branch.conv2:1}", "stages.0.0.branch.conv2?"),
+        ("-m hydra/sweeper=optuna data.val_fraction=0 recipe.lr=interval(0,1)", "validation error"),
+        (f"model.depth={'[' * 5000}", "nested"),
         ("--cfg job -p modle", "modle"),
         ("model.parameters=10", "too few"),
         ("-m model.depth=29,30", "model.depth=30"),
         ("-m seed=range(0,100000)", "10,000"),
         ("-m recipe.lr=interval(0,1)", "optuna"),
     ],
+    ids=lambda text: text[:80],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(arguments, named):
     assert named in refuse("data=digits", *arguments.split())
@@ -114,3 +120,39 @@ def test_help_lists_everything_without_importing_torch():
     script = "import sys, convsmith.cli as c; c.main(['--help']); assert 'torch' not in sys.modules"
     text = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert all(name in text for group in ("model", "head", "data", "task") for name in Request().choices(group))
+
+
+@pytest.mark.parametrize(
+    ("data", "more", "recipe"),
+    [
+        ("cifar100", "", "pyramidnet_cifar100"),
+        ("imagenet", "", "pyramidnet_imagenet"),
+        ("cifar10", "recipe: fast", "fast"),
+    ],
+)
+def test_a_renamed_data_config_keeps_its_recipe(data, more, recipe):
+    Path("mine/data").mkdir(parents=True)
+    Path("mine/data/copy.yaml").write_text(f"defaults: [{data}, _self_]\nname: copy\n{more}")
+    assert succeed("--config-dir=mine", "data=copy", "--cfg", "job", "-p", "recipe.name") == f"{recipe}\n"
+
+
+def test_an_existing_path_is_never_interpolated():
+    Path("a${seed}").mkdir()
+    assert config_of("run_dir=a${seed}/new").run_dir == str(Path("a${seed}/new").absolute())
+    assert config_of("run_dir=b${seed}").run_dir == str(Path("b0").absolute())
+
+
+BOMBS = {
+    "nested": "a: " + "[" * 5000 + "]" * 5000,
+    "aliases": "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25)),
+    "circular": "a: &a [*a]",
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_yaml_that_would_explode_is_refused(bomb):
+    Path("mine/model").mkdir(parents=True), Path("run").mkdir()
+    for file in ("mine/model/bomb.yaml", "bomb.yaml", "run/config.yaml"):
+        Path(file).write_text(BOMBS[bomb])
+    for command in (["--config-dir=mine", "model=bomb"], ["task=sweep", "experiment=bomb.yaml"], ["resume=run"]):
+        assert "more than" in refuse(*command)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from convsmith.data.decoding import BrokenImage, decode
+from convsmith.data.decoding import BrokenImage, Decoder
 from tests.support import COLORS, FOLDER, call, config_of, make_tree, picture, refuse, result_of, rows_of, succeed
 
 
@@ -69,12 +69,12 @@ def test_without_val_the_split_is_stratified_and_seeded(part):
 )
 def test_any_mode_under_any_extension_is_rgb(mode, kind):
     Image.new("RGB", (8, 6), (102, 102, 102)).convert(mode).save("x.JPEG", kind)
-    np.testing.assert_allclose(decode("x.JPEG", "x", True), np.full((6, 8, 3), 102), atol=2)
+    np.testing.assert_allclose(Decoder().decode("x.JPEG", "x"), np.full((6, 8, 3), 102), atol=2)
 
 
 def test_sixteen_bit_grey_is_scaled():
     Image.fromarray(np.full((4, 4), 257 * 100, np.uint16)).save("x.png")
-    assert decode("x.png", "x", True).getpixel((0, 0)) == (100, 100, 100)
+    assert Decoder().decode("x.png", "x").getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_orientation_applies_to_folders_and_not_to_imagenet():
@@ -89,7 +89,7 @@ def test_orientation_applies_to_folders_and_not_to_imagenet():
 def test_an_image_past_the_limit_is_refused_by_name():
     Image.new("1", (11_000, 11_000)).save("huge.png")
     with pytest.raises(BrokenImage, match=r"huge\.png is past the limit of 120,000,000"):
-        decode("huge.png", "huge.png", True)
+        Decoder().decode("huge.png", "huge.png")
 
 
 def break_images(root, part):
@@ -99,7 +99,7 @@ def break_images(root, part):
 
 def test_broken_training_images_are_skipped_named_once_and_counted():
     break_images(make_tree("tree"), "train")
-    code, _, errors = call(*FOLDER, "data.root=tree", "data.workers=2", "run_dir=run")
+    code, _, errors = call(*FOLDER, "data.root=tree", "data.workers=2", "data.max_unreadable=0.1", "run_dir=run")
     assert (code, errors.count("red/0.jpg"), errors.count("red/1.jpg")) == (0, 1, 1)
     assert result_of("run")["skipped_images"] == 2
     assert {row["train_samples"] for row in rows_of("run/metrics.csv")} == {"31"}

@@ -73,7 +73,9 @@ def test_missing_or_contradictory_labels_are_named(text, named):
 
 
 @given(
-    st.dictionaries(st.from_regex(r"[a-z][a-z0-9_]{0,9}", fullmatch=True), st.integers(0, 2), min_size=1),
+    st.dictionaries(
+        st.from_regex(r"[a-zé飞][a-z0-9_é飞 ]{0,8}[a-z0-9]", fullmatch=True), st.integers(0, 2), min_size=1
+    ),
     st.sampled_from(["val.txt", "LOC_val_solution.csv"]),
     st.sampled_from(list(SAVED_AS)),
 )
@@ -86,3 +88,33 @@ def test_any_table_of_labels_is_read_back(table, file, saved_as):
     found = find_labels(Path("val"), [Path()], WNIDS).by_image
     Path(file).unlink()
     assert found == {name: WNIDS[label] for name, label in table.items()}
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("val.txt", "label,file\n" + "".join(f"{i},{n}.JPEG\n" for n, i in zip(NAMES, LABELS, strict=True))),
+        (
+            "LOC_val_solution.csv",
+            ",PredictionString,ImageId\n"
+            + "".join(f"{k},{WNIDS[i]} 1 2 3 4,{n}\n" for k, (n, i) in enumerate(zip(NAMES, LABELS, strict=True))),
+        ),
+    ],
+    ids=["caffe", "kaggle"],
+)
+def test_columns_may_come_in_another_order(file, text):
+    Path(file).write_text(text)
+    assert labels() == LABELS
+
+
+def test_names_with_spaces_and_accents():
+    for old, new in zip(
+        NAMES, ["avio\u0301n0", "plane 0", "plane, 1", "飞机"], strict=True
+    ):  # the first as macOS has it
+        Path(f"val/{old}.JPEG").rename(f"val/{new}.png")
+    text = "avión0.png 2\nplane 0.png 0\nplane, 1.png 1\n飞机.png 2\n"
+    Path("val.txt").write_text(text, "utf-8")
+    assert labels() == LABELS
+    Path("val.txt").write_text(text, "cp1252", "replace")
+    with pytest.raises(UserError, match="UTF-8"):
+        labels()

@@ -88,3 +88,15 @@ def test_a_policy_is_drawn_per_image_from_its_seed(policy):
     reader = DecodingReader(images, TrainTransform(EvalTransform(16, 1), "none", 0, 1, False, policy), CPU, 0)
     first, again = (next(reader.read(TrainingSampler(32, 32, 0).batches(0, 1))).pixels for _ in range(2))
     assert torch.equal(first, again) and len(first.unique(dim=0)) > 10
+
+
+@given(st.integers(2, 3000), st.integers(2, 300))
+def test_no_batch_is_much_smaller_or_larger_than_the_others(num_images, batch_size):
+    sampler = TrainingSampler(num_images, batch_size, 0)
+    sizes = [batch.total for batch in sampler.batches(0, sampler.steps_per_epoch)]
+    assert sum(sizes) == num_images and set(sizes[:-2]) <= {batch_size}
+    assert min(sizes) >= min(num_images, batch_size / 2) and max(sizes) <= batch_size + 1
+
+
+def test_imagenets_last_15_images_are_shared():
+    assert [batch.total for batch in TrainingSampler(1_281_167, 128, 0).batches(10_007, 10_010)] == [128, 72, 71]

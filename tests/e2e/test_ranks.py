@@ -12,7 +12,13 @@ from tests.fixtures.v1 import DRIFT, EXPECTED
 from tests.support import TINY, checkpoint_of, finish, launch, result_of, rows_of, succeed
 
 # With synchronised BatchNorm, any number of ranks computes what one does.
-SAME_ON_ANY = (*TINY, "recipe.epochs=1", "recipe.batch_size=478", "recipe.sync_batchnorm=true")
+SAME_ON_ANY = (
+    *TINY,
+    "recipe.epochs=1",
+    "recipe.batch_size=478",
+    "recipe.sync_batchnorm=true",
+    "recipe.share_last_batch=false",
+)
 
 
 def assert_like_one_process(folder, ranks):

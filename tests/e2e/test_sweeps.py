@@ -59,14 +59,14 @@ def test_submitits_local_executor_runs_a_ddp_sweep(tasks):
     assert result_of("sweep/0")["provenance"]["hardware"]["ranks"] == 2
 
 
-def test_optuna_minimises_the_validation_error():
+def test_optuna_holds_out_validation_images_and_minimises_their_error():
     sweeper = (
         "hydra/sweeper=optuna",
         "hydra.sweeper.n_trials=2",
         "hydra.sweeper.n_jobs=1",
         "hydra.sweeper.sampler.seed=0",
     )
-    succeed("-m", *sweeper, *SHORT, "data.val_fraction=0.2", "recipe.lr=interval(0.001,0.2)", "run_dir=sweep")
+    succeed("-m", *sweeper, *SHORT, "recipe.lr=interval(0.001,0.2)", "run_dir=sweep")
     best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"]
     assert best == min(result_of(f"sweep/{job}")["validation"]["top1_error"] for job in range(2))
 

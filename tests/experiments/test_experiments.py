@@ -10,7 +10,7 @@ from convsmith.config.request import Request
 from convsmith.experiments.experiment import read_experiment
 from convsmith.experiments.jobs import slots
 from convsmith.models.classifier import build_on_meta, count_parameters
-from tests.support import REPOSITORY, TINY, call, refuse, result_of, rows_of, succeed
+from tests.support import FOLDER, REPOSITORY, TINY, call, make_tree, picture, refuse, result_of, rows_of, succeed
 
 EXPERIMENT = f"""
 title: Mine <b>
@@ -114,3 +114,44 @@ def test_unknown_names_get_a_suggestion():
 def test_parallel_jobs_get_gpus_of_their_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots("auto", devices=2, gpus=4)] == ["4,5", "6,7"]
+
+
+def test_a_second_experiment_cannot_drop_the_firsts_rows(swept):
+    shutil.copytree(swept, "sweep")
+    Path("other.yaml").write_text(EXPERIMENT.replace("=a|b_&%", "renamed"))
+    assert "another experiment" in refuse("task=sweep", "experiment=other.yaml", "run_dir=sweep")
+    Path("more.yaml").write_text(EXPERIMENT + "  - {name: third, overrides: [recipe.lr=0.1]}\n")
+    succeed("task=sweep", "experiment=more.yaml", "task.rows='=a|b_&%'", "run_dir=sweep")
+    assert "third" in Path("sweep/experiment.yaml").read_text()
+
+
+def test_a_published_best_epoch_is_set_beside_ours_from_the_curve(swept):
+    shutil.copytree(swept, "sweep")
+    Path("sweep/experiment.yaml").write_text(EXPERIMENT.replace("deviation: 0.1", "best_epoch: true"))
+    for seed, errors in enumerate([(1, 9), (7, 3)]):
+        Path(f"sweep/a_b-seed{seed}/metrics.csv").write_text("test_top1_error\n{}\n{}\n".format(*errors))
+    succeed("task=report", "input=sweep")
+    assert float(rows_of("sweep/report/report.csv")[0]["top1_mean"]) == 2
+
+
+def test_a_report_keeps_data_sets_apart_and_counts_a_copy_once(photos_run):
+    make_tree("other", [("train", 5), ("val", 2)])
+    shutil.copytree(photos_run, "mine/a"), shutil.copytree(photos_run, "mine/a copy")
+    succeed(*FOLDER, "data.root=other", "seed=1", "run_dir=mine/b"), succeed("task=report", "input=mine")
+    rows = rows_of("mine/report/report.csv")
+    assert [(row["n"], "1 repeated" in row["remarks"], "on other" in row["row"]) for row in rows] == [
+        ("1", True, False),
+        ("1", False, True),
+    ]
+
+
+@pytest.mark.parametrize("task", ["train", "evaluate"])
+def test_a_sweep_is_finished_only_for_the_same_images_and_weights(photos, photos_run, task):
+    shutil.copytree(photos, "tree"), shutil.copy(photos_run / "checkpoints/last.ckpt", "w.ckpt")
+    sweep = "-m", f"task={task}", "checkpoint=w.ckpt", "data.root=tree", "recipe.epochs=1", "run_dir=sweep"
+    succeed(*sweep)
+    assert "finished already" in succeed(*sweep)
+    shutil.copy(photos_run / "checkpoints/best.ckpt", "w.ckpt")
+    assert "Choose another" in refuse(*sweep)
+    shutil.copy(photos_run / "checkpoints/last.ckpt", "w.ckpt"), picture((1, 2, 3)).save("tree/val/red/0.jpg")
+    assert "other images" in refuse(*sweep)

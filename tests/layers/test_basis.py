@@ -5,8 +5,8 @@ import pytest
 import scipy.fft
 import torch
 
-from convsmith import steerable_basis
-from convsmith.layers.basis import dct_basis
+from convsmith import create_model, steerable_basis
+from convsmith.layers.basis import dct_basis, default_sigma
 
 SIZES = range(3, 12)
 
@@ -14,7 +14,7 @@ SIZES = range(3, 12)
 def grid(size):
     axis = torch.arange(size, dtype=torch.float64) - (size - 1) / 2
     y, x = torch.meshgrid(axis, axis, indexing="ij")
-    return x, y, max(1, (size - 1) / 6)
+    return x, y, math.sqrt((size + 1) / 4)
 
 
 def derivative(size, order, angle):
@@ -73,3 +73,10 @@ def test_the_dct_basis_is_scipys():
     image = torch.randn(6, 6, dtype=torch.float64)
     expected = scipy.fft.dctn(image.numpy(), norm="ortho")[np.add.outer(range(6), range(6)) <= 3]
     np.testing.assert_allclose(sorted((dct_basis(6, 3) * image).sum((1, 2))), sorted(expected))
+
+
+def test_the_default_widths_are_the_papers():
+    assert [default_sigma(size) for size in (3, 5, 7, 9, 11)] == pytest.approx(
+        [1, 1.225, 1.414, 1.581, 1.732], abs=5e-4
+    )
+    assert create_model("vgg_f", "head=dct", "head.width=8", "data=imagenet").head.dct.basis.shape == (3, 6, 6)

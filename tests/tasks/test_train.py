@@ -31,8 +31,13 @@ def test_the_result_is_the_last_checkpoints(digits_run):
     assert result["top1_error"] == pytest.approx(100 * float((logits.argmax(1) != labels).double().mean()))
     assert result["loss"] == pytest.approx(float(F.cross_entropy(logits, labels)), rel=1e-4)
     assert result["parameters"] == sum(parameter.numel() for parameter in network.parameters())
-    assert (result["status"], result["epochs"], result["samples"], result["departures"]) == ("finished", 2, 359, [])
-    assert result["top1_error"] < 15 and result["best"]["selected_on"] == "test"
+    assert (result["status"], result["epochs"], result["samples"], result["departures"]) == (
+        "finished",
+        2,
+        359,
+        ["2 of the recipe's 10 epochs"],
+    )
+    assert result["top1_error"] < 15 and result["best"]["selected_on"] == "last"
     assert result["provenance"]["versions"]["torch"].startswith(torch.__version__.partition("+")[0])
     assert Image.open(digits_run / "curves.png").width > 500
 
@@ -90,18 +95,31 @@ def test_running_out_of_memory_names_the_remedies():
         train(*TINY, callbacks=[Sabotage(0, lambda _: torch.empty(2**60, dtype=torch.uint8))])
 
 
-def test_added_epochs_run_at_the_final_rate(digits_run):
+def test_epochs_added_to_a_cosine_run_are_a_new_cycle(digits_run):
     shutil.copytree(digits_run, "run")
-    succeed("resume=run", "recipe.epochs=3", "trainer.accumulate=2"), succeed("resume=run", "recipe.epochs=4")
+    (
+        succeed("resume=run", "recipe.epochs=3", "trainer.accumulate=2", "trainer.log_every_n_steps=1"),
+        succeed("resume=run", "recipe.epochs=4"),
+    )
     rows, result = rows_of("run/metrics.csv"), result_of("run")
-    assert rows[:2] == rows_of(digits_run / "metrics.csv") and rows[1]["lr"] == rows[2]["lr"] == rows[3]["lr"]
+    assert rows[:2] == rows_of(digits_run / "metrics.csv")
+    rates = {int(row["step"]): float(row["value"]) for row in rows_of("run/log.csv") if row["metric"] == "trainer/lr"}
+    assert max(rates[step] for step in range(46, 69)) == 0.05 and rates[68] < 0.001
+    assert [rates[step] for step in range(46, 69)] == [rates[step] for step in range(69, 92)]
     assert (result["epochs"], result["schedule_epochs"], result["batchnorm_images"]) == (4, 2, [64, 32])
     assert result["earlier_provenance"][0] == result_of(digits_run)["provenance"]
     assert "finished already" in succeed("resume=run") and result_of("run") == result
 
 
 def test_a_short_last_batch_takes_fewer_passes():
-    succeed(*TINY, "recipe.epochs=1", "recipe.batch_size=478", "trainer.accumulate=3", "run_dir=run")
+    succeed(
+        *TINY,
+        "recipe.epochs=1",
+        "recipe.batch_size=478",
+        "trainer.accumulate=3",
+        "recipe.share_last_batch=false",
+        "run_dir=run",
+    )
     assert checkpoint_of("run")["state_dict"]["backbone.stem.bn.num_batches_tracked"] == 3 + 3 + 3 + 2
 
 
@@ -142,3 +160,28 @@ def test_fine_tuning_starts_from_the_weights_and_says_what_is_new(digits_run, ph
     name = "backbone.stages.1.0.branch.conv1.weight"
     assert torch.equal(checkpoint_of("run")["state_dict"][name], checkpoint_of(digits_run)["state_dict"][name])
     assert checkpoint_of("run")["classes"] == ["blue", "green", "red"]
+
+
+def test_without_validation_images_the_best_checkpoint_is_the_last():
+    worsen = Sabotage(45, lambda module: module.network.head.classifier.weight.data.neg_())
+    result = train(*TINY, "run_dir=run", callbacks=[worsen])
+    assert result.top1_error > float(rows_of("run/metrics.csv")[0]["test_top1_error"])
+    assert (result.best.epoch, result.best.top1_error) == (2, result.top1_error)
+    torch.testing.assert_close(checkpoint_of("run", "best")["state_dict"], checkpoint_of("run")["state_dict"])
+
+
+def test_an_evaluation_keeps_its_runs_seed_and_departures_and_says_if_it_was_unfinished():
+    with pytest.raises(ZeroDivisionError):
+        overrides = *TINY, "seed=3", "trainer.limit_train_batches=2", "run_dir=run"
+        train(*overrides, callbacks=[Sabotage(3, lambda _: 1 / 0)])
+    assert "unfinished" in succeed("task=evaluate", "checkpoint=run", "data=digits", "run_dir=out")
+    unfinished = "the run was unfinished at this checkpoint, with 1 of 2 epochs"
+    assert (result_of("out")["seed"], result_of("out")["departures"]) == (
+        3,
+        [*result_of("run")["departures"], unfinished],
+    )
+
+
+def test_the_weight_average_keeps_up_with_a_short_run():
+    plain, averaged = train(*TINY, "recipe.epochs=4"), train(*TINY, "recipe.epochs=4", "recipe.ema=0.999")
+    assert averaged.top1_error < plain.top1_error + 2

@@ -25,7 +25,7 @@ def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):
         ).backward()
         return [parameter.grad for parameter in model.parameters()]
 
-    for draw in TrainingSampler(len(train), 64, 0).batches(0, 3):
+    for step, draw in enumerate(TrainingSampler(len(train), 64, 0).batches(0, 3)):
         pixels = torch.tensor(train.source.pixels[train.rows[draw.indices]])
         batch = (pixels.permute(0, 3, 1, 2).contiguous() - 77.9) / 95.9, torch.tensor(train.labels[draw.indices])
         first = gradient(network, *batch)
@@ -39,7 +39,8 @@ def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):
             torch.nn.utils.clip_grad_norm_(network.parameters(), clip)
         optimizer.step()
         now = {name: value.clone() for name, value in network.state_dict().items() if value.is_floating_point()}
-        average = {name: ema * (average or now)[name] + (1 - ema) * now[name] for name in now}
+        decay = min(ema, (1 + step) / (10 + step))
+        average = {name: decay * (average or now)[name] + (1 - decay) * now[name] for name in now}
     return average
 
 
@@ -50,7 +51,7 @@ def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):
         ("trainer.activation_checkpointing=true", {}),
         ("trainer.accumulate=3", {"sizes": (22, 21, 21)}),
         ("recipe.sam=0.5", {"sam": 0.5}),
-        ("recipe.ema=0.6", {"ema": 0.6}),
+        ("recipe.ema=0.2", {"ema": 0.2}),  # the warm-up holds the second step's decay to 2/11
         ("recipe.label_smoothing=0.3", {"smoothing": 0.3}),
         ("recipe.clip_grad_norm=0.1", {"clip": 0.1}),
     ],

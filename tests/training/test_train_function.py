@@ -11,12 +11,11 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import convsmith
-from tests.support import TINY, assert_same_run, call, checkpoint_of, refuse, result_of, rows_of, succeed
+from tests.support import TINY, At, assert_same_run, call, checkpoint_of, refuse, result_of, rows_of, succeed
 
 SHORT = (*TINY, "trainer.limit_train_batches=4")
 MINE = """
@@ -32,15 +31,6 @@ class Mine(Callback):
         if trainer.global_step == self.stop_at:
             os.kill(os.getpid(), signal.SIGTERM)
 """
-
-
-class At(Callback):
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def on_train_batch_end(self, trainer, *_):
-        if trainer.global_step == self.step:
-            self.action(trainer)
 
 
 def ctrl_c_at(step):

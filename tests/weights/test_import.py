@@ -10,11 +10,12 @@ from pytorchcv.models.pyramidnet import get_pyramidnet
 from pytorchcv.models.pyramidnet_cifar import get_pyramidnet_cifar
 from safetensors.torch import save, save_file
 
-from convsmith import load_model
+from convsmith import configure, load_model
 from convsmith.core.errors import UserError
-from tests.support import finish, launch, result_of, roughen, serving
+from tests.support import SMALL, config_of, finish, launch, result_of, roughen, serving, succeed
 
 DEPTH_20 = ("model=pyramidnet", "model.depth=20")
+STANDING_STILL = ("recipe.epochs=1", "trainer.limit_train_batches=1", "recipe.lr=0")
 
 
 def assert_same_logits(peer, network, size):
@@ -111,3 +112,73 @@ def test_weights_by_name_from_a_hub(digits_run):
         hub = {"HF_ENDPOINT": address, "HF_HOME": str(Path("hub").absolute()), "HF_HUB_OFFLINE": "0"}
         finish(launch("task=evaluate", "checkpoint=hf:owner/net", *network, "run_dir=out", **hub))
     assert result_of("out")["top1_error"] == result_of(digits_run)["top1_error"]
+
+
+@pytest.mark.parametrize("prefix", ["backbone.", "module.encoder_q.", "model.net."])
+def test_any_prefix_is_dropped(prefix):
+    peer = roughen(get_pyramidnet_cifar(10, 20, 48, False))
+    tensors = {prefix + name: value for name, value in peer.state_dict().items()}
+    torch.save({"state_dict": tensors | {"queue": torch.ones(3, 3)}}, "w.pth")
+    assert_same_logits(peer, load_model("w.pth", *DEPTH_20), 32)
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_plain_and_averaged_weights_in_one_file_need_a_choice(nested):
+    plain, averaged = (roughen(get_pyramidnet_cifar(10, 20, 48, False)) for _ in range(2))
+    stored = {"model": plain.state_dict(), "model_ema": {f"module.{k}": v for k, v in averaged.state_dict().items()}}
+    flat = {f"{key}.{name}": value for key, tensors in stored.items() for name, value in tensors.items()}
+    torch.save(stored if nested else {"state_dict": flat}, "w.pth")
+    with pytest.raises(UserError, match=r"model_ema.*checkpoint_key="):
+        load_model("w.pth", *DEPTH_20)
+    assert_same_logits(plain, load_model("w.pth", *DEPTH_20, "checkpoint_key=model"), 32)
+    assert_same_logits(averaged, load_model("w.pth", *DEPTH_20, "checkpoint_key=model_ema"), 32)
+
+
+def test_imagenet_weights_keep_their_stem_on_small_images():
+    peer = roughen(get_pyramidnet(18, 8))
+    torch.save(peer.state_dict(), "w.pth")
+    network = "model=pyramidnet", "model.depth=18", "model.alpha=8", "data=digits"
+    succeed("checkpoint=w.pth", *network, *STANDING_STILL, "run_dir=run")
+    assert torch.equal(load_model("run").backbone.stem.conv.weight, peer.features.init_block.conv.weight)
+
+
+def test_a_small_network_stays_small_on_large_images(digits_run):
+    tuned, _ = configure(f"checkpoint={digits_run}", "data.image_size=96")
+    images = torch.randn(2, 3, 96, 96)
+    assert torch.equal(tuned.eval()(images), load_model(digits_run)(images))
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        SMALL,
+        (*SMALL, "model.final_bn=false", "conv=steerable"),
+        ("model=resnet50_f", "model.stages=[{units:2,width:4,paths:[[3,1],[5,0.5]]}]", "head=linear"),
+    ],
+    ids=["pyramid", "without final bn", "resnet"],
+)
+def test_a_shakedrop_network_is_the_same_under_any_recipe(network):
+    succeed(
+        *network,
+        "data=digits",
+        "recipe.shakedrop=0.5",
+        "recipe.epochs=1",
+        "trainer.limit_train_batches=3",
+        "run_dir=run",
+    )
+    images = torch.randn(2, 3, 8, 8)
+    expected = load_model("run")(images)
+    assert torch.equal(load_model("run", "recipe=digits", "data=digits")(images), expected)
+    for recipe in ("recipe.shakedrop=0", "recipe.shakedrop=0.2"):
+        torch.testing.assert_close(configure("checkpoint=run", recipe)[0].eval()(images), expected)
+
+
+def test_a_checkpoint_chooses_no_download_and_no_folder(digits_run):
+    stored = torch.load(digits_run / "checkpoints/last.ckpt")
+    theirs = config_of("data.url=http://127.0.0.1:9/theirs", "data.md5=ff", "data.root=theirs").plain()["data"]
+    stored["config"]["data"] = theirs
+    torch.save(stored, "w.ckpt")
+    ours = config_of().data
+    for task in ("evaluate", "train"):
+        data = config_of(f"task={task}", "checkpoint=w.ckpt").data
+        assert (data.url, data.md5, data.root) == (ours.url, ours.md5, ours.root)

@@ -7,6 +7,7 @@ from PIL import Image
 
 from convsmith.config.root import Config
 from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.data.decoding import Decoder
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.index import FileSource, Names
 from convsmith.data.pack.reader import read_pack
@@ -26,13 +27,13 @@ def synthetic_images(config: Config, scratch: Path) -> ImageSet:
     for name in names:
         noise = Image.fromarray(random.integers(256, size=(75, 100, 3), dtype=np.uint8))
         noise.resize((500, 375), Image.Resampling.BICUBIC).save(scratch / name, quality=90)
-    return ImageSet.whole(FileSource(str(scratch), Names(names), False), labels)
+    return ImageSet.whole(FileSource(str(scratch), Names(names), Decoder(upright=False)), labels)
 
 
 def packed_copy(images: ImageSet, folder: Path) -> ImageSet:
     """Some of `images`, as task=pack stores them by default."""
     some = images.take(np.random.default_rng(0).permutation(len(images))[:_MOST_PACKED])
-    write_pack(Tree([], some, None), folder, size=256, quality=90, shard_images=_MOST_PACKED, upright=False)
+    write_pack(Tree([], some, None), folder, size=256, quality=90, shard_images=_MOST_PACKED, decoder=Decoder(False))
     packed = read_pack(folder, upright=False).train
     assert packed is not None
     return packed

@@ -11,8 +11,10 @@ from lightning.pytorch import Callback
 from convsmith.benchmark.plan import Stopwatch
 from convsmith.core.devices import DTYPES
 from convsmith.data.datamodule import ImageDataModule
-from convsmith.data.image_set import ImageSet, Splits
+from convsmith.data.image_set import ImageSet
 from convsmith.data.readers import create_reader
+from convsmith.data.splits import Splits
+from convsmith.data.tree import Tree
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.configure import create_datamodule
@@ -40,7 +42,7 @@ class _Timer(Callback):
 
 def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
     plan, config = watch.plan, watch.plan.config
-    splits = Splits([], images, images.take(np.arange(1)))
+    splits = Splits(Tree([], images, None), images, images.take(np.arange(1)))
     module, datamodule = ClassifierModule(config.to_stored()), create_datamodule(config, splits)
     if plan.measure == "input" or plan.contender.loop == "bare":
         _bare_loop(module, datamodule, images, watch)

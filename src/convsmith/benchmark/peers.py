@@ -22,7 +22,7 @@ _IN_TORCHVISION = {("resnet50_a", "linear"): "resnet50", ("vgg16", "fc"): "vgg16
 
 
 def peer_network(spec: NetworkSpec) -> nn.Module:
-    model, small, standard = spec.model, spec.image_size <= LARGEST_SMALL_IMAGE, spec.conv.kind == "standard"
+    model, small, standard = spec.model, spec.small, spec.conv.kind == "standard"
     if standard and not small and (name := _IN_TORCHVISION.get((model.name, spec.head.name))):
         network: nn.Module = models.get_model(name, num_classes=spec.num_classes)
         return network

@@ -25,6 +25,8 @@ STORED = "_stored"
 
 
 def _by_size(small: Any, large: Any, *, _root_: DictConfig) -> Any:
+    if form := _root_.model.get("form"):
+        return small if form == "small" else large
     size = _root_.data.image_size
     return large if isinstance(size, int) and size > LARGEST_SMALL_IMAGE else small
 

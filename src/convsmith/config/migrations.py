@@ -18,6 +18,15 @@ def _from_version_1(config: dict[str, Any]) -> None:
         "profiler": None,
         "deterministic": False,
     }
+    data, recipe = config["data"], config["recipe"]
+    data |= {"bit_depth": None, "max_unreadable": 1.0, "split_version": 1, "decoding_version": 1}
+    if data["kind"] == "folders":
+        data |= {"layout": "auto", "train_folder": None, "val_folder": None, "test_folder": None, "ignore": []}
+    recipe |= {"ema_warmup": False, "share_last_batch": False, "restarts": [], "full_epochs": None}
+    config["model"]["form"] = "small" if data["image_size"] <= 64 else "large"
+    if config["conv"]["kind"] == "steerable" and config["conv"]["sigma"] is None:
+        config["conv"]["sigma"] = "narrow"
+    config["checkpoint_key"] = None
 
 
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}

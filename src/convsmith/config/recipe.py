@@ -45,6 +45,11 @@ class RecipeConfig(Schema):
     sam: NonNegativeFloat
     sync_batchnorm: bool
 
+    ema_warmup: bool = True
+    share_last_batch: bool = True
+    restarts: list[PositiveInt] = Field(default_factory=list)
+    full_epochs: PositiveInt | None = None
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.nesterov and not self.momentum:

@@ -1,20 +1,27 @@
 """What was asked for on a command line, before it is composed. Importing this is quick."""
 
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
+import yaml
+
 from convsmith.core.errors import UserError
 from convsmith.core.paths import HOME
+from convsmith.core.yaml_limits import MOST_DEPTH, check_yaml
 
 GROUPS = ("task", "model", "conv", "head", "data", "recipe", "trainer", "logger", "callbacks")
 
 _LISTS_OF_PATHS = ("checkpoint",)
+_FOLDERS_TO_WRITE = ("run_dir", "hydra.run.dir", "hydra.sweep.dir")  # a sweep has one, whatever commas it holds
 _TEXT = (
     *("run_dir", "checkpoint", "resume", "input", "experiment", "data.root", "data.url"),
-    *("hydra.run.dir", "hydra.sweep.dir"),
+    *("hydra.run.dir", "hydra.sweep.dir", "checkpoint_key", "data.train_folder", "data.val_folder", "data.test_folder"),
     *("logger.project", "logger.entity", "logger.group", "logger.run_name", "logger.id"),
     *("logger.experiment", "logger.tracking_uri"),
 )
@@ -54,17 +61,28 @@ def _protect(override: str, sweeping: bool) -> str:
         raise UserError(f"'{override}' is not of the form key=value. --help lists the keys.")
     if name in _OUR_KEYS:
         raise UserError(f"{name} is not a setting. Use {_OUR_KEYS[name]}.")
-    if name not in _TEXT or value in ("", "null") or value.startswith(("'", '"')) or "${" in value:
-        return override
-    if Path(value).exists():
+    if name in _TEXT and value not in ("", "null") and _begins_with_existing_path(value):
         return f"{key}={quoted(value)}"
+    if max(accumulate((char in "[{(") - (char in "]})") for char in value), default=0) > MOST_DEPTH:
+        raise UserError(f"{name} is nested more than {MOST_DEPTH} deep, which is the limit.")
+    if name not in _TEXT or value in ("", "null") or value.startswith(("'", '"')):
+        return override
+    if "${" in value:
+        return f"{key}='{value}'" if name in _FOLDERS_TO_WRITE and "'" not in value else override
     if name in _LISTS_OF_PATHS and value.startswith("[") and value.endswith("]"):
         if "'" in value or '"' in value:
             return override
         return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
-    if sweeping and not name.startswith("hydra."):
+    if sweeping and name not in _FOLDERS_TO_WRITE:
         return f"{key}={','.join(map(quoted, value.split(',')))}"
     return f"{key}={quoted(value)}"
+
+
+def _begins_with_existing_path(value: str) -> bool:
+    """Whether the path exists, at least as far as any ${ in it."""
+    last = value.rfind("${")
+    end = value.find("/", last) if last >= 0 else -1
+    return os.path.exists(os.path.expanduser(value[:end] if end >= 0 else value))
 
 
 @dataclass(frozen=True)
@@ -81,6 +99,9 @@ class Request:
                 raise UserError(f"--config-dir {folder} is not a folder.")
             if Path(folder, "config.yaml").exists():
                 raise UserError(f"--config-dir {folder} may hold folders such as model/, but no config.yaml.")
+            for file in (file for group in (*GROUPS, "hydra") for file in Path(folder, group).rglob("*.yaml")):
+                with suppress(OSError, yaml.YAMLError):  # Hydra names these faults, if the file is chosen
+                    check_yaml(file.read_bytes(), file)
         request = cls(tuple(_protect(override, sweeping) for override in overrides), folders)
         if request.has("hydra.sweep.dir") and not (sweeping or request.has("hydra.run.dir")):
             raise UserError("run_dir=FOLDER says where a task writes. hydra.sweep.dir applies to -m alone.")

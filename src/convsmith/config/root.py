@@ -10,8 +10,8 @@ from convsmith.config.loggers import LoggerConfig
 from convsmith.config.migrations import FORMAT_VERSION, migrate_config
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.trainer import TrainerConfig
-from convsmith.core.errors import UserError
-from convsmith.core.schema import PathText, Schema, validate
+from convsmith.core.errors import UserError, suggest
+from convsmith.core.schema import Name, PathText, Schema, validate
 from convsmith.data.datasets.cifar import CifarConfig
 from convsmith.data.datasets.digits import DigitsConfig
 from convsmith.data.datasets.folders import FoldersConfig
@@ -28,10 +28,13 @@ Source = Annotated[
 
 # What decides a run's numbers. The rest is hardware, logging and where things lie.
 _METHOD = (
-    *("task", "model", "conv", "head", "data", "recipe", "callbacks", "seed", "checkpoint"),
+    *("task", "model", "conv", "head", "data", "recipe", "callbacks", "seed", "checkpoint", "checkpoint_key"),
     *("trainer.limit_train_batches", "trainer.limit_val_batches", "trainer.fast_dev_run"),
 )
-_NOT_METHOD = ("model.recipes", "data.recipe", "data.root", "data.workers", "data.url", "data.md5", "data.class_names")
+_NOT_METHOD = (
+    *("model.recipes", "data.recipe", "recipe.full_epochs", "data.class_names"),
+    *("data.root", "data.workers", "data.url", "data.md5", "data.max_unreadable"),
+)
 
 
 class Config(Schema):
@@ -47,6 +50,7 @@ class Config(Schema):
     seed: Annotated[NonNegativeInt, Field(lt=2**32)]
     run_dir: PathText | None
     checkpoint: Source | Annotated[list[Source], Field(min_length=1)] | None
+    checkpoint_key: Name | None
     resume: PathText | None
     experiment: str | None
     input: PathText | None
@@ -85,6 +89,12 @@ class Config(Schema):
         for size in (self.data.evaluation_size, *self.data.extra_test_sizes):
             network.check_size(size)
 
+    def check_layer_orders(self) -> None:
+        layers = dict(build_on_meta(self.with_num_classes().network).backbone.steerable_layers())
+        for name in self.conv.layer_orders.keys() - layers.keys():
+            advice = suggest(name, layers, 0.5, f"They begin {', '.join(list(layers)[:3])}.")
+            raise UserError(f"conv.layer_orders: {name} is not one of the steerable layers. {advice}")
+
     def check_batch(self, world_size: int) -> None:
         trainer = self.trainer
         if self.recipe.batch_size < 2 * world_size * trainer.accumulate:
@@ -116,8 +126,24 @@ class Config(Schema):
         theirs = dict(_flatten(other.plain()))
         keys = [key for key in mine | theirs if _is_under(key, _METHOD) and not _is_under(key, _NOT_METHOD)]
         found = {key: (mine.get(key), theirs.get(key)) for key in keys if mine.get(key) != theirs.get(key)}
+        found = {key: values for key, values in found.items() if self._depends_on(key, values)}
         groups = {key.removesuffix(".name"): values for key, values in found.items() if key.endswith(".name")}
         return groups | {key: values for key, values in found.items() if not _is_under(key, tuple(groups))}
+
+    def _depends_on(self, key: str, values: tuple[Any, Any]) -> bool:
+        """Whether a key matters here. Runs of release 0.1 differ in these from today's, mostly to no effect."""
+        official = self.data.usual_training_images
+        match key:
+            case "recipe.ema_warmup":
+                return bool(self.recipe.ema)
+            case "recipe.share_last_batch" if official and not self.data.val_fraction:
+                return 1 < official % self.recipe.batch_size < self.recipe.batch_size / 2
+            case "data.split_version" | "data.decoding_version":
+                return official is None or (self.data.kind == "folders" and bool(self.data.val_fraction))
+            case "conv.sigma" if set(values) == {None, "narrow"}:
+                layers = build_on_meta(self.network).backbone.steerable_layers()
+                return any(layer.kernel_size != (3, 3) for _, layer in layers)
+        return True
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

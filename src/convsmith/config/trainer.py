@@ -31,11 +31,11 @@ class TrainerConfig(Schema):
     activation_checkpointing: bool
     checkpoint_minutes: PositiveFloat
     limit_train_batches: BatchLimit
-    limit_val_batches: BatchLimit
-    fast_dev_run: bool | NonNegativeInt
-    log_every_n_steps: PositiveInt
-    profiler: Literal["simple", "advanced", "pytorch"] | None
-    deterministic: bool | Literal["warn"]
+    limit_val_batches: BatchLimit = None
+    fast_dev_run: bool | NonNegativeInt = False
+    log_every_n_steps: PositiveInt = 50
+    profiler: Literal["simple", "advanced", "pytorch"] | None = None
+    deterministic: bool | Literal["warn"] = False
 
     @property
     def on_gpu(self) -> bool:

@@ -23,6 +23,14 @@ class NoTrainingImages(UserError):
     """The data can serve evaluation alone."""
 
 
+class NewerFormat(UserError):
+    """A later release wrote the file."""
+
+
+class Resumable(UserError):
+    """The run has stopped, and can go on once the cause is gone."""
+
+
 class ReportedError(Exception):
     """A failure that has been shown already. Only the exit code is left."""
 
@@ -70,17 +78,22 @@ def require_extra(name: str) -> None:
 
 def require_format(path: object, version: object, newest: int) -> None:
     if not isinstance(version, int) or not 1 <= version <= newest:
-        raise UserError(
+        raise NewerFormat(
             f"{path} has format version {version}, and this release reads up to {newest}. Upgrade convsmith."
         )
 
 
 @contextmanager
 def memory_advice() -> Iterator[None]:
+    """Turns the ways of running out of memory into a message."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         text = str(error)
+        if "DataLoader worker" in text:
+            raise Resumable(
+                "A loader worker was killed, perhaps for lack of memory or of room in /dev/shm. Lower data.workers."
+            ) from error
         if not (isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text):
             raise
         raise UserError(f"Memory ran out. {MEMORY_REMEDY}") from error

@@ -1,13 +1,17 @@
 """One look for every figure, fit for print."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from convsmith.core.files import atomic
@@ -39,9 +43,42 @@ def figure(path: Path, width: float, height: float, pdf: bool = True) -> Iterato
     with mpl.rc_context(_STYLE):
         canvas = Figure((width, height), layout="constrained")
         yield canvas
+        _add_fallback_fonts(canvas)
         for suffix in ("png", "pdf") if pdf else ("png",):
             with atomic(path.with_suffix(f".{suffix}")) as file:
                 canvas.savefig(file, format=suffix, dpi=200 if pdf else 120)
+
+
+def _add_fallback_fonts(canvas: Figure) -> None:
+    """Matplotlib's own font has no Chinese, among others. Text that it cannot show gets installed fonts that can."""
+    own = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
+    for text in canvas.findobj(Text):
+        unknown = frozenset(
+            char for char in text.get_text() if char.isprintable() and not own.get_char_index(ord(char))
+        )
+        if unknown:
+            text.set_fontfamily(["DejaVu Sans", *_families_for(unknown)])
+
+
+def _families_for(characters: frozenset[str]) -> list[str]:
+    families = []
+    for path, font in _installed_fonts():
+        if covered := {char for char in characters if font.get_char_index(ord(char))}:
+            if not any(entry.fname == path for entry in font_manager.fontManager.ttflist):
+                font_manager.fontManager.addfont(path)  # its list is cached, and misses fonts installed since
+            families.append(font.family_name)
+            characters -= covered
+    return families
+
+
+@cache
+def _installed_fonts() -> list[tuple[str, FT2Font]]:
+    fonts = []
+    for path in sorted(font_manager.findSystemFonts()):
+        with suppress(OSError, RuntimeError):
+            if (font := FT2Font(path)).scalable:  # colour emoji fonts are not, and cannot be drawn
+                fonts.append((path, font))
+    return fonts
 
 
 def series(number: int) -> dict[str, Any]:

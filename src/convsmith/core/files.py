@@ -1,8 +1,10 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import csv
+import hashlib
 import json
 import os
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from io import StringIO
@@ -11,10 +13,15 @@ from typing import IO, Any
 
 from convsmith.core.errors import UserError
 
+# The folders that this process holds, each with the state of its lock file.
+HELD_FOLDERS: dict[Path, os.stat_result] = {}
+LOCK = ".lock"
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turns the system's refusal to write `path` into a message."""
+    _require_still_held(path)
     try:
         yield
     except (OSError, RuntimeError) as error:
@@ -26,21 +33,38 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _require_still_held(path: Path) -> None:
+    """A folder under the old name may belong to another run by now."""
+    for folder, lock in list(HELD_FOLDERS.items()):
+        if path.is_relative_to(folder):
+            with suppress(OSError):
+                if os.path.samestat(lock, (folder / LOCK).stat()):
+                    continue
+            raise UserError(f"{folder} was moved or deleted while in use, so nothing more is written there.")
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """Write a sibling file, flush it to the disk and rename it over `path`."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+def atomic(path: Path, shared: bool = False) -> Iterator[IO[bytes]]:
+    """Write a sibling file, flush it to the disk and rename it over `path`. Others may write a `shared` path too."""
+    partial = path.with_name(f".{path.name}{f'.{secrets.token_hex(4)}' if shared else ''}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            _require_still_held(path)
             partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+        finally:
+            with suppress(OSError, UserError):
+                _require_still_held(path)
+                partial.unlink()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -11,10 +11,14 @@ from convsmith.core.errors import UserError
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ProperFraction = Annotated[float, Field(ge=0, lt=1)]
 PathText = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(Path(text).expanduser().absolute()))]
+Name = Annotated[str, Field(min_length=1, strict=False, coerce_numbers_to_str=True)]  # which may look like a number
 
 
 class Schema(BaseModel):
-    """Frozen, strictly typed and closed to unknown keys. Defaults live in conf/, not here."""
+    """Frozen, strictly typed and closed to unknown keys. Defaults live in conf/.
+
+    A key that is newer than a release has one here too, for the YAML files that users wrote for that release.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 

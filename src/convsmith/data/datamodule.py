@@ -7,10 +7,10 @@ from lightning.pytorch import LightningDataModule
 
 from convsmith.core.errors import UserError
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.image_set import Splits
 from convsmith.data.loaders import EvalLoader, TrainLoader
 from convsmith.data.readers import Batch, create_reader
 from convsmith.data.samplers import TrainingSampler
+from convsmith.data.splits import Splits
 from convsmith.data.transforms import TrainTransform
 
 
@@ -48,6 +48,10 @@ class ImageDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> EvalLoader:
         return self.test_dataloader()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every checkpoint says which images it has learned from. Nothing is restored: the data decides it."""
+        return {"seen": self.splits.seen.state_dict(), "departures": list(self.splits.departures)}
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         return batch  # the loaders have done that

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -27,46 +28,109 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_TAG = ExifTags.Base
+_WHITE_IS_ZERO, _PLANAR, _SIGNED = 0, 2, 2  # values of TIFF's tags
 
 
 class BrokenImage(UserError):
     """One image cannot be used. The message names it."""
 
 
-def decode(file: str | IO[bytes], name: str, upright: bool) -> Image.Image:
-    try:
-        with Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > PIXEL_LIMIT:
-                raise Image.DecompressionBombError
-            image.decodermaxblock = 1 << 22  # most files then decode in one call
-            image.load()
-            return to_rgb(image, upright)
-    except Image.DecompressionBombError:
-        raise BrokenImage(f"{name} is past the limit of {PIXEL_LIMIT:,} pixels") from None
-    except UnidentifiedImageError:
-        raise BrokenImage(f"{name} is empty, or not an image in a supported format") from None
-    except Exception as error:  # decoders raise many kinds on damaged files
-        raise BrokenImage(f"{name} cannot be read ({first_line(error)})") from None
+class MissingImage(BrokenImage):
+    """An image that was there is gone or altered. Unlike a bad file, it is never skipped in training."""
 
 
-def to_rgb(image: Image.Image, upright: bool) -> Image.Image:
-    turn = _orientation(image) if upright else None
-    rgb = _convert(image)
-    return rgb if turn is None else rgb.transpose(turn)
+@dataclass(frozen=True)
+class Decoder:
+    upright: bool = True
+    bit_depth: int | None = None  # of files that store more than 8 bits
+    version: int = 2
+
+    def decode(self, file: str | IO[bytes], name: str) -> Image.Image:
+        try:
+            with Image.open(file, formats=_FORMATS) as image:
+                if image.width * image.height > PIXEL_LIMIT:
+                    raise Image.DecompressionBombError
+                image.decodermaxblock = 1 << 22  # most files then decode in one call
+                return self.to_rgb(image)
+        except Image.DecompressionBombError:
+            raise BrokenImage(f"{name} is past the limit of {PIXEL_LIMIT:,} pixels") from None
+        except UnidentifiedImageError:
+            raise BrokenImage(f"{name} is empty, or not an image in a supported format") from None
+        except Exception as error:  # decoders raise many kinds on damaged files
+            if isinstance(error, OSError) and error.errno:  # the system's error, and not a decoder's
+                raise MissingImage(f"{name} cannot be opened ({error.strerror})") from None
+            raise BrokenImage(f"{name} cannot be read ({first_line(error)})") from None
+
+    def to_rgb(self, image: Image.Image) -> Image.Image:
+        """Raises ValueError where the file's pixels cannot be known."""
+        tiles = getattr(image, "tile", ())  # how the pixels are stored; loading forgets it
+        image.load()
+        if image.mode == "F":
+            raise ValueError("its pixels are floating-point numbers of unknown range")
+        turn = _orientation(image) if self.upright else None
+        if self.version > 1:
+            image = self._as_it_looks(image, str(tiles[:1]))
+        elif image.mode.startswith("I"):
+            image = _to_8_bits(np.asarray(image), 65535)
+        rgb = image if image.mode == "RGB" else image.convert("RGB")
+        return rgb if turn is None else rgb.transpose(turn)
+
+    def _as_it_looks(self, image: Image.Image, storage: str) -> Image.Image:
+        tags = getattr(image, "tag_v2", {})
+        bits = tags.get(_TAG.BitsPerSample, (16,))[0]
+        if tags.get(_TAG.PlanarConfiguration) == _PLANAR and not _pillow_reads_planes(image, bits, storage):
+            raise ValueError("it is a TIFF with separate planes of this kind; save it with interleaved ones")
+        if bits == 8 and _SIGNED in tags.get(_TAG.SampleFormat, ()):
+            raise ValueError("its pixels are signed numbers of unknown range")
+        if image.mode.startswith("I"):
+            pixels = np.asarray(image)
+            white = self._white(pixels, bits)
+            inverted = tags.get(_TAG.PhotometricInterpretation) == _WHITE_IS_ZERO
+            return _to_8_bits(white - pixels.astype(np.int64) if inverted else pixels, white)
+        if ";16" in storage and image.format in ("PNG", "TIFF"):  # colour, of which Pillow keeps the upper 8 bits
+            faint = np.asarray(image.convert("RGB")).max() < 16 and self.bit_depth is None
+            if faint or self.bit_depth not in (None, 16):
+                raise ValueError(
+                    "it is 16-bit colour with fewer bits in use; scale it to the full range, "
+                    "or set data.bit_depth=16 if it is just dark"
+                )
+        if image.has_transparency_data:
+            return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image
+
+    def _white(self, pixels: np.ndarray, bits: int) -> int:
+        """The value of white. Scaling each image by its own brightest pixel would make images incomparable."""
+        least, most = int(pixels.min()), int(pixels.max())
+        if least < 0:
+            raise ValueError("its pixels are signed numbers of unknown range")
+        if self.bit_depth is None and (bits > 16 or (bits == 16 and 0 < most < 4096)):
+            raise ValueError(
+                f"it stores {bits} bits and its largest value is {most}; say how many it uses, as in data.bit_depth=12"
+            )
+        white = 2 ** min(bits, self.bit_depth or bits) - 1
+        if most > white:
+            raise ValueError(f"its largest value, {most}, does not fit data.bit_depth={self.bit_depth}")
+        return int(white)
+
+
+def _pillow_reads_planes(image: Image.Image, bits: int, storage: str) -> bool:
+    tags = image.tag_v2  # type: ignore[attr-defined]
+    color = image.mode in ("RGB", "RGBA", "CMYK")
+    if "libtiff" in storage:  # the decoder of compressed files
+        return color or tags.get(_TAG.SamplesPerPixel, 1) == 1
+    plain_gray = image.mode == "L" and tags.get(_TAG.PhotometricInterpretation) != _WHITE_IS_ZERO
+    return bits == 8 and (color or plain_gray)
+
+
+def _to_8_bits(pixels: np.ndarray, white: int) -> Image.Image:
+    return Image.fromarray(np.rint(pixels / (white / 255)).clip(0, 255).astype(np.uint8))
 
 
 def _orientation(image: Image.Image) -> Image.Transpose | None:
     with suppress(Exception):  # the pixels are good even where the EXIF block is not
-        return _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _TO_UPRIGHT.get(image.getexif().get(_TAG.Orientation, 1))
     return None
-
-
-def _convert(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("its pixels are floating-point numbers of unknown range")
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def find_broken(images: ImageSet, label: str) -> Iterator[str]:

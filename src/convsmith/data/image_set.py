@@ -2,21 +2,27 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
 from PIL import Image
 
-from convsmith.core.errors import UserError
+from convsmith.data.identity import key_of, no_keys
 
 
 class Source(Protocol):
     def name(self, row: int) -> str:
-        """What identifies an image, wherever its data set is moved."""
+        """What a person knows an image by."""
 
     def open(self, row: int) -> Image.Image:
         """The image as RGB. Raises `BrokenImage`."""
+
+    def num_bytes(self) -> int:
+        """What `keys` would have to read, unless it samples."""
+
+    def keys(self, sampled: bool) -> np.ndarray:
+        """The key of each row's content."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class ArraySource:
     def open(self, row: int) -> Image.Image:
         return Image.fromarray(self.pixels[row])
 
+    def num_bytes(self) -> int:
+        return 0
+
+    def keys(self, sampled: bool) -> np.ndarray:
+        return np.array([key_of(image.tobytes()) for image in self.pixels], np.uint64)
+
 
 @dataclass(frozen=True)
 class ImageSet:
@@ -37,6 +49,7 @@ class ImageSet:
     source: Source
     rows: np.ndarray
     labels: np.ndarray
+    keys: np.ndarray = field(default_factory=no_keys)  # empty until `identified`
 
     @classmethod
     def whole(cls, source: Source, labels: Sequence[int] | np.ndarray) -> Self:
@@ -51,71 +64,53 @@ class ImageSet:
     def open(self, index: int) -> Image.Image:
         return self.source.open(int(self.rows[index]))
 
+    def identified(self, sampled: bool) -> Self:
+        return replace(self, keys=self.source.keys(sampled)[self.rows])
+
     def take(self, indices: np.ndarray) -> Self:
-        return replace(self, rows=self.rows[indices], labels=self.labels[indices])
+        keys = self.keys[indices] if len(self.keys) else self.keys
+        return replace(self, rows=self.rows[indices], labels=self.labels[indices], keys=keys)
+
+    def without(self, keys: np.ndarray) -> Self:
+        return self.take(np.flatnonzero(~np.isin(self.keys, keys)))
+
+    def in_content_order(self) -> Self:
+        """The same order whatever the files are called."""
+        return self.take(np.lexsort((self.keys, self.labels)))
 
     def fingerprint(self) -> str:
-        """A digest of the names and labels, in order."""
+        """A digest of the contents and labels, in order."""
+        return hashlib.blake2b(self.labels.tobytes() + self.keys.tobytes(), digest_size=16).hexdigest()
+
+    def fingerprint_of_names(self) -> str:
+        """What format version 1 knew a set by."""
         digest = hashlib.blake2b(self.labels.tobytes(), digest_size=16)
         for index in range(len(self)):
             digest.update(ascii(self.name(index)).encode())
         return digest.hexdigest()
 
-    def split(self, fraction: float, seed: int, purpose: str) -> tuple[Self, Self]:
+    def split(self, fraction: float, seed: int, purpose: str, by_name: bool = False) -> tuple[Self, Self]:
         """What is kept and what is held out: `fraction` of each class, and one image at least for either side.
 
-        An image's place in the draw depends on its name alone, so adding files moves few others across.
+        Copies of an image count as one, and stay together. An image's place in the draw depends on that image alone,
+        so adding files moves few others across. `by_name` tells images apart by their names, as format version 1 did.
         """
-        salted = (ascii((purpose, seed, self.name(index))).encode() for index in range(len(self)))
-        draws = np.fromiter((hashlib.blake2b(text, digest_size=8).digest() for text in salted), "S8", len(self))
-        order = np.lexsort((draws, self.labels))
-        held = np.zeros(len(self), bool)
-        for members in np.split(order, np.flatnonzero(np.diff(self.labels[order])) + 1):
+        if by_name:
+            firsts = groups = np.arange(len(self))
+        else:
+            by_label = np.argsort(self.labels, kind="stable")  # copies under two labels go with the lower
+            _, firsts, groups = np.unique(self.keys[by_label], return_index=True, return_inverse=True)
+            firsts, groups = by_label[firsts], groups[np.argsort(by_label)]
+        # An array's rows cannot be renamed, and drawing by them keeps CIFAR's splits as they have always been.
+        by_row = by_name or isinstance(self.source, ArraySource)
+        identities = map(self.name, firsts.tolist()) if by_row else self.keys[firsts].tolist()
+        salted = (ascii((purpose, seed, identity)).encode() for identity in identities)
+        draws = np.fromiter((hashlib.blake2b(text, digest_size=8).digest() for text in salted), "S8", len(firsts))
+
+        labels = self.labels[firsts]
+        order = np.lexsort((draws, labels))
+        held = np.zeros(len(firsts), bool)
+        for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
             count = min(max(1, round(fraction * len(members))), len(members) - 1) if fraction < 1 else len(members)
             held[members[:count]] = True
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
-
-
-@dataclass(frozen=True)
-class Splits:
-    """A data set as a task sees it. `train` and `val` are absent where only evaluation was asked for."""
-
-    classes: list[str]
-    train: ImageSet | None
-    test: ImageSet
-    val: ImageSet | None = None
-    named: bool = True  # false where the label files give numbers only
-    held_out: bool = False  # whether `test` was cut from the training images
-    packed: bool = False
-    departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
-
-    def fingerprint(self) -> str:
-        return "-".join(images.fingerprint() for images in (self.train, self.test) if images is not None)
-
-    def describe(self) -> str:
-        parts = {
-            "training": self.train,
-            "validation": self.val,
-            "held-out test" if self.held_out else "test": self.test,
-        }
-        counts = ", ".join(f"{len(images):,} {name}" for name, images in parts.items() if images is not None)
-        return f"{counts} images in {len(self.classes):,} classes"
-
-    def labelled_for(self, classes: Sequence[str] | None, count: int) -> ImageSet:
-        """The test images with the labels of a network that has `count` outputs, named `classes` if it knows them."""
-        if classes is None or not self.named:
-            if len(self.classes) != count:
-                raise UserError(
-                    f"The checkpoint has {count} classes and the data has {len(self.classes)}, and there are no names "
-                    "to match them by. Check data and data.root, or fine-tune with task=train."
-                )
-            return self.test
-        places = {name: place for place, name in enumerate(classes)}
-        labels = np.array([places.get(name, -1) for name in self.classes])[self.test.labels]
-        if (labels < 0).any():
-            unknown = self.classes[self.test.labels[labels.argmin()]]
-            raise UserError(
-                f"The checkpoint was not trained on the class '{unknown}'. Its classes begin {', '.join(classes[:3])}. "
-                "Check data and data.root, or fine-tune with task=train."
-            )
-        return replace(self.test, labels=labels)
+        return self.take(np.flatnonzero(~held[groups])), self.take(np.flatnonzero(held[groups]))

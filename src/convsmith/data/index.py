@@ -4,13 +4,15 @@ import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from convsmith.core.errors import UserError
-from convsmith.data.decoding import decode
+from convsmith.data.decoding import Decoder
+from convsmith.data.identity import StoredImages
 from convsmith.data.image_set import ImageSet
 
 # HEIC and JPEG XL cannot be decoded. They are listed so that they are reported and not passed over.
@@ -34,21 +36,37 @@ class Names:
         return len(self._ends)
 
     def __getitem__(self, row: int) -> str:
-        return os.fsdecode(bytes(self._text[self._ends[row - 1] + 1 if row else 0 : self._ends[row]]))
+        start = self._ends[row - 1] + 1 if row else 0
+        return os.fsdecode(bytes(self._text[start : self._ends[row]]))
 
 
 @dataclass(frozen=True)
 class FileSource:
     folder: str
     names: Names
-    upright: bool
+    decoder: Decoder
 
     def name(self, row: int) -> str:
         return self.names[row]
 
     def open(self, row: int) -> Image.Image:
-        path = os.path.join(self.folder, self.names[row])
-        return decode(path, path, self.upright)
+        path = self._locate(row)[0]
+        return self.decoder.decode(path, path)
+
+    def num_bytes(self) -> int:
+        return self._stored.num_bytes
+
+    def keys(self, sampled: bool) -> np.ndarray:
+        keys = self._stored.keys(sampled)
+        del vars(self)["_stored"]  # its arrays would be sent to every rank
+        return keys
+
+    @cached_property
+    def _stored(self) -> StoredImages:
+        return StoredImages(self.folder, len(self.names), self._locate)
+
+    def _locate(self, row: int) -> tuple[str, int, None]:
+        return f"{self.folder}/{self.names[row]}", 0, None
 
 
 def contents(folder: Path) -> tuple[list[str], list[str]]:
@@ -63,6 +81,8 @@ def contents(folder: Path) -> tuple[list[str], list[str]]:
                     folders.append(entry.name)
                 elif entry.name.lower().endswith(_SUFFIXES):
                     images.append(entry.name)
+                elif entry.is_symlink() and not os.path.exists(entry):  # a class or split on a disk that is gone
+                    raise UserError(f"{entry.path} links to {os.readlink(entry)}, which is missing. Mend or remove it.")
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
     return sorted(folders), sorted(images)
@@ -78,9 +98,18 @@ def images_under(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -
             yield from images_under(folder / name, f"{prefix}{name}/", (*above, real))
 
 
-def class_folders(folder: Path) -> dict[str, str]:
+def unlabelled_images(path: Path, decoder: Decoder) -> ImageSet:
+    """One image, or all below a folder."""
+    folder, names = (path, Names(images_under(path))) if path.is_dir() else (path.parent, Names([path.name]))
+    if not len(names):
+        raise UserError(f"{path} holds no images.")
+    return ImageSet.whole(FileSource(str(folder), names, decoder), [0] * len(names))
+
+
+def class_folders(folder: Path, skip: Sequence[str] = ()) -> dict[str, str]:
     """Each class's name and its folder's. They differ where macOS has stored an accent as a character of its own."""
     folders, loose = contents(folder)
+    folders = [name for name in folders if name not in skip]
     if not folders:
         raise UserError(f"{folder} holds no class folders. Put each class's images in a folder of its own.")
     if loose:
@@ -92,13 +121,15 @@ def class_folders(folder: Path) -> dict[str, str]:
     return names
 
 
-def index_classes(folder: Path, classes: Sequence[str], upright: bool, complete: bool) -> ImageSet:
+def index_classes(
+    folder: Path, classes: Sequence[str], decoder: Decoder, complete: bool, skip: Sequence[str] = ()
+) -> ImageSet:
     """The images in `folder`'s class folders, labelled by their place in `classes`. `complete` forbids empty ones."""
     places = {name: place for place, name in enumerate(classes)}
     counts = np.zeros(len(classes), np.int64)
 
     def walk() -> Iterator[str]:
-        for name, stored in class_folders(folder).items():
+        for name, stored in class_folders(folder, skip).items():
             found = list(images_under(folder / stored, f"{stored}/", (folder.resolve(),)))
             if found and name not in places:
                 raise UserError(f"{folder / stored} is not one of the training classes. Rename or remove it.")
@@ -108,7 +139,7 @@ def index_classes(folder: Path, classes: Sequence[str], upright: bool, complete:
                 counts[places[name]] = len(found)
                 yield from found
 
-    source = FileSource(str(folder), Names(walk()), upright)
+    source = FileSource(str(folder), Names(walk()), decoder)
     if not counts.any():
         raise UserError(f"{folder} holds no images.")
     return ImageSet.whole(source, np.repeat(np.arange(len(classes)), counts))

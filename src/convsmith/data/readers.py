@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from convsmith.data.decoding import BrokenImage
+from convsmith.data.decoding import BrokenImage, MissingImage
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.samplers import IndexBatch
 from convsmith.data.transforms import EvalTransform, TrainTransform
@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     indices: np.ndarray
     total: int  # the images drawn for all ranks together
     broken: list[str]  # what is wrong with each image that was drawn and is missing here
+    missing: str | None = None  # the first of those faults that is not the file's own
     split: str = "train"
 
 
@@ -88,15 +89,18 @@ class DecodingReader(Dataset[Batch]):
         size = self.transform.center.size
         pixels = torch.empty(len(drawn.indices), size, size, 3, dtype=torch.uint8)
         kept: list[int] = []
-        broken = []
+        broken: list[BrokenImage] = []
         for index, seed in zip(drawn.indices.tolist(), drawn.seeds.tolist(), strict=True):
             try:
                 pixels[len(kept)] = self.transform(self.images.open(index), seed)
                 kept.append(index)
             except BrokenImage as error:
-                broken.append(str(error))
+                broken.append(error)
         labels = torch.from_numpy(self.images.labels[kept])
-        return Batch(pixels[: len(kept)], labels, np.array(kept, np.int64), drawn.total, broken)
+        missing = next((str(error) for error in broken if isinstance(error, MissingImage)), None)
+        return Batch(
+            pixels[: len(kept)], labels, np.array(kept, np.int64), drawn.total, list(map(str, broken)), missing
+        )
 
     def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]:
         loader = DataLoader(

@@ -30,6 +30,7 @@ class TrainingSampler:
     batch_size: int
     seed: int
     limit: int | float | None = None  # batches per epoch: a count or a share
+    share_last_batch: bool = True
     epoch: int = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -48,6 +49,17 @@ class TrainingSampler:
         wanted = self.limit if isinstance(self.limit, int) else int(self.limit * self.full_steps)
         return max(1, min(wanted, self.full_steps))
 
+    def _start(self, batch: int) -> int:
+        """Where a batch begins in the epoch's order."""
+        if batch == self.full_steps:
+            return self.num_images
+        start = batch * self.batch_size
+        rest = self.num_images - start
+        # A few images would take a full step along a far noisier gradient, so the last two batches are evened out.
+        if self.share_last_batch and batch > 0 and rest < self.batch_size / 2:
+            return self.num_images - (self.batch_size + rest) // 2
+        return start
+
     def batches(self, start: int, stop: int, rank: int = 0, world_size: int = 1) -> Iterator[IndexBatch]:
         """The steps from `start` up to `stop`, counted over the whole run."""
         for step in range(start, stop):
@@ -56,8 +68,8 @@ class TrainingSampler:
                 random = np.random.default_rng([self.seed, 0, epoch])
                 order = random.permutation(self.num_images)
                 seeds = random.integers(1 << 62, size=self.num_images)
-            first = batch * self.batch_size
-            total = self.num_images - first if batch == self.full_steps - 1 else self.batch_size
+            first = self._start(batch)
+            total = self._start(batch + 1) - first
             shares = split_evenly(total, world_size)
             first += sum(shares[:rank])
             mine = slice(first, first + shares[rank])

@@ -11,6 +11,7 @@ from convsmith.config.request import Request, key_of
 from convsmith.core.errors import UserError, first_line, suggest
 from convsmith.core.paths import HOME
 from convsmith.core.schema import Schema, validate
+from convsmith.core.yaml_limits import check_yaml
 
 COPY = "experiment.yaml"  # in a sweep's folder
 
@@ -96,7 +97,9 @@ class _Loader(yaml.SafeLoader):
 
 def read_experiment(path: Path) -> Experiment:
     try:
-        return validate(Experiment, yaml.load(path.read_bytes(), _Loader))
+        text = path.read_bytes()
+        check_yaml(text, "it")
+        return validate(Experiment, yaml.load(text, _Loader))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:

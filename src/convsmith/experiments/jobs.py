@@ -1,4 +1,4 @@
-"""The jobs of a sweep: what each folder still needs, and running that."""
+"""Running the jobs of a sweep."""
 
 import math
 import os
@@ -6,71 +6,37 @@ import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
-from convsmith.config.files import CONFIG, read_config
-from convsmith.config.loggers import ServiceConfig
-from convsmith.config.request import Request, quoted
-from convsmith.config.root import Config
 from convsmith.core.console import info, warn
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.machine import cores
 from convsmith.core.processes import cause_of_death, defer_signals, start_process
 from convsmith.distributed.clusters import cluster_task
-from convsmith.runs.notes import JobNote, read_note, write_note
+from convsmith.runs.notes import JobNote, write_note
 from convsmith.runs.result import has_finished, read_result
 
 
 @dataclass(frozen=True)
 class SweepJob:
-    request: Request
-    config: Config  # checked
     folder: Path
     note: JobNote
-
-    @cached_property
-    def arguments(self) -> list[str] | None:
-        """The command that starts or resumes the job; None if it has finished."""
-        config, request = self.config, self.request
-        if config.task["name"] != "train":
-            before = read_note(self.folder)
-            if before is None or before.exit_code != 0:
-                return request.then(f"run_dir={quoted(self.folder)}").arguments()
-            if before.command != self.note.command:
-                raise UserError(f"{self.folder} holds the output of another command. Choose another sweep folder.")
-            return None
-
-        resumes = (self.folder / CONFIG).is_file()
-        if resumes:
-            stored = read_config(self.folder)
-            for key, (new, old) in config.with_num_classes(stored.data.num_classes).differences(stored).items():
-                raise UserError(f"{self.folder} holds a run with {key} {old}, not {new}. Choose another sweep folder.")
-        if has_finished(self.folder):
-            return None
-        if isinstance(config.logger, ServiceConfig):
-            group = config.logger.group or self.folder.parent.name
-            name = config.logger.run_name or self.note.name
-            request = request.then(f"logger.group={quoted(group)}", f"logger.run_name={quoted(name)}")
-        return request.then(f"{'resume' if resumes else 'run_dir'}={quoted(self.folder)}").arguments()
+    arguments: list[str] | None  # the command that starts or resumes it; None if it has finished
 
     def write_note(self, exit_code: int | None) -> None:
         if cluster_task().number == 0:
             write_note(self.folder, self.note.model_copy(update={"exit_code": exit_code}))
 
     def objective(self) -> float:
-        """What a sweeper minimises: the validation error if there is one, else the test error."""
-        if not has_finished(self.folder):
-            return math.inf
-        result = read_result(self.folder)
-        return float(result.validation["top1_error"] if result.validation else result.top1_error or 0)
+        """What a sweeper minimises: the validation error. Test images choose nothing."""
+        validation = read_result(self.folder).validation if has_finished(self.folder) else None
+        return float(validation["top1_error"]) if validation else math.inf
 
 
 def announce(jobs: Sequence[SweepJob]) -> None:
-    """Check every folder before any is written, then mark the jobs as planned, so a report can tell what is missing."""
-    finished = [job.arguments is None for job in jobs]
-    for job, has_run in zip(jobs, finished, strict=True):
-        job.write_note(0 if has_run else None)
+    """Mark the jobs as planned, so that a report can tell what is missing."""
+    for job in jobs:
+        job.write_note(None if job.arguments else 0)
 
 
 def slots(count: int | str, devices: int, gpus: int) -> list[dict[str, str]]:

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from convsmith.core.figures import figure, log_if_wide, series
-from convsmith.experiments.collection import Group
+from convsmith.experiments.groups import Group
 
 
 def _legend_height(entries: int) -> float:

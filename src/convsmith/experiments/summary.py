@@ -1,5 +1,6 @@
 """How a sweep ends: a table, summary.csv and an exit code."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,8 @@ from convsmith.core.console import info, show_table
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.files import write_csv
 from convsmith.experiments.collection import Run, find_runs
-from convsmith.runs.folder import locked, make_folder
+from convsmith.runs.folder import locked, make_folder, require_absent
+from convsmith.runs.notes import NOTE
 
 _OF_THE_RESULT = ("top1_error", "top5_error", "loss", "epochs", "parameters")
 
@@ -18,11 +20,13 @@ _OF_THE_RESULT = ("top1_error", "top5_error", "loss", "epochs", "parameters")
 def sweeping(folder: Path, token: str) -> Iterator[None]:
     """Hold the sweep's folder, and sum up the jobs that carry `token` when the block ends."""
     with locked(make_folder(str(folder), "")):
+        if not any(folder.glob(f"*/{NOTE}")):  # so it is no sweep's
+            require_absent(folder, "summary.csv")
         try:
             yield
         except Interrupted:
             _sum_up(folder, token)
-            info(f"To go on, repeat the command with run_dir={folder}")
+            info(f"To go on, repeat the command with {shlex.quote(f'run_dir={folder}')}")
             raise
         runs = _sum_up(folder, token)
     if failed := [run for run in runs if run.status != "finished"]:

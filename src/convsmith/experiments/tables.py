@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from convsmith.experiments.collection import Group
+from convsmith.experiments.groups import Group
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},

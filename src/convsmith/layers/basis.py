@@ -14,7 +14,8 @@ _SMALLEST_RESIDUAL = 1e-11
 
 
 def default_sigma(kernel_size: int) -> float:
-    return max(1.0, (kernel_size - 1) / 6)
+    """The paper's σ² = (r + 1) / 2, for the radius r."""
+    return math.sqrt(((kernel_size - 1) / 2 + 1) / 2)
 
 
 def basis_size(order: int) -> int:
@@ -24,7 +25,7 @@ def basis_size(order: int) -> int:
 def steerable_basis(kernel_size: int, order: int | None = None, sigma: float | None = None) -> Tensor:
     """The (order+1)(order+2)/2 orthonormal steerable filters, lowest order first, as float64 (m, k, k).
 
-    `order` defaults to k-1, the most that the grid holds, and `sigma` to max(1, (k-1)/6).
+    `order` defaults to k-1, the most that the grid holds, and `sigma` to the paper's sqrt((k+1)/4).
     """
     order = kernel_size - 1 if order is None else order
     sigma = default_sigma(kernel_size) if sigma is None else sigma

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import torch
 from pydantic import PositiveInt
@@ -40,6 +41,10 @@ class ResidualUnit(nn.Module):
         self.noise: nn.Module = nn.Identity()  # ShakeDrop or stochastic depth, applied to the branch
         self.deleted = False  # the lesion study keeps the shortcut alone
         self.execution = Execution()
+
+    def last_parameters(self) -> list[Tensor]:
+        """Those that scale the branch, when they are scaled together."""
+        raise NotImplementedError
 
 
 class Stage(nn.Sequential):
@@ -120,8 +125,9 @@ class BackboneConfig(Schema):
     name: str
     input_size: PositiveInt  # the default of data.image_size for large images
     recipes: dict[str, str]  # the default recipe by data set, where it is not the data set's own
+    form: Literal["small", "large"] | None = None  # composing fills it in from the image size
 
-    def build(self, image_size: int) -> Backbone:
+    def build(self, small: bool) -> Backbone:
         raise NotImplementedError
 
     def describe(self) -> str:

@@ -13,7 +13,7 @@ from convsmith.core.errors import UserError
 from convsmith.core.schema import ProperFraction, Schema
 from convsmith.layers.shakedrop import ShakeDrop
 from convsmith.layers.steerable import SteerableConv2d
-from convsmith.models.backbone import Backbone
+from convsmith.models.backbone import LARGEST_SMALL_IMAGE, Backbone
 from convsmith.models.heads import HeadConfig
 from convsmith.models.plain import PlainNetConfig
 from convsmith.models.pyramidnet import PyramidNetConfig
@@ -26,7 +26,7 @@ class ConvConfig(Schema):
     name: str
     kind: Literal["standard", "steerable"]
     order: NonNegativeInt | None = None
-    sigma: PositiveFloat | None = None
+    sigma: PositiveFloat | Literal["narrow"] | None = None
     layer_orders: dict[str, NonNegativeInt] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -42,7 +42,8 @@ class ConvConfig(Schema):
         layers = []
         for name, conv in list(backbone.steerable_layers()):
             assert isinstance(conv, nn.Conv2d)
-            layers.append(SteerableConv2d(conv, self.layer_orders.get(name, self.order), self.sigma))
+            sigma = max(1.0, (conv.kernel_size[0] - 1) / 6) if self.sigma == "narrow" else self.sigma
+            layers.append(SteerableConv2d(conv, self.layer_orders.get(name, self.order), sigma))
             backbone.set_submodule(name, layers[-1])
         return layers
 
@@ -58,6 +59,11 @@ class NetworkSpec(Schema):
     shakedrop: ProperFraction
     stochastic_depth: ProperFraction
 
+    @property
+    def small(self) -> bool:
+        """Whether the backbone has its form for small images."""
+        return self.image_size <= LARGEST_SMALL_IMAGE if self.model.form is None else self.model.form == "small"
+
     def describe(self) -> str:
         return f"{self.model.describe()}, {self.conv.name} convolutions, {self.head.name} head"
 
@@ -68,7 +74,7 @@ class Classifier(nn.Module):
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.backbone = spec.model.build(spec.image_size)
+        self.backbone = spec.model.build(spec.small)
         self.check_size(spec.image_size)
         self.head = spec.head.build(self.backbone.features(spec.image_size), spec.num_classes)
         self._initialize()
@@ -108,6 +114,15 @@ class Classifier(nn.Module):
         # Projecting Gaussian filters keeps m of their k² dimensions; this gives the lost variance back.
         for layer in self.spec.conv.apply(self.backbone):
             layer.coefficients.mul_(layer.kernel_size[0] / math.sqrt(len(layer.basis)))
+
+    @torch.no_grad()
+    def undo_shakedrop_change(self, trained_with: float) -> None:
+        """Evaluation scales each branch by ShakeDrop's mean. Weights from another probability keep their own scale."""
+        units = self.backbone.units()
+        for j, unit in enumerate(units, 1):
+            share = j / len(units)
+            for parameter in unit.last_parameters():
+                parameter.mul_((1 - trained_with * share) / (1 - self.spec.shakedrop * share))
 
     def _add_branch_noise(self) -> None:
         shakedrop, depth = self.spec.shakedrop, self.spec.stochastic_depth

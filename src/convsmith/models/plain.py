@@ -9,7 +9,7 @@ from torch import nn
 from convsmith.core.errors import UserError
 from convsmith.core.schema import Schema
 from convsmith.layers.blocks import HalvingPool, MaxPool, conv_bn
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE, Backbone, BackboneConfig, Stage
+from convsmith.models.backbone import Backbone, BackboneConfig, Stage
 
 
 class ConvRow(Schema):
@@ -82,5 +82,5 @@ class PlainNetConfig(BackboneConfig):
             raise UserError("model.layers must end with a pool, which the head applies or skips.")
         return self
 
-    def build(self, image_size: int) -> PlainNet:
-        return PlainNet(self.layers, image_size <= LARGEST_SMALL_IMAGE)
+    def build(self, small: bool) -> PlainNet:
+        return PlainNet(self.layers, small)

@@ -92,6 +92,9 @@ class PyramidUnit(ResidualUnit):
         self.branch = nn.Sequential(layers)
         self.shortcut = Shortcut(shortcut, in_channels, channels, stride)
 
+    def last_parameters(self) -> list[Tensor]:
+        return list(self.branch[-1].parameters())
+
     def forward(self, x: Tensor) -> Tensor:
         multiple = self.execution.pad_widths_to
         if self.deleted:
@@ -172,8 +175,7 @@ class PyramidNetConfig(BackboneConfig):
     def least_alpha(self) -> int:
         return 1 if self.growth == "multiplicative" else 0
 
-    def build(self, image_size: int) -> PyramidNet:
-        small = image_size <= LARGEST_SMALL_IMAGE
+    def build(self, small: bool) -> PyramidNet:
         unit, counts = layout(self.depth, self.unit, small)
         widths = unit_widths(self.growth, self.alpha or 0, 16 if small else 64, counts)
         return PyramidNet(widths, small, unit, self.first_relu, self.final_bn, self.shortcut)

@@ -12,7 +12,7 @@ from convsmith.core.errors import UserError
 from convsmith.core.schema import Schema
 from convsmith.layers.blocks import conv_bn, imagenet_stem
 from convsmith.layers.shortcuts import widen
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE, Backbone, BackboneConfig, ResidualUnit, Stage
+from convsmith.models.backbone import Backbone, BackboneConfig, ResidualUnit, Stage
 
 
 class StageRow(Schema):
@@ -44,6 +44,9 @@ class ResNetUnit(ResidualUnit):
             self.paths.append(nn.Sequential(*layers, conv_bn(width, out_channels, 1, relu=False)))
         projects = stride > 1 or in_channels != out_channels
         self.shortcut = conv_bn(in_channels, out_channels, 1, stride, relu=False) if projects else nn.Identity()
+
+    def last_parameters(self) -> list[Tensor]:
+        return [parameter for path in self.paths for parameter in path.get_submodule("2.bn").parameters()]
 
     def forward(self, x: Tensor) -> Tensor:
         if self.deleted:
@@ -79,5 +82,5 @@ class ResNetConfig(BackboneConfig):
     stages: Annotated[list[StageRow], Field(min_length=1)]
     concatenate_last: bool
 
-    def build(self, image_size: int) -> ResNet:
-        return ResNet(self.stages, self.concatenate_last, image_size <= LARGEST_SMALL_IMAGE)
+    def build(self, small: bool) -> ResNet:
+        return ResNet(self.stages, self.concatenate_last, small)

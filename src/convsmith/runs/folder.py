@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -11,11 +12,13 @@ from pathlib import Path
 
 from convsmith.config.files import CONFIG
 from convsmith.core.errors import UserError
-from convsmith.core.files import writing
+from convsmith.core.files import HELD_FOLDERS, LOCK, writing
 
 RESULT = "result.json"
 METRICS = "metrics.csv"
 LOG = "log.csv"
+CURVES = "curves.png"
+PICTURES = "pictures"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
 
@@ -43,7 +46,7 @@ def require_no_run(run_dir: str | Path | None) -> None:
         raise UserError(f"{run_dir} already holds a run. Choose another run_dir, or continue it with resume=.")
 
 
-def require_absent(run_dir: str | None, *names: str) -> None:
+def require_absent(run_dir: str | Path | None, *names: str) -> None:
     for name in names:
         if run_dir and Path(run_dir, name).exists():
             raise UserError(f"{Path(run_dir, name)} exists already. Remove it, or choose another run_dir.")
@@ -53,7 +56,7 @@ def require_absent(run_dir: str | None, *names: str) -> None:
 def locked(folder: Path) -> Iterator[None]:
     """The lock ends with its process, even after `kill -9`, and forked loader workers do not inherit it."""
     with writing(folder):
-        file = (folder / ".lock").open("a")
+        file = (folder / LOCK).open("a")
     with file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -61,12 +64,18 @@ def locked(folder: Path) -> Iterator[None]:
             if error.errno in (errno.EACCES, errno.EAGAIN):
                 raise UserError(f"Another process is writing {folder}. Wait for it, or stop it first.") from None
             raise UserError(f"Cannot lock {folder}: {error.strerror}. Use a file system with locks.") from error
-        yield
+        HELD_FOLDERS[folder] = os.fstat(file.fileno())
+        try:
+            yield
+        finally:
+            HELD_FOLDERS.pop(folder, None)
 
 
 @contextmanager
-def new_run(run_dir: str | None, label: str) -> Iterator[Path]:
+def new_run(run_dir: str | None, label: str, *files: str) -> Iterator[Path]:
+    """`files` are what will be written besides a run's own."""
     folder = make_folder(run_dir, label)
     with locked(folder):
         require_no_run(folder)
+        require_absent(folder, *files)
         yield folder

@@ -15,6 +15,7 @@ class JobNote(BaseModel):
     command: list[str]
     sweep: str  # tells one call of a sweep from another in the same folder
     exit_code: int | None = None
+    inputs: list[str] | None = None  # digests of what a task other than training reads
 
     @property
     def name(self) -> str:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from convsmith.config.recipe import RecipeConfig
 from convsmith.config.root import Config
 from convsmith.core.files import write_csv
-from convsmith.data.image_set import Splits
 from convsmith.data.samplers import TrainingSampler
+from convsmith.data.splits import Splits
 from convsmith.runs.curves import draw_curves
-from convsmith.runs.folder import METRICS
+from convsmith.runs.folder import CURVES, METRICS
 from convsmith.runs.result import Best, Result, Status, config_fields, write_result
 
 _SECONDS_PER_PICTURE = 60
@@ -28,15 +29,16 @@ class History:
     provenance: list[dict[str, Any]] = field(default_factory=list)  # of each start that had steps left to take
     epoch_seconds: float = 0.0  # spent on the epoch that is under way
     stopped_early: bool = False  # by a callback
+    checkpoint_digest: str | None = None  # of the weights that it was fine-tuned from
 
     @property
     def best(self) -> Best | None:
         if not self.epochs:
             return None
         validated = "val_top1_error" in self.epochs[0]
-        row = min(self.epochs, key=lambda row: row["val_top1_error" if validated else "test_top1_error"])
+        row = min(self.epochs, key=lambda row: row["val_top1_error"]) if validated else self.epochs[-1]
         errors = {name: row[f"test_{name}"] for name in ("top1_error", "top5_error")}
-        return Best(epoch=row["epoch"], selected_on="validation" if validated else "test", **errors)
+        return Best(epoch=row["epoch"], selected_on="validation" if validated else "last", **errors)
 
 
 class RunRecord:
@@ -51,10 +53,12 @@ class RunRecord:
         self._config_fields = config_fields(config)
         self._drawn = time.monotonic()
         self.written = self.result("interrupted")  # the result that goes with the checkpoint
+        self.has_saved = False
 
     def write(self, status: Status, **fields: Any) -> Result:
         rows = self.history.epochs
         self.written = self.result(status, **fields)
+        self.has_saved = True
         if rows:
             write_csv(self.folder / METRICS, rows)
         if status == "finished" or time.monotonic() - self._drawn > _SECONDS_PER_PICTURE:
@@ -64,7 +68,7 @@ class RunRecord:
 
     def draw_curves(self) -> None:
         if self.history.epochs:
-            draw_curves(self.folder / "curves.png", self.config.network.describe(), self.history.epochs)
+            draw_curves(self.folder / CURVES, self.config.network.describe(), self.history.epochs)
             self._drawn = time.monotonic()
 
     def result(self, status: Status, **fields: Any) -> Result:
@@ -80,7 +84,10 @@ class RunRecord:
             batchnorm_images=history.batchnorm_images,
             skipped_images=len(history.skipped),
             skipped=history.skipped,
+            left_out_images=self.splits.left_out,
             packed_data=self.splits.packed,
+            data_fingerprint=history.data_fingerprint,
+            checkpoint_digest=history.checkpoint_digest,
             departures=self.departures(),
             seconds=sum(row["seconds"] for row in history.epochs),
             provenance=history.provenance[-1],
@@ -96,8 +103,11 @@ class RunRecord:
         reasons = list(self.splits.departures)
         if self.config.trainer.fast_dev_run:
             return [*reasons, "trainer.fast_dev_run"]
+        shortened = [fewer_epochs(recipe)] if recipe.epochs < (recipe.full_epochs or 0) else []
         if sampler.steps_per_epoch < sampler.full_steps:
-            reasons.append(f"trainer.limit_train_batches: {sampler.steps_per_epoch} of {sampler.full_steps} batches")
+            shortened.append(f"trainer.limit_train_batches: {sampler.steps_per_epoch} of {sampler.full_steps} batches")
+        if shortened:
+            reasons.append(", with ".join(shortened))
         if last and last["test_samples"] < len(self.splits.test):
             reasons.append(f"trainer.limit_val_batches: {last['test_samples']:,} of {len(self.splits.test):,} images")
         if last and history.stopped_early:
@@ -107,10 +117,15 @@ class RunRecord:
                 f"after {last['step']:,} of {total:,} steps"
             )
         if recipe.schedule_epochs not in (None, recipe.epochs):
-            reasons.append(f"{recipe.epochs} epochs on a schedule of {recipe.schedule_epochs}")
+            restarted = ", which then began again" if recipe.restarts else ""
+            reasons.append(f"{recipe.epochs} epochs on a schedule of {recipe.schedule_epochs}{restarted}")
         if history.skipped:
             reasons.append(f"unreadable training images skipped: {len(history.skipped):,}")
         return reasons
+
+
+def fewer_epochs(recipe: RecipeConfig) -> str:
+    return f"{recipe.epochs} of the recipe's {recipe.full_epochs} epochs"
 
 
 def _columns(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:

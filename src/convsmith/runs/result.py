@@ -13,14 +13,14 @@ from convsmith.core.files import write_json
 from convsmith.core.schema import validate
 from convsmith.runs.folder import RESULT
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Status = Literal["finished", "interrupted", "failed"]
 
 
 class Best(BaseModel):
     epoch: int
-    selected_on: Literal["test", "validation"]
+    selected_on: Literal["validation", "last", "test"]  # test images chose in format version 1
     top1_error: float  # on the test images, whichever set chose the epoch
     top5_error: float
 
@@ -48,7 +48,10 @@ class Result(BaseModel):
     batchnorm_images: list[int] = Field(default_factory=list)  # one entry for each layout that the run has had
     skipped_images: int = 0
     skipped: list[str] = Field(default_factory=list)
+    left_out_images: int = 0  # test images that the network had learned from
     packed_data: bool
+    data_fingerprint: str | None = None  # format version 1 has neither
+    checkpoint_digest: str | None = None
     departures: list[str]  # why the errors cannot be compared with published ones; empty if they can
     seed: int
     seconds: float | None = None
@@ -71,7 +74,7 @@ def read_result(folder: Path) -> Result:
     try:
         values = json.loads(path.read_bytes())
         version = values["format_version"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is damaged ({first_line(error)}).") from error
     require_format(path, version, FORMAT_VERSION)
     try:

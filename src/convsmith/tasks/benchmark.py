@@ -25,7 +25,7 @@ from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.schema import Schema, as_list
 from convsmith.data.datasets.folders import FoldersConfig
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import make_folder
+from convsmith.runs.outputs import task_outputs
 from convsmith.runs.provenance import provenance
 
 
@@ -57,11 +57,17 @@ def check(job: Job, options: Options) -> None:
 
 
 def run(job: Job, options: Options) -> None:
+    source = "benchmark", job.request.without("run_dir").arguments()
+    with task_outputs(job.config.run_dir, "benchmark", source, ["benchmark.json"]) as folder:
+        _benchmark(job, options, folder)
+
+
+def _benchmark(job: Job, options: Options, folder: Path) -> None:
     config, real = job.config, job.request.has("data.root")
     read = config.data.read_tree if isinstance(config.data, FoldersConfig) else config.data.read  # none is held out
     found = read(True) if real else None
     config = config.with_num_classes(len(found.classes) if found else None)
-    device, folder = config.trainer.device(), make_folder(config.run_dir, "benchmark")
+    device = config.trainer.device()
     steps = options.steps or (8 if device.type == "cpu" and options.measure == "step" else 100)
     header = {
         "Network": f"{config.network.describe()}; {describe_size(config.network, config.data.image_size)}",

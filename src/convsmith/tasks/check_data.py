@@ -13,10 +13,10 @@ from convsmith.core.errors import NoTrainingImages, UserError
 from convsmith.core.files import write_csv
 from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.data.decoding import find_broken
-from convsmith.data.image_set import Splits
 from convsmith.data.readers import create_reader
 from convsmith.data.samplers import TrainingSampler
-from convsmith.runs.folder import make_folder
+from convsmith.data.splits import Splits
+from convsmith.runs.outputs import task_outputs
 
 _CLASSES_ON_SCREEN = 30
 
@@ -27,7 +27,13 @@ def run(job: Job, _: object) -> None:
         splits = config.data.load(training=True)
     except NoTrainingImages:
         splits = config.data.load(training=False)
-    folder = make_folder(config.run_dir, f"check_{config.data.name}")
+    source = "check_data", config.data.name, config.data.root
+    files = "classes.csv", "unreadable.csv", "batch.png"
+    with task_outputs(config.run_dir, f"check_{config.data.name}", source, files) as folder:
+        _check(config, splits, folder)
+
+
+def _check(config: Config, splits: Splits, folder: Path) -> None:
     everything = {"training": splits.train, "validation": splits.val, "test": splits.test}
     parts = {name: images for name, images in everything.items() if images is not None}
     counts = {name: np.bincount(images.labels, minlength=len(splits.classes)) for name, images in parts.items()}
@@ -44,8 +50,9 @@ def run(job: Job, _: object) -> None:
         info(f"Note: {departure}.")
 
     faults = []
+    own = {"validation": splits.tree.val, "test": splits.tree.test}  # with the images that are left out as repeats
     for part, images in parts.items():
-        for fault in find_broken(images, f"Reading the {part} images"):
+        for fault in find_broken(own.get(part) or images, f"Reading the {part} images"):
             warn(f"Unreadable {part} image: {fault}")
             faults.append({"set": part, "fault": fault})
     write_csv(folder / "unreadable.csv", faults)

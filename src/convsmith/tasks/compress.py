@@ -19,7 +19,7 @@ from convsmith.distributed.ranks import Ranks
 from convsmith.layers.basis import basis_size
 from convsmith.layers.convert import to_standard
 from convsmith.models.classifier import Classifier, ConvConfig, count_parameters, create_network
-from convsmith.runs.folder import require_no_run
+from convsmith.runs.folder import require_absent, require_no_run
 from convsmith.training.trained import Evaluator, TrainedModel
 
 
@@ -37,6 +37,7 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     require_no_run(job.config.run_dir)
+    require_absent(job.config.run_dir, "compress.csv", "layers.csv", "compress.png", "compress.pdf")
     job.config.trainer.check_machine()
     trained = TrainedModel.load(job)
     projected = to_standard(trained.network)

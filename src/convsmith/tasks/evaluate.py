@@ -37,4 +37,6 @@ def _evaluate(job: Job, ranks: Ranks) -> None:
     if ranks.main:
         for size, found in {config.data.evaluation_size: scores, **others}.items():
             info(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
+        if departures := evaluator.departures(trained):
+            info(f"Not comparable with published errors: {'; '.join(departures)}.")
     ranks.on_main(lambda: info(f"Wrote {evaluator.save(trained, scores, others) / 'result.json'}"))

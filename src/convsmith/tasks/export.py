@@ -1,5 +1,7 @@
 """task=export"""
 
+import json
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -24,6 +26,7 @@ def run(job: Job, options: Options) -> None:
     # An export is for sharing, so it leaves out this user's paths and accounts.
     private: dict[str, Any] = {"run_dir": None, "checkpoint": None, "logger": {"name": "local"}, "callbacks": {}}
     config, data = trained.config.to_stored() | private, trained.config.data
+    config["task"] = {"name": "export"}
     config["data"]["root"] = data.root and "data"
     preprocessing = {
         "resize_short_side": round(data.evaluation_size / data.test_crop),
@@ -33,11 +36,18 @@ def run(job: Job, options: Options) -> None:
         "mean": data.mean,
         "std": data.std,
     }
-    about = header(config, trained.classes) | {"class_names": trained.class_names, "preprocessing": preprocessing}
+    about = header(config, trained.classes) | {
+        "class_names": trained.class_names,
+        "preprocessing": preprocessing,
+        "checkpoint_digest": trained.weights.digest(),
+    }
+
+    if not (job.config.run_dir and _holds(Path(job.config.run_dir, "model.json"), about)):  # from the other format
+        require_absent(job.config.run_dir, "model.json")
 
     files = {}
     if "safetensors" in options.formats:
-        files["model.safetensors"] = to_safetensors(trained.network, about)
+        files["model.safetensors"] = to_safetensors(trained.network, about | trained.past())
     if "onnx" in options.formats:
         files["model.onnx"], difference = to_onnx(trained.network, data.evaluation_size, about)
         info(f"onnxruntime's logits are within {difference:.1e} of PyTorch's.")
@@ -47,3 +57,10 @@ def run(job: Job, options: Options) -> None:
             file.write(contents)
         info(f"Wrote {folder / name} ({len(contents) / 1e6:,.1f} MB)")
     write_json(folder / "model.json", about)
+
+
+def _holds(path: Path, values: dict[str, Any]) -> bool:
+    try:
+        return bool(json.loads(path.read_bytes()) == values)
+    except (OSError, ValueError, RecursionError):
+        return False

@@ -22,7 +22,7 @@ from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema, as_list
 from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
-from convsmith.runs.folder import make_folder
+from convsmith.runs.outputs import task_outputs
 from convsmith.training.trained import TrainedModel
 
 
@@ -39,12 +39,15 @@ def run(job: Job, options: Options) -> None:
         convolutions += [replace(layer, name=prefix + layer.name) for layer in convolution_filters(network)]
         if fc6 := fc6_filters(network):
             fc6s.append(replace(fc6, name=prefix + fc6.name))
-    folder, rows = make_folder(job.config.run_dir, "filters"), []
-    for layers in by_size(convolutions).values():
-        rows += _steerable(folder, layers, sorted(options.sigmas))
-    for layers in by_size(fc6s).values():
-        rows += _dct(folder, layers)
-    write_csv(folder / "filters.csv", rows)
+    source = "filters", [one.weights().digest() for one in jobs]
+    patterns = "filters.csv", "components_*x*.p[nd][gf]", "energy_*x*.p[nd][gf]"
+    with task_outputs(job.config.run_dir, "filters", source, patterns) as folder:
+        rows = []
+        for layers in by_size(convolutions).values():
+            rows += _steerable(folder, layers, sorted(options.sigmas))
+        for layers in by_size(fc6s).values():
+            rows += _dct(folder, layers)
+        write_csv(folder / "filters.csv", rows)
     info(f"Wrote {folder}")
 
 
@@ -89,5 +92,5 @@ def _dct(folder: Path, layers: list[Filters]) -> list[dict[str, Any]]:
         folder / f"components_fc6_{size}x{size}.png", title, [pooled], dct_basis(size, 2 * size), "DCT basis"
     )
     draw_dct_energy(folder / f"energy_fc6_{size}x{size}.png", size, curve)
-    _announce(f"fc6, {size}×{size}", layers, "DCT", curve[min(3, size - 1)])
+    _announce(f"fc6, {size}×{size}", layers, "DCT", curve[1])
     return _rows("dct", "fc6", size, None, curve)

@@ -1,6 +1,7 @@
 """task=lesion"""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import make_folder
+from convsmith.runs.outputs import task_outputs
 from convsmith.training.trained import Evaluator, TrainedModel
 
 
@@ -32,9 +33,13 @@ def run(job: Job, options: Options) -> None:
     evaluators = [
         _thinned(Evaluator.of(trained, Ranks(job.config.trainer.device())), options.images) for trained in networks
     ]
-    names = [_name(trained) for trained in networks]
-    folder = make_folder(job.config.run_dir, "lesion")
+    source = "lesion", [one.weights.digest() for one in networks], [one.splits.fingerprint() for one in evaluators]
+    with task_outputs(job.config.run_dir, "lesion", source, ("lesion.csv", "lesion.png", "lesion.pdf")) as folder:
+        _study(networks, evaluators, folder)
 
+
+def _study(networks: list[TrainedModel], evaluators: list[Evaluator], folder: Path) -> None:
+    names = [_name(trained) for trained in networks]
     studies = []
     rows: list[dict[str, Any]] = []
     for place, (trained, evaluator, name) in enumerate(zip(networks, evaluators, names, strict=True), 1):

@@ -26,18 +26,18 @@ def run(job: Job, options: Options) -> None:
     if not isinstance(data, FoldersConfig):
         raise UserError(f"task=pack packs image files: use data=imagenet or data=folder, not data={data.name}.")
     tree, root = data.read_tree(training=True), Path(data.root or "").resolve()
-    if tree.packed:
+    if tree.pack:
         raise UserError(f"{root} is a pack already. Pack the original images.")
     target = Path(job.config.run_dir or f"runs/packed_{root.name}_{options.size}").absolute()
     if target.resolve().is_relative_to(root):
         raise UserError(f"{target} lies inside data.root, which packing never changes. Set run_dir to another folder.")
     with locked(make_folder(str(target), "")):
         try:
-            skipped = write_pack(tree, target, options.size, options.quality, options.shard_images, data.upright)
+            skipped = write_pack(tree, target, options.size, options.quality, options.shard_images, data.decoder())
         except Interrupted:
             info("Stopped. Repeat the command to go on.")
             raise
-    images = sum(len(part) for part in (tree.train, tree.test) if part) - len(skipped)
+    images = sum(len(part) for part in tree.parts.values()) - len(skipped)
     megabytes = sum(file.stat().st_size for file in target.glob("*.tar")) / 1e6
     left_out = f", leaving out {len(skipped):,}" if skipped else ""
     info(f"Packed {images:,} images into {megabytes:,.0f} MB{left_out}.")

@@ -10,8 +10,7 @@ from convsmith.core.console import info, progress, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
-from convsmith.data.image_set import ImageSet
-from convsmith.data.index import FileSource, Names, images_under
+from convsmith.data.index import unlabelled_images
 from convsmith.data.loaders import EvalLoader
 from convsmith.runs.folder import make_folder, require_absent
 from convsmith.training.evaluation import evaluating
@@ -34,7 +33,7 @@ def check(job: Job, _: Options) -> None:
 
 def run(job: Job, options: Options) -> None:
     require_absent(job.config.run_dir, "predictions.csv")
-    images = _images(Path(job.config.input or ""))
+    images = unlabelled_images(Path(job.config.input or ""), job.data_for_prediction().decoder())
     trained = TrainedModel.load(job)
     config, names, device = trained.config, trained.class_names, job.config.trainer.device()
     network = place(trained.network, config, device)
@@ -59,13 +58,6 @@ def run(job: Job, options: Options) -> None:
     show_table([_for_reading(row) for row in rows[:_ROWS_ON_SCREEN]])
     skipped = f", without {len(images) - len(rows):,} unreadable" if len(rows) < len(images) else ""
     info(f"Wrote {output} ({len(rows):,} of {len(images):,} images{skipped})")
-
-
-def _images(path: Path) -> ImageSet:
-    folder, names = (path, Names(images_under(path))) if path.is_dir() else (path.parent, Names([path.name]))
-    if not len(names):
-        raise UserError(f"{path} holds no images.")
-    return ImageSet.whole(FileSource(str(folder), names, upright=True), [0] * len(names))
 
 
 def _for_reading(row: dict[str, Any]) -> dict[str, str]:

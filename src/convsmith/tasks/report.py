@@ -7,12 +7,15 @@ from convsmith.config.loggers import WandbConfig
 from convsmith.core.console import info, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv, write_text
-from convsmith.experiments.collection import Group, experiment_groups, find_runs, sweep_groups
+from convsmith.experiments.collection import find_runs
 from convsmith.experiments.experiment import COPY, Experiment, find_experiment, read_experiment
+from convsmith.experiments.groups import Group, experiment_groups, sweep_groups
 from convsmith.experiments.plots import draw_error_against_parameters, draw_mean_curves
 from convsmith.experiments.tables import for_reading, latex, markdown, markdown_text, numbers
 from convsmith.runs.folder import require_no_run
+from convsmith.runs.outputs import task_outputs
 
+_EXPLANATION = "Test errors after the last epoch: the mean ± the sample deviation of n runs."
 _FIGURES = {"curves": draw_mean_curves, "error_against_parameters": draw_error_against_parameters}
 
 
@@ -20,6 +23,24 @@ def run(job: Job, _: object) -> None:
     source, experiment, groups = _collect(job)
     folder = Path(job.config.run_dir or source / "report")
     require_no_run(folder)
+    # A report inside its sweep's folder stays that sweep's wherever the two are moved.
+    origin = "report", "." if folder.parent == source else source.resolve()
+    patterns = ["report.md", "report.csv", "report.tex", *(f"{name}.p[nd][gf]" for name in _FIGURES)]
+    adopted = _written_by_version_1(folder) if folder == source / "report" else []
+    with task_outputs(folder, "report", origin, patterns, adopted):
+        _write(job, source, experiment, groups, folder)
+
+
+def _written_by_version_1(folder: Path) -> list[Path]:
+    """It kept no ledger. Its files are those that came with a report.md in its words."""
+    page = folder / "report.md"
+    if not (page.is_file() and _EXPLANATION.encode() in page.read_bytes()):
+        return []
+    written = min(path.stat().st_mtime for path in folder.glob("report.*"))
+    return [path for path in folder.iterdir() if abs(path.stat().st_mtime - written) < 30]
+
+
+def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[Group], folder: Path) -> None:
     for fault in dict.fromkeys(run.fault for group in groups for run in group.runs if run.fault):
         warn(f"Left out: {fault}")
 
@@ -32,7 +53,7 @@ def run(job: Job, _: object) -> None:
     page = [
         f"# {markdown_text(experiment.title if experiment else source.name)}",
         *(markdown_text(text) for text in about if text),
-        "Test errors after the last epoch: the mean ± the sample deviation of n runs.",
+        _EXPLANATION,
         markdown(readable).rstrip(),
         *(f"![{path.stem.replace('_', ' ')}]({path.name})" for path in figures),
     ]

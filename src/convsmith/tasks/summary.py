@@ -1,11 +1,10 @@
 """task=summary"""
 
-from pathlib import Path
-
 from convsmith.analysis.complexity import describe_size, parts, totals
 from convsmith.config.compose import Job
 from convsmith.core.console import info, show_fields, show_table
 from convsmith.core.files import write_csv
+from convsmith.runs.outputs import task_outputs
 from convsmith.training.trained import TrainedModel
 
 
@@ -36,4 +35,5 @@ def run(job: Job, _: object) -> None:
     info()
     show_table(rows)
     if config.run_dir:
-        write_csv(Path(config.run_dir, "summary.csv"), rows)
+        with task_outputs(config.run_dir, "summary", ("summary", network, size), ["summary.csv"]) as folder:
+            write_csv(folder / "summary.csv", rows)

@@ -1,6 +1,7 @@
 """task=sweep"""
 
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,19 +14,18 @@ from convsmith.core.console import duration, info, progress, show_table
 from convsmith.core.errors import UserError
 from convsmith.core.files import atomic
 from convsmith.core.processes import command_line
-from convsmith.core.schema import Schema, as_list
-from convsmith.experiments.experiment import COPY, find_experiment, read_experiment
+from convsmith.core.schema import Name, Schema, as_list
+from convsmith.experiments.experiment import COPY, Experiment, Row, find_experiment, read_experiment
 from convsmith.experiments.jobs import SweepJob, announce, run_jobs, slots
+from convsmith.experiments.planning import Planner
 from convsmith.experiments.summary import sweeping
-from convsmith.runs.folder import require_no_run
-from convsmith.runs.notes import JobNote
+from convsmith.runs.folder import require_absent, require_no_run
+from convsmith.runs.notes import JobNote, read_note
 from convsmith.tasks.dispatch import prepare
-
-RowName = Annotated[str, Field(strict=False, coerce_numbers_to_str=True)]
 
 
 class Options(Schema):
-    rows: Annotated[Annotated[list[RowName], Field(min_length=1)] | None, BeforeValidator(as_list)]
+    rows: Annotated[Annotated[list[Name], Field(min_length=1)] | None, BeforeValidator(as_list)]
     seeds: Annotated[Annotated[list[NonNegativeInt], Field(min_length=1)] | None, BeforeValidator(as_list)]
     parallel: PositiveInt | Literal["auto"]
     dry_run: bool
@@ -41,27 +41,31 @@ def run(job: Job, options: Options) -> None:
     typed = job.request.without("task", "task.", "experiment", "run_dir", "seed")
     seeds = dict.fromkeys(options.seeds or ([job.config.seed] if job.request.has("seed") else experiment.seeds))
 
-    by_row: dict[str, list[SweepJob]] = {}
+    _check_folder(folder, file, experiment)
+    checked: list[tuple[Row, Job]] = []
     for row in progress(experiment.select(options.rows), "Checking the rows"):
-        request = experiment.request(row, typed)
         try:
-            config = prepare(request).check().config
+            checked.append((row, prepare(experiment.request(row, typed)).check()))
         except UserError as error:
             raise UserError(f"The row '{row.name}': {error}") from error
-        for seed in seeds:
-            seeded = request.then(f"seed={seed}")
-            note = JobNote(row=row.name, seed=seed, command=list(seeded.overrides), sweep=token)
-            planned = SweepJob(seeded, config.changed(seed=seed), folder / row.folder_name(seed), note)
-            by_row.setdefault(row.name, []).append(planned)
-    if options.dry_run:
-        _estimate(by_row)
-        return
 
-    jobs = [job for of_a_seed in zip(*by_row.values(), strict=True) for job in of_a_seed]  # a whole table comes first
-    trainers = [job.config.trainer for job in jobs]
+    def plan() -> list[SweepJob]:
+        planner, planned = Planner(folder), []
+        for seed in seeds:  # a whole table comes first
+            for row, one in checked:
+                seeded = replace(one, request=one.request.then(f"seed={seed}"), config=one.config.changed(seed=seed))
+                note = JobNote(row=row.name, seed=seed, command=list(seeded.request.overrides), sweep=token)
+                planned.append(planner.plan(seeded, row.folder_name(seed), note))
+        return planned
+
+    if options.dry_run:
+        _estimate(checked, plan())
+        return
+    trainers = [one.config.trainer for _, one in checked]
     gpus = torch.cuda.device_count() if any(trainer.on_gpu for trainer in trainers) else 0
     environments = slots(options.parallel, max(trainer.ranks_per_node for trainer in trainers), gpus)
     with sweeping(folder, token):
+        jobs = plan()
         announce(jobs)
         text = file.read_bytes()
         with atomic(folder / COPY) as copy:
@@ -70,15 +74,30 @@ def run(job: Job, options: Options) -> None:
     info(f"For tables and figures: {command_line('task=report', f'input={folder}')}")
 
 
-def _estimate(by_row: dict[str, list[SweepJob]]) -> None:
+def _check_folder(folder: Path, file: Path, experiment: Experiment) -> None:
+    """The folder's copy of its experiment may be replaced by a revision of it, and by nothing else."""
+    copy = folder / COPY
+    if not copy.exists() or copy.read_bytes() == file.read_bytes():
+        return
+    begun = {note.row for job in folder.glob("*-seed*") if (note := read_note(job))}
+    if not begun:
+        require_absent(folder, COPY)
+    if lost := begun - {row.name for row in experiment.rows}:
+        raise UserError(
+            f"{folder} holds another experiment, whose row '{min(lost)}' this one lacks. Choose another run_dir."
+        )
+
+
+def _estimate(checked: list[tuple[Row, Job]], planned: list[SweepJob]) -> None:
     rows: list[dict[str, Any]] = []
     total = 0.0
-    for name, jobs in progress(by_row.items(), "Estimating"):
-        cost, left = estimate_cost(jobs[0].config), sum(job.arguments is not None for job in jobs)
+    for row, job in progress(checked, "Estimating"):
+        cost = estimate_cost(job.config)
+        left = sum(one.note.row == row.name and one.arguments is not None for one in planned)
         total += left * (cost.seconds or 0)
         rows.append(
             {
-                "row": name,
+                "row": row.name,
                 "parameters": cost.parameters,
                 "runs left": left,
                 "time a run": None if cost.seconds is None else duration(cost.seconds),

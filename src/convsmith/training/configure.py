@@ -3,8 +3,8 @@
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.data.datamodule import ImageDataModule
-from convsmith.data.image_set import Splits
 from convsmith.data.samplers import TrainingSampler
+from convsmith.data.splits import Splits
 from convsmith.models.classifier import create_network
 from convsmith.training.module import ClassifierModule
 from convsmith.weights.loading import load_for_fine_tuning
@@ -12,8 +12,8 @@ from convsmith.weights.loading import load_for_fine_tuning
 
 def create_datamodule(config: Config, splits: Splits) -> ImageDataModule:
     assert splits.train is not None
-    limit = config.trainer.limit_train_batches
-    sampler = TrainingSampler(len(splits.train), config.recipe.batch_size, config.seed, limit)
+    recipe, limit = config.recipe, config.trainer.limit_train_batches
+    sampler = TrainingSampler(len(splits.train), recipe.batch_size, config.seed, limit, recipe.share_last_batch)
     return ImageDataModule(config.data, splits, config.recipe.train_transform(config.data), sampler)
 
 

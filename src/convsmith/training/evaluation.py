@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from convsmith.core.console import progress
-from convsmith.core.errors import UserError
+from convsmith.core.errors import Resumable, UserError
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.loaders import EvalLoader, rank_and_world_size
 from convsmith.data.readers import Batch
@@ -33,6 +33,8 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 
 def score_batch(metrics: ErrorMetrics, batch: Batch, logits: Tensor) -> None:
+    if batch.missing:
+        raise Resumable(f"The evaluation image {batch.missing}.")
     if batch.broken:
         raise broken_evaluation_image(batch.broken[0])
     metrics.update(logits, batch.labels, F.cross_entropy(logits, batch.labels, reduction="sum"))

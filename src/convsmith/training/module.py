@@ -28,7 +28,7 @@ from convsmith.training.evaluation import evaluating, score_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.training.metrics import ErrorMetrics
 from convsmith.training.optimizers import ascended, create_optimizer, update_average
-from convsmith.training.schedules import learning_rate
+from convsmith.training.schedules import average_decay, learning_rate
 from convsmith.training.trained import place
 from convsmith.weights.checkpoints import header
 from convsmith.weights.files import read_weights
@@ -59,6 +59,7 @@ class ClassifierModule(LightningModule):
         self.val_metrics = ErrorMetrics()
         self.test_metrics = ErrorMetrics()
         self.last_lr = 0.0
+        self.departures: list[str] = []  # of the run so far, for the evaluations of its checkpoints
         self._fused = True
         self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
 
@@ -126,7 +127,7 @@ class ClassifierModule(LightningModule):
         self.last_lr = optimizer.param_groups[0]["lr"]
         optimizer.step()
         if self.average:
-            update_average(self.average, self.network, self.recipe.ema if self.global_step > 1 else 0.0)
+            update_average(self.average, self.network, average_decay(self.recipe, self.global_step - 1))
         self._set_learning_rate()
         return loss
 
@@ -229,6 +230,7 @@ class ClassifierModule(LightningModule):
         epoch, batch = divmod(self.global_step, self.trainer.num_training_batches)
         checkpoint |= header(self.config.to_stored(), self.classes)
         checkpoint["position"] = {"epoch": int(epoch), "batch": int(batch)}
+        checkpoint["departures"] = self.departures
         whole = checkpoint["state_dict"]
         checkpoint["state_dict"] = self.evaluated.state_dict()
         if "optimizer_states" in checkpoint:  # and not weights alone

@@ -19,7 +19,7 @@ from convsmith.training.callbacks.finite_loss import FiniteLoss
 from convsmith.training.callbacks.ordered_sums import OrderedSums
 from convsmith.training.callbacks.progress import Progress
 from convsmith.training.callbacks.signals import StopOnSignal
-from convsmith.training.callbacks.skipped import SkippedImages
+from convsmith.training.callbacks.unreadable import UnreadableImages
 from convsmith.training.lightning_internals import leave_signals_alone
 from convsmith.weights.checkpoints import write_checkpoint
 
@@ -40,7 +40,7 @@ def create_trainer(
     checkpoint = RunCheckpoint(record, ranks)
     callbacks = [
         FiniteLoss(ranks, record.folder),
-        SkippedImages(record.history, ranks),
+        UnreadableImages(checkpoint, ranks),
         EpochRecorder(record.history),
         StopOnSignal(signals, checkpoint, ranks),
         checkpoint,

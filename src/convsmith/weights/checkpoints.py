@@ -6,6 +6,7 @@
 | state_dict | the network that is evaluated, under its own keys: the average, with recipe.ema |
 | other_state | the rest of the module's state: the weights that are trained, with recipe.ema |
 | position | the finished epochs, and the batches done of the next |
+| departures, ImageDataModule | the run's departures, and the keys of the images that it learned from |
 | epoch_totals, history | the sums behind this epoch's training metrics, and the run's past |
 """
 
@@ -21,6 +22,7 @@ from convsmith.core.files import atomic
 
 FORMAT = "convsmith"
 FORMAT_VERSION = 2
+DATA = "ImageDataModule"  # where Lightning keeps its state
 
 
 def header(config: dict[str, Any], classes: list[str] | None) -> dict[str, Any]:

@@ -11,14 +11,18 @@ from safetensors.torch import save
 from convsmith.core.errors import UserError, needs_extra
 from convsmith.layers.convert import to_standard
 from convsmith.models.classifier import Classifier
-from convsmith.weights.checkpoints import FORMAT
+from convsmith.weights.checkpoints import DATA, FORMAT
 
+_MOST_METADATA = 90_000_000  # safetensors allows a header of 100 MB
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
 
 
 def to_safetensors(network: Classifier, about: dict[str, Any]) -> bytes:
     tensors = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
-    return save(tensors, {"format": "pt", FORMAT: json.dumps(about)})
+    text = json.dumps(about, default=torch.Tensor.tolist)
+    if len(text) > _MOST_METADATA:  # the keys of more than four million training images
+        text = json.dumps({key: value for key, value in about.items() if key != DATA})
+    return save(tensors, {"format": "pt", FORMAT: text})
 
 
 def to_onnx(network: Classifier, image_size: int, about: dict[str, Any]) -> tuple[bytes, float]:

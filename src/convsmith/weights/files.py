@@ -13,16 +13,19 @@ from safetensors import safe_open
 from torch import Tensor
 
 from convsmith.core.errors import UserError, first_line
-from convsmith.weights.checkpoints import FORMAT, migrate_checkpoint
+from convsmith.core.files import file_digest
+from convsmith.data.identity import SeenImages
+from convsmith.weights.checkpoints import DATA, FORMAT, migrate_checkpoint
+from convsmith.weights.wrappers import find_network
 
 _IN_A_FOLDER = ("checkpoints/last.ckpt", "last.ckpt", "model.safetensors")
 _ON_THE_HUB = ("model.safetensors", "pytorch_model.bin")
-_WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 
 
 @dataclass(frozen=True)
 class Weights:
     source: str
+    path: Path
     tensors: dict[str, Tensor]
     checkpoint: dict[str, Any] = field(default_factory=dict)  # all of one of convsmith's own files, in today's format
 
@@ -37,6 +40,16 @@ class Weights:
     @property
     def epochs(self) -> int | None:
         return self.checkpoint.get("position", {}).get("epoch")
+
+    @property
+    def seen(self) -> SeenImages | None:
+        """None where the file does not say what it was trained on."""
+        state = self.checkpoint.get(DATA)
+        return SeenImages.from_state_dict(state["seen"]) if state else None
+
+    def digest(self) -> str:
+        """The file's identity."""
+        return file_digest(self.path)[:32]
 
 
 def locate(source: str) -> Path:
@@ -67,7 +80,8 @@ def _from_hub(source: str) -> Path:
     raise UserError(f"{source} has neither {' nor '.join(_ON_THE_HUB)}.")
 
 
-def read_weights(source: str | Path) -> Weights:
+def read_weights(source: str | Path, key: str | None = None) -> Weights:
+    """`key` chooses among the networks of another project's file."""
     path = locate(str(source))
     try:
         stored = _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
@@ -77,25 +91,14 @@ def read_weights(source: str | Path) -> Weights:
             "If you trust it, save its state_dict() alone and use that."
         ) from error
     except Exception as error:  # a damaged file can raise anything
-        raise UserError(
-            f"{path} is damaged, or not a weights file ({first_line(error).partition('. ')[0]})."
-        ) from error
-    if isinstance(stored, dict) and stored.get("format") == FORMAT:
-        checkpoint = migrate_checkpoint(stored, path)
-        return Weights(str(source), checkpoint["state_dict"], checkpoint)
-    stored = _unwrap(stored)
-    tensors = {str(k): v for k, v in stored.items() if isinstance(v, Tensor)} if isinstance(stored, dict) else {}
-    if not tensors:
-        raise UserError(f"{path} holds no state_dict.")
-    return Weights(str(source), tensors)
-
-
-def _unwrap(stored: Any) -> Any:
-    """The tensors inside a training script's dictionary."""
-    for key in _WRAPPERS if isinstance(stored, dict) else ():
-        if isinstance(stored.get(key), dict):
-            return _unwrap(stored[key])
-    return stored
+        cause = first_line(error).partition(". ")[0]
+        raise UserError(f"{path} is damaged, or not a weights file ({cause}).") from error
+    if not (isinstance(stored, dict) and stored.get("format") == FORMAT):
+        return Weights(str(source), path, find_network(stored, key, path))
+    if key is not None:
+        raise UserError(f"{path} is convsmith's own, and holds one network. Leave checkpoint_key out.")
+    checkpoint = migrate_checkpoint(stored, path)
+    return Weights(str(source), path, checkpoint["state_dict"], checkpoint)
 
 
 def _read_torch(path: Path) -> Any:
@@ -110,4 +113,5 @@ def _read_torch(path: Path) -> Any:
 def _read_safetensors(path: Path) -> Any:
     with safe_open(path, "pt") as file:
         about = json.loads((file.metadata() or {}).get(FORMAT, "{}"))
-        return {**about, "state_dict": {key: file.get_tensor(key) for key in file.keys()}}  # noqa: SIM118
+        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    return {**about, "state_dict": tensors} if about else tensors

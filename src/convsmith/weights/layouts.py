@@ -5,11 +5,14 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-_PREFIXES = re.compile(r"^(?:(?:module|model|net|network)\.)+")
-
 # Each rule is a pattern for the start of a name, and its replacement. `S` and `U` count from 0.
 _Rules = tuple[tuple[str, str], ...]
-_STEM_AND_HEAD: _Rules = (("conv1", "backbone.stem.conv"), ("bn1", "backbone.stem.bn"), ("fc", "head.classifier"))
+_STEM_AND_HEAD: _Rules = (
+    ("conv1", "backbone.stem.conv"),
+    ("bn1", "backbone.stem.bn"),
+    ("fc", "head.classifier"),
+    (r"fc\.(?P<n>\d+)", "head.classifier.{n}"),
+)
 _TORCHVISION: _Rules = (
     *_STEM_AND_HEAD,
     (r"layer(?P<stage>\d+)\.(?P<U>\d+)\.(?P<kind>conv|bn)(?P<n>\d)", "backbone.stages.{S}.{U}.paths.0.{N}.{kind}"),
@@ -31,26 +34,27 @@ _PYTORCHCV: _Rules = (
 )
 
 
-def _bare(name: str) -> str:
-    return _PREFIXES.sub("", name.replace("_orig_mod.", ""))
+def has_large_stem(tensors: Mapping[str, Tensor]) -> bool:
+    """Whether these weights begin with the 7×7 convolution of a network for large images."""
+    stems = (tensors[name] for name, ours in our_names(tensors).items() if ours == "backbone.stem.conv.weight")
+    return any(stem.shape[-1] == 7 for stem in stems)
 
 
 def is_resnet50(tensors: Mapping[str, Tensor]) -> bool:
     """Whether these are named like torchvision's and timm's ResNet-50."""
-    return {"layer4.2.conv3.weight", "layer1.0.downsample.0.weight"} <= set(map(_bare, tensors))
+    return {"layer4.2.conv3.weight", "layer1.0.downsample.0.weight"} <= set(tensors)
 
 
 def our_names(tensors: Mapping[str, Tensor]) -> dict[str, str]:
     """What each tensor is called here. A name that no layout knows stays as it is."""
-    bare = {name: _bare(name) for name in tensors}
-    names = set(bare.values())
+    names = set(tensors)
     rules = _TORCHVISION
     if "features.init_block.conv.weight" in names:
         rules = _PYTORCHCV
     elif "bn_final.weight" in names:
         rules = _AUTHORS
     last_bn = 4 if "features.stage1.unit1.body.conv3.conv.weight" in names else 3
-    return {name: _translate(short, rules, last_bn) for name, short in bare.items()}
+    return {name: _translate(name, rules, last_bn) for name in tensors}
 
 
 def _translate(name: str, rules: _Rules, last_bn: int) -> str:

@@ -52,15 +52,19 @@ def load_for_fine_tuning(network: Classifier, weights: Weights, classes: list[st
     """Load what carries over to a new task, and say what that was."""
     head = weights.config["head"]["name"] if weights.config else "linear"
     count = class_count(weights)
+    origin = weights.source
     if head != network.spec.head.name:
         load_into(network, weights, keep="head.")
-        return f"{weights.source}, with a new {network.spec.head.name} head"
-    if count != len(classes) or weights.classes not in (None, classes):
+        origin += f", with a new {network.spec.head.name} head"
+    elif count != len(classes) or weights.classes not in (None, classes):
         load_into(network, weights, keep=_CLASSIFIER)
-        old = f"{count} classes" if count != len(classes) else "other classes"
-        return f"{weights.source}, with a new classifier for {len(classes)} classes (it had {old})"
-    load_into(network, weights)
-    return weights.source
+        old = "other classes" if count == len(classes) else f"{count or 'no'} classes"
+        origin += f", with a new classifier for {len(classes)} classes (it had {old})"
+    else:
+        load_into(network, weights)
+    if weights.config and weights.config["recipe"]["shakedrop"] != network.spec.shakedrop:
+        network.undo_shakedrop_change(weights.config["recipe"]["shakedrop"])
+    return origin
 
 
 def _shape(tensor: Tensor) -> str:

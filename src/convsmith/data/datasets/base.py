@@ -1,16 +1,22 @@
-"""The settings that every data set has."""
+"""The settings that every data set has, and how its images are shared among training, validation and test."""
 
 from dataclasses import replace
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from convsmith.core.console import counted
 from convsmith.core.errors import UserError
 from convsmith.core.machine import default_workers
-from convsmith.core.schema import PathText, ProperFraction, Schema
+from convsmith.core.schema import Fraction, PathText, ProperFraction, Schema
 from convsmith.data.batch_transforms import Normalize
-from convsmith.data.image_set import Splits
+from convsmith.data.decoding import Decoder
+from convsmith.data.identity import SeenImages, no_keys
+from convsmith.data.image_set import ArraySource
+from convsmith.data.splits import Splits
 from convsmith.data.transforms import EvalTransform
+from convsmith.data.tree import Tree
 
 Side = Annotated[int, Field(ge=1, le=4096)]
 
@@ -31,6 +37,10 @@ class DataConfig(Schema):
     split_seed: NonNegativeInt
     upright: bool
     workers: Annotated[int, Field(ge=0, le=256)] | None
+    bit_depth: Annotated[int, Field(ge=1, le=32)] | None = None
+    max_unreadable: Fraction = 0.01
+    split_version: Literal[1, 2] = 2
+    decoding_version: Literal[1, 2] = 2
 
     @property
     def evaluation_size(self) -> int:
@@ -50,23 +60,93 @@ class DataConfig(Schema):
     def num_workers(self, ranks_per_node: int = 1) -> int:
         return default_workers(ranks_per_node) if self.workers is None else self.workers
 
-    def read(self, training: bool) -> Splits:
-        """Find the images. The training ones may be left out unless `training`."""
+    def decoder(self) -> Decoder:
+        return Decoder(self.upright, self.bit_depth, self.decoding_version)
+
+    def check_scale(self) -> None:
+        mean, std = max(self.mean), max(self.std)
+        if 0 < mean <= 1 or std < 1 or (mean, std) == (0, 1):
+            raise UserError("data.mean and data.std are on the scale of pixels, 0 to 255. Multiply these by 255.")
+
+    def read(self, training: bool) -> Tree:
+        """Find the images. Unless `training`, those that no test needs may be left out."""
         raise NotImplementedError
 
-    def load(self, training: bool) -> Splits:
-        splits = self.read(training)
+    def test_share(self, tree: Tree, training: bool) -> float:
+        """How much of each class to hold out of a data set that has no test images."""
+        return 0.2
+
+    def load(self, training: bool, seen: SeenImages | None = None, whole: bool = False) -> Splits:
+        """The splits. Images that the network has `seen` already are left out of the test set.
+
+        With `whole`, a data set without test images of its own is all for testing.
+        """
+        tree = self.read(training)
+        repacked = tree.pack is not None and tree.sampled is None  # format version 1 kept no keys of the originals
+        tree = tree.identified(seen.sampled if seen and not training else None)
+        by_name = self.split_version == 1
+        train, test = tree.train, tree.test
+        if test is None:
+            assert train is not None
+            share = self.test_share(tree, training)
+            train, test = train.split(1 if whole else share, self.split_seed, "test", by_name)
+            if not len(test):
+                raise UserError(f"No class in {self.root} has two different images, so none can be held out to test.")
+        splits = Splits(tree, None, test, by_name=by_name, departures=tree.departures, notes=tree.notes)
+
+        seen = seen or SeenImages()
+        unknown = seen.sampled != tree.sampled or (repacked and not np.isin(test.keys, seen.train).any())
+        if unknown and whole and splits.held_out and len(seen.train):
+            raise UserError(f"The pack {self.root} cannot be checked for training images. Use the original files.")
+        if seen.sampled != tree.sampled:  # keys of the two kinds cannot be compared
+            seen = SeenImages()
+        learned = np.concatenate([seen.train, seen.earlier])
         if not training:
-            return replace(splits, train=None)
+            return self._without(np.concatenate([learned, seen.val]), splits)
+        assert train is not None
+        splits = self._with_validation(replace(splits, train=train))
         assert splits.train is not None
-        fraction = 0.1 if self.val_fraction == "auto" else self.val_fraction
-        if fraction:
-            train, val = splits.train.split(fraction, self.split_seed, "validation")
+        if not (by_name or isinstance(train.source, ArraySource)):
+            splits = replace(splits, train=splits.train.in_content_order())
+        if not tree.official:
+            assert splits.train is not None
+            val_keys = splits.val.keys if splits.val else no_keys()
+            splits = replace(splits, seen=SeenImages(bool(tree.sampled), splits.train.keys, val_keys, learned))
+        return splits if by_name else self._without(np.concatenate([learned, train.keys]), splits)
+
+    def _with_validation(self, splits: Splits) -> Splits:
+        assert splits.train is not None
+        own = splits.tree.val
+        if own is not None:
+            if self.val_fraction not in (0, "auto"):
+                raise UserError(f"{self.root} has validation images of its own. Leave data.val_fraction out.")
+            val = own.without(np.concatenate([splits.train.keys, splits.test.keys]))
             if not len(val):
-                raise UserError("data.val_fraction needs a class with at least two training images.")
-            reason = f"{len(val):,} training images were held out for validation"
-            splits = replace(splits, train=train, val=val, departures=(*splits.departures, reason))
-        return splits
+                raise UserError(f"Every validation image in {self.root} is also a training or test image.")
+            repeats = len(own) - len(val)
+            notes = [f"{counted(repeats, 'validation image')} also in another split, and left out"] if repeats else []
+            return replace(splits, val=val, notes=(*splits.notes, *notes))
+
+        fraction = 0.1 if self.val_fraction == "auto" else self.val_fraction
+        if not fraction:
+            return splits
+        train, val = splits.train.split(fraction, self.split_seed, "validation", splits.by_name)
+        if not len(val):
+            raise UserError("data.val_fraction needs a class with at least two different training images.")
+        reason = f"{len(val):,} training images were held out for validation"
+        return replace(splits, train=train, val=val, departures=(*splits.departures, reason))
+
+    def _without(self, learned: np.ndarray, splits: Splits) -> Splits:
+        test = splits.test if splits.tree.official else splits.test.without(learned)
+        left_out = len(splits.test) - len(test)
+        if not left_out:
+            return splits
+        if not len(test):
+            raise UserError(f"Every test image in {self.root} is also a training image, so none can be scored.")
+        text = f"{counted(left_out, 'image')} that the network learns from left out of the score"
+        # Where the test images are all that the run did not train on, this is the split itself and no departure.
+        departures = splits.departures if splits.held_out and splits.train is None else (*splits.departures, text)
+        return replace(splits, test=test, left_out=left_out, departures=departures, notes=(*splits.notes, text))
 
     def readable_names(self, classes: list[str] | None, count: int) -> list[str]:
         """What to call a network's `count` outputs, given the classes that it was trained on, if it knows them."""

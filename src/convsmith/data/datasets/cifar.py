@@ -13,7 +13,8 @@ from convsmith.core.files import writing
 from convsmith.core.schema import PathText
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.download import download, extract, md5
-from convsmith.data.image_set import ArraySource, ImageSet, Splits
+from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.tree import Tree
 
 
 class CifarConfig(DataConfig):
@@ -27,7 +28,7 @@ class CifarConfig(DataConfig):
     def usual_training_images(self) -> int:
         return 50_000
 
-    def read(self, training: bool) -> Splits:
+    def read(self, training: bool) -> Tree:
         from torchvision.datasets import CIFAR10, CIFAR100  # for the official names and checksums
 
         layout, label_key = (CIFAR10, "labels") if self.edition == "cifar-10" else (CIFAR100, "fine_labels")
@@ -38,7 +39,13 @@ class CifarConfig(DataConfig):
         test = _images([folder / name for name, _ in layout.test_list], label_key, len(classes))
         altered = [name for name, checksum in (*train_files, *layout.test_list) if md5(folder / name) != checksum]
         departures = (f"not the official {self.edition.upper()} files: {', '.join(altered)}",) if altered else ()
-        return Splits(classes, train, test, departures=departures)
+        return Tree(classes, train, test, official=True, departures=departures)
+
+    def is_extracted(self) -> bool:
+        """Whether reading it would write nothing."""
+        folders = Path(self.root), Path(self.root, "cifar-10-batches-py"), Path(self.root, "cifar-100-python")
+        test_file = "test_batch" if self.edition == "cifar-10" else "test"
+        return any((folder / test_file).is_file() for folder in folders)
 
     def _find(self, name: str, archive_name: str, test_file: str) -> Path:
         root = Path(self.root)

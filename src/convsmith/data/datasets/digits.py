@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.image_set import ArraySource, ImageSet, Splits
+from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.tree import Tree
 
 
 class DigitsConfig(DataConfig):
@@ -15,11 +16,11 @@ class DigitsConfig(DataConfig):
     def usual_training_images(self) -> int:
         return 1438
 
-    def read(self, training: bool) -> Splits:
+    def read(self, training: bool) -> Tree:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
         gray = np.rint(digits.images * (255 / 16)).astype(np.uint8)
         images = ImageSet.whole(ArraySource(np.stack([gray] * 3, -1)), digits.target)
-        train, test = images.split(0.2, 0, "test")
-        return Splits([str(digit) for digit in range(10)], train, test)
+        train, test = images.split(0.2, 0, "test", by_name=True)
+        return Tree([str(digit) for digit in range(10)], train, test, official=True)

@@ -1,7 +1,10 @@
-"""Labels for a flat val/ folder: from ImageNet's devkit, Kaggle's LOC_val_solution.csv or Caffe's val.txt."""
+"""Labels for a flat folder: from ImageNet's devkit, Kaggle's LOC_val_solution.csv or Caffe's val.txt."""
 
+import csv
+import json
 import re
 import tarfile
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -11,8 +14,15 @@ from convsmith.core.errors import UserError, first_line
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _TRUTH, _META = "data/ILSVRC2012_validation_ground_truth.txt", "data/meta.mat"
+_TRUTHS = (f"{_DEVKIT}/{_TRUTH}", f"devkit/{_TRUTH}", _TRUTH)
+_ARCHIVE, _SOLUTION = f"{_DEVKIT}.tar.gz", "LOC_val_solution.csv"
+_SYNSETS = ("synset_words.txt", "synsets.txt", "LOC_synset_mapping.txt")
+
 _WNID = re.compile(r"\bn\d{8}\b")
-_NUMBER = re.compile(r"\d+(\.0*)?")
+_NUMBER = r"""["']?(?P<number>\d+)(?:\.0*)?["']?"""
+_NAME_THEN_NUMBER = re.compile(rf"(?P<name>.+?)[\s,;]+{_NUMBER}")
+_NUMBER_THEN_NAME = re.compile(rf"{_NUMBER}[\s,;]+(?P<name>.+)")
+_AROUND = " \t\xa0,;\x1a\ufeff"  # what spreadsheets and editors leave at a line's ends
 
 
 @dataclass(frozen=True)
@@ -25,27 +35,43 @@ class Labels:
 
 def image_key(name: str) -> str:
     """A file's name without its folder, extension and case, which label files give in any way."""
-    return re.sub(r"\.[a-z]{3,4}$", "", re.split(r"[/\\]", name)[-1].lower())
+    bare = unicodedata.normalize("NFC", re.split(r"[/\\]", name)[-1]).lower()
+    return re.sub(r"\.[a-z][a-z2]{2,3}$", "", bare)
 
 
-def find_labels(val: Path, places: Sequence[Path], training_classes: list[str] | None) -> Labels:
-    def first(*names: str) -> Path | None:
-        return next((place / name for place in places for name in names if (place / name).is_file()), None)
+def _first(places: Sequence[Path], *names: str) -> Path | None:
+    return next((place / name for place in places for name in names if (place / name).is_file()), None)
 
-    if truth := first(f"{_DEVKIT}/{_TRUTH}", f"devkit/{_TRUTH}", _TRUTH):
-        meta = truth.with_name("meta.mat")
-        return _from_devkit(truth, _read(truth), _read(meta))
-    if archive := first(f"{_DEVKIT}.tar.gz"):
-        return _from_devkit(archive, *_members(archive, _TRUTH, _META))
-    synsets = first("synset_words.txt", "synsets.txt", "LOC_synset_mapping.txt")
+
+def has_labels(folder: Path, places: Sequence[Path], role: str) -> bool:
+    listing = _first(places, f"{folder.name}.txt")
+    if role == "val":
+        return bool(listing or _first(places, *_TRUTHS, _ARCHIVE, _SOLUTION, "val.txt"))
+    if listing is None:
+        return False
+    # A list of names alone labels nothing. Nor does Caffe's test.txt, which gives every image the class 0.
+    entries = (
+        _NAME_THEN_NUMBER.fullmatch(line) or _NUMBER_THEN_NAME.fullmatch(line) for _, line in _lines(_read(listing))
+    )
+    return len({entry["number"] for entry in entries if entry}) > 1
+
+
+def find_labels(folder: Path, places: Sequence[Path], training_classes: list[str] | None) -> Labels:
+    synsets = _first(places, *_SYNSETS)
     wnids = _wnids(synsets) if synsets else None
-    if solution := first("LOC_val_solution.csv"):
-        return _from_kaggle(solution, wnids)
-    if listing := first("val.txt"):
-        return _from_caffe(listing, wnids, training_classes)
+    listing = _first(places, f"{folder.name}.txt")
+    if listing is None or folder.name == "val":
+        if truth := _first(places, *_TRUTHS):
+            return _from_devkit(truth, _read(truth), _read(truth.with_name("meta.mat")))
+        if archive := _first(places, _ARCHIVE):
+            return _from_devkit(archive, *_members(archive, _TRUTH, _META))
+        if solution := _first(places, _SOLUTION):
+            return _from_kaggle(solution, wnids)
+    if listing := listing or _first(places, "val.txt"):
+        return _from_caffe(listing, _first(places, "train.txt"), wnids, training_classes)
     raise UserError(
-        f"{val} has no class folders, and no labels were found for its images. Put {_DEVKIT} (or its .tar.gz), "
-        f"LOC_val_solution.csv or Caffe's val.txt in {val.parent}."
+        f"{folder} has no class folders, and no labels were found for its images. Put {_DEVKIT} (or its .tar.gz), "
+        f"{_SOLUTION} or Caffe's val.txt in {folder.parent}."
     )
 
 
@@ -64,19 +90,17 @@ def _members(archive: Path, *names: str) -> list[bytes]:
         raise UserError(f"{archive} is damaged ({first_line(error)}).") from error
 
 
-def _lines(data: bytes) -> Iterator[tuple[int, list[str]]]:
-    """Each line's number and fields, whatever separators and quotes a spreadsheet has put in.
-
-    ImageNet's names and labels are ASCII, so dropping every other byte reads UTF-8, UTF-16 and code pages alike.
-    """
-    for number, line in enumerate(data.replace(b"\0", b"").decode("ascii", "ignore").splitlines(), 1):
-        fields = re.findall(r"[^\s,;\"'\x1a]+", line)
-        if fields and not fields[0].startswith(("#", "sep=")):
-            yield number, fields
+def _lines(data: bytes) -> Iterator[tuple[int, str]]:
+    """The lines that say something, with their numbers."""
+    text = data.decode(json.detect_encoding(data), "replace")
+    for number, line in enumerate(text.splitlines(), 1):
+        line = line.strip(_AROUND)
+        if line.strip(_AROUND + "\"'") and not re.match(r"""["']?(sep=|#(?!\S*\.\w{3,4}\W+\d))""", line):
+            yield number, line
 
 
 def _wnids(path: Path) -> list[str]:
-    wnids = [found[0] for _, fields in _lines(_read(path)) if (found := _WNID.search(" ".join(fields)))]
+    wnids = [found[0] for _, line in _lines(_read(path)) if (found := _WNID.search(line))]
     if not wnids or len(set(wnids)) < len(wnids):
         raise UserError(f"{path} should name each class once, on a line that starts like n01440764.")
     return wnids
@@ -91,10 +115,11 @@ def _from_devkit(file: Path, truth: bytes, meta: bytes) -> Labels:
     except Exception as error:  # a damaged MATLAB file can raise anything
         raise UserError(f"The meta.mat that goes with {file} is damaged ({first_line(error)}).") from error
     by_image: dict[str, str] = {}
-    for number, fields in _lines(truth):
-        if len(fields) > 1 or not _NUMBER.fullmatch(fields[0]) or int(float(fields[0])) not in wnids:
+    for number, line in _lines(truth):
+        found = re.fullmatch(_NUMBER, line)
+        if not found or int(found["number"]) not in wnids:
             raise UserError(f"{file}, line {number}: expected one class ID from 1 to {len(wnids)}.")
-        by_image[f"ilsvrc2012_val_{len(by_image) + 1:08d}"] = wnids[int(float(fields[0]))]
+        by_image[f"ilsvrc2012_val_{len(by_image) + 1:08d}"] = wnids[int(found["number"])]
     # Only its place ties a line to an image, so one lost line would shift every label after it.
     if len(wnids) == 1000 and len(by_image) != 50_000:
         raise UserError(f"{file} holds {len(by_image):,} labels, not 50,000. Restore it from the devkit.")
@@ -103,36 +128,83 @@ def _from_devkit(file: Path, truth: bytes, meta: bytes) -> Labels:
 
 def _from_kaggle(file: Path, wnids: list[str] | None) -> Labels:
     by_image: dict[str, str] = {}
-    for number, fields in _lines(_read(file)):
-        if "imageid" in map(str.lower, fields):
+    image_column = None  # counted from the end, since an index in front may have no heading
+    for number, line in _lines(_read(file)):
+        delimiter = next((mark for mark in "\t;," if mark in line), " ")
+        fields = [field.strip(" '") for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        headings = [re.sub(r"[\W_]", "", field.lower()) for field in fields]
+        if "imageid" in headings:
+            image_column = headings.index("imageid") - len(fields)
             continue
-        if len(fields) < 2 or not _WNID.fullmatch(fields[1]):
+        labels = [field for field in fields if _WNID.match(field)]
+        if not labels and not by_image and image_column is None:
+            continue  # a title, or other headings
+        others = [field for field in fields if field not in labels]
+        if not (labels and others) or len(fields) < -(image_column or 0):
             raise UserError(f"{file}, line {number}: expected an image and a class such as n01440764.")
-        _add(by_image, fields[0], fields[1], file, number)
+        _add(by_image, others[0] if image_column is None else fields[image_column], labels[0][:9], file, number)
     return Labels(file, by_image, sorted({*by_image.values(), *(wnids or ())}))
 
 
-def _from_caffe(file: Path, wnids: list[str] | None, training_classes: list[str] | None) -> Labels:
-    numbers: dict[str, str] = {}
-    for place, (number, fields) in enumerate(_lines(_read(file))):
-        if len(fields) == 2 and _NUMBER.fullmatch(fields[1]):
-            _add(numbers, fields[0], str(int(float(fields[1]))), file, number)
-        elif place or any(map(str.isdigit, "".join(fields))):  # the first line may be a header
+def _numbered_images(file: Path) -> Iterator[tuple[int, str, int]]:
+    """Each entry of a Caffe list: its line, its image and its class number, in either order."""
+    begun = False
+    for number, line in _lines(_read(file)):
+        if line.count('"') == 2 and line[0] == line[-1] == '"':  # a spreadsheet took the line for one cell
+            line = line[1:-1]
+        entry = _NAME_THEN_NUMBER.fullmatch(line) or _NUMBER_THEN_NAME.fullmatch(line)
+        if entry:
+            begun = True
+            yield number, entry["name"].strip("\"' "), int(entry["number"])
+        elif begun or re.search(r"\.[a-z]{3,4}\b", line, re.IGNORECASE):  # headings may come first
             raise UserError(f"{file}, line {number}: expected a file name and a class number, counted from 0.")
+
+
+def _from_caffe(file: Path, train_list: Path | None, wnids: list[str] | None, folders: list[str] | None) -> Labels:
+    numbers: dict[str, str] = {}
+    for line, image, number in _numbered_images(file):
+        _add(numbers, image, str(number), file, line)
     used = set(map(int, numbers.values()))
     if not used:
         raise UserError(f"{file} holds no labels.")
     if len(used) == len(numbers) > 1000:
         raise UserError(f"{file} numbers the images, as Kaggle's ImageSets does, and holds no labels.")
-    names = wnids or training_classes
-    count = len(names) if names else 1000
-    if max(used) >= count:
+
+    meanings = _meanings_in(train_list, folders) if train_list else {}
+    if meanings and wnids and any(wnids[number : number + 1] != [name] for number, name in meanings.items()):
+        raise UserError(f"{train_list} numbers the classes otherwise than the list of synsets. Remove the wrong one.")
+    if wnids:
+        meanings = dict(enumerate(wnids))
+    elif folders and not meanings:
+        numbered = all(name.isdecimal() for name in folders)
+        meanings = {int(name): name for name in folders} if numbered else dict(enumerate(folders))
+    named = bool(meanings)
+    meanings = meanings or {number: f"{number:03d}" for number in range(1000)}
+    if unknown := used - set(meanings):
         raise UserError(
-            f"{file} has the class number {max(used)}, but there are {count} classes, counted from 0. "
-            "A synset_words.txt beside it says which class each number means."
+            f"{file} has the class number {min(unknown)}, which is none of the {len(meanings)} classes, counted from "
+            f"{min(meanings)}. A train.txt or synset_words.txt beside it says which class each number means."
         )
-    classes = names or [f"{label:03d}" for label in range(count)]
-    return Labels(file, {key: classes[int(label)] for key, label in numbers.items()}, sorted(classes), bool(names))
+    by_image = {key: meanings[int(number)] for key, number in numbers.items()}
+    return Labels(file, by_image, sorted(meanings.values()), named)
+
+
+def _meanings_in(train_list: Path, folders: list[str] | None) -> dict[int, str]:
+    """The class folder that each number of Caffe's train.txt stands for."""
+    known = set(folders or ())
+    meanings: dict[int, str] = {}
+    numbers: dict[str, int] = {}
+    for line, image, number in _numbered_images(train_list):
+        above = re.split(r"[/\\]", unicodedata.normalize("NFC", image))[:-1]
+        candidates = [name for name in above if name in known] if known else above
+        if not above and known:
+            raise UserError(f"{train_list}, line {line}: {image} should begin with its class folder.")
+        if not candidates:  # the list is of more classes than are here
+            continue
+        name = candidates[-1]
+        if meanings.setdefault(number, name) != name or numbers.setdefault(name, number) != number:
+            raise UserError(f"{train_list}, line {line}: {name} as class {number} contradicts an earlier line.")
+    return meanings
 
 
 def _add(by_image: dict[str, str], image: str, label: str, file: Path, number: int) -> None:

@@ -1,6 +1,8 @@
 """Writing a pack. Each shard is written whole or not at all, so packing can stop and go on."""
 
+import re
 import tarfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
@@ -10,68 +12,80 @@ import numpy as np
 from PIL import Image
 
 from convsmith.core.console import progress, warn
-from convsmith.core.errors import UserError
-from convsmith.core.files import atomic, write_json
+from convsmith.core.errors import NewerFormat, UserError
+from convsmith.core.files import atomic, file_digest, write_json
 from convsmith.core.machine import cores
-from convsmith.data.decoding import BrokenImage
+from convsmith.data.decoding import BrokenImage, Decoder, MissingImage
 from convsmith.data.image_set import ImageSet
-from convsmith.data.pack.reader import FORMAT_VERSION, MANIFEST, is_pack, read_json
+from convsmith.data.pack.reader import FORMAT_VERSION, MANIFEST, read_json, sealed
 from convsmith.data.tree import Tree
 
 
-def write_pack(tree: Tree, folder: Path, size: int, quality: int, shard_images: int, upright: bool) -> list[str]:
-    """Pack what `folder` still lacks. Returns what is wrong with each training image that was left out."""
-    parts = {"test": tree.test, "train": tree.train}  # a broken test image is an error, so those go first
-    shards = {
-        part: {
-            f"{part}-{number:05d}": images.take(np.arange(start, min(start + shard_images, len(images))))
-            for number, start in enumerate(range(0, len(images), shard_images))
-        }
-        for part, images in parts.items()
-        if images is not None
-    }
-    settings = {"format_version": FORMAT_VERSION, "size": size, "quality": quality, "upright": upright}
+def write_pack(tree: Tree, folder: Path, size: int, quality: int, shard_images: int, decoder: Decoder) -> list[str]:
+    """Pack what `folder` lacks or holds damaged. Returns what is wrong with each training image that was left out."""
+    tree = tree.identified()
+    settings = {"size": size, "quality": quality, "upright": decoder.upright, "bit_depth": decoder.bit_depth}
+    shards = {part: _cut(images, part, shard_images) for part, images in tree.parts.items()}
     manifest = {
+        "format_version": FORMAT_VERSION,
         **settings,
         "classes": tree.classes,
         "named": tree.named,
         "bare": tree.bare,
-        "shards": {part: list(shards.get(part, ())) for part in parts},
-        "sources": {part: images.fingerprint() for part, images in parts.items() if images is not None},
+        "sampled": tree.sampled,
+        "notes": tree.notes,
+        "shards": {part: list(named) for part, named in shards.items()},
+        "sources": {part: images.in_content_order().fingerprint() for part, images in tree.parts.items()},
     }
-    _check_folder(folder, manifest)
-    write_json(folder / MANIFEST, {**manifest, "complete": False})
+    _check_folder(folder, manifest, settings, tree)
+    write_json(folder / MANIFEST, sealed({**manifest, "complete": False}))
     skipped = []
-    for part, named in shards.items():
+    for part, named in shards.items():  # training images last, since any other that is broken is an error
         for name, images in named.items():
             tar = folder / f"{name}.tar"
-            if not _is_written(tar, images):
-                _write_shard(images, tar, size, quality, f"Packing {name} of {len(named)}", strict=part == "test")
+            source = f"{images.fingerprint()} {list(settings.values())}"
+            if not _is_intact(tar, source):
+                _write_shard(images, tar, source, size, quality, strict=part != "train")
             skipped += read_json(tar.with_suffix(".json"))["skipped"]
-    write_json(folder / MANIFEST, {**manifest, "complete": True})
+    write_json(folder / MANIFEST, sealed({**manifest, "complete": True}))
     return skipped
 
 
-def _check_folder(folder: Path, manifest: dict[str, Any]) -> None:
-    if is_pack(folder):
+def _cut(images: ImageSet, part: str, shard_images: int) -> dict[str, ImageSet]:
+    pieces = np.split(np.arange(len(images)), range(shard_images, len(images), shard_images))
+    return {f"{part}-{number:05d}": images.take(indices) for number, indices in enumerate(pieces)}
+
+
+def _check_folder(folder: Path, manifest: dict[str, Any], settings: dict[str, Any], tree: Tree) -> None:
+    """Runs depend on a pack's pixels, so nothing is replaced but an unfinished or damaged pack of the same images."""
+    names = [entry.name for entry in folder.iterdir() if not entry.name.startswith(".")] if folder.is_dir() else []
+    try:
         stored = read_json(folder / MANIFEST)
-        for key in ("format_version", "size", "quality", "upright"):
-            if stored[key] != manifest[key]:
-                raise UserError(f"{folder} holds a pack with {key} {stored[key]}. Choose another run_dir.")
-        if stored["complete"] and any(stored[key] != manifest[key] for key in ("sources", "shards", "classes")):
-            raise UserError(f"{folder} holds a pack of other images. Choose another run_dir.")
-    elif folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        raise UserError(f"{folder} is not empty. Choose a new run_dir for the pack.")
+    except NewerFormat:
+        raise
+    except UserError:
+        if not all(name == MANIFEST or re.fullmatch(r"(train|val|test)-\d{5}\.(tar|json)", name) for name in names):
+            raise UserError(f"{folder} is not empty. Choose a new run_dir for the pack.") from None
+        return
+    for key, value in settings.items():
+        if stored.get(key) != value:
+            raise UserError(f"{folder} holds a pack with {key} {stored.get(key)}. Choose another run_dir.")
+    sources = manifest["sources"]
+    if stored["format_version"] == 1:  # it knew names alone, and so all of it is packed again
+        sources = {part: images.fingerprint_of_names() for part, images in tree.parts.items()}
+    if stored["complete"] and (stored["sources"], stored["classes"]) != (sources, tree.classes):
+        raise UserError(f"{folder} holds a pack of other images. Choose another run_dir.")
 
 
-def _is_written(tar: Path, images: ImageSet) -> bool:
-    if not (tar.is_file() and tar.with_suffix(".json").is_file()):
+def _is_intact(tar: Path, source: str) -> bool:
+    try:
+        index = read_json(tar.with_suffix(".json"))
+        return index["source"] == source and index["sha256"] == file_digest(tar)
+    except (UserError, OSError, KeyError):
         return False
-    index = read_json(tar.with_suffix(".json"))
-    return bool(index["bytes"] == tar.stat().st_size and index["source"] == images.fingerprint())
 
 
-def _write_shard(images: ImageSet, path: Path, size: int, quality: int, label: str, strict: bool) -> None:
+def _write_shard(images: ImageSet, path: Path, source: str, size: int, quality: int, strict: bool) -> None:
     def encode(position: int) -> bytes | BrokenImage:
         try:
             image = images.open(position)
@@ -84,14 +98,17 @@ def _write_shard(images: ImageSet, path: Path, size: int, quality: int, label: s
         image.save(buffer := BytesIO(), "JPEG", quality=quality)
         return buffer.getvalue()
 
-    index: dict[str, Any] = {"names": [], "labels": [], "offsets": [], "lengths": [], "skipped": []}
+    index: dict[str, Any] = {
+        name: [] for name in ("names", "labels", "keys", "offsets", "lengths", "checksums", "skipped")
+    }
     pool = ThreadPoolExecutor(cores())  # Pillow releases the interpreter lock
     try:
+        encoded = progress(pool.map(encode, range(len(images))), f"Packing {path.stem}", len(images))
         with atomic(path) as file, tarfile.open(fileobj=file, mode="w") as tar:
-            for position, data in enumerate(progress(pool.map(encode, range(len(images))), label, len(images))):
+            for position, data in enumerate(encoded):
                 if isinstance(data, BrokenImage):
-                    if strict:
-                        raise UserError(f"The evaluation image {data}. Replace or remove it, and repeat the command.")
+                    if strict or isinstance(data, MissingImage):
+                        raise UserError(f"The image {data}. Replace or remove it, and repeat the command.")
                     warn(f"Skipped: {data}")
                     index["skipped"].append(str(data))
                     continue
@@ -101,7 +118,10 @@ def _write_shard(images: ImageSet, path: Path, size: int, quality: int, label: s
                 tar.addfile(member, BytesIO(data))
                 index["names"].append(images.name(position))
                 index["labels"].append(int(images.labels[position]))
+                index["keys"].append(int(images.keys[position]))
                 index["lengths"].append(len(data))
+                index["checksums"].append(zlib.crc32(data))
     finally:
         pool.shutdown(cancel_futures=True)
-    write_json(path.with_suffix(".json"), {"bytes": path.stat().st_size, "source": images.fingerprint(), **index})
+    about = {"bytes": path.stat().st_size, "sha256": file_digest(path), "source": source}
+    write_json(path.with_suffix(".json"), sealed(about | index))

@@ -32,17 +32,21 @@ class RunCheckpoint(Checkpoint):
         history.stopped_early = trainer.should_stop and trainer.global_step < trainer.estimated_stepping_batches
         # best.ckpt goes first: if the process dies between the two, the epoch is repeated and writes it again.
         if history.best and history.best.epoch == history.epochs[-1]["epoch"] and not self.settings.fast_dev_run:
-            trainer.save_checkpoint(self.record.folder / BEST, weights_only=True)
+            self._write(trainer, BEST, weights_only=True)
         self.save(trainer)
 
     def save(self, trainer: Trainer) -> None:
         """Every rank must call this."""
         if trainer.global_step == self.saved_step or self.settings.fast_dev_run:
             return
-        trainer.save_checkpoint(self.record.folder / LAST, weights_only=False)
+        self._write(trainer, LAST, weights_only=False)
         self.ranks.on_main(lambda: self.record.write("interrupted"))
         self.saved_step = trainer.global_step
         self.saved_at = time.monotonic()
+
+    def _write(self, trainer: Trainer, name: str, weights_only: bool) -> None:
+        trainer.lightning_module.departures = self.record.departures()  # type: ignore[assignment]
+        trainer.save_checkpoint(self.record.folder / name, weights_only=weights_only)
 
     def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["history"] = asdict(self.record.history)

@@ -34,7 +34,7 @@ class Pictures(Callback):
                 self.mistakes.append(Mistake(batch.pixels[row].cpu(), int(batch.labels[row]), int(predictions[row])))
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        paths = {name: self.folder / "pictures" / f"{name}.png" for name in ("first_filters", "widths", "mistakes")}
+        paths = {name: self.folder / f"{name}.png" for name in ("first_filters", "widths", "mistakes")}
         try:
             draw_first_filters(paths["first_filters"], module.evaluated)
             draw_widths(paths["widths"], module.evaluated)

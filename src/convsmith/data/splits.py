@@ -1,0 +1,88 @@
+"""A data set as a task sees it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from convsmith.core.errors import UserError
+from convsmith.data.identity import SeenImages
+from convsmith.data.image_set import ImageSet
+from convsmith.data.tree import Tree
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`train` and `val` are absent where only evaluation was asked for."""
+
+    tree: Tree
+    train: ImageSet | None
+    test: ImageSet
+    val: ImageSet | None = None
+    left_out: int = 0  # test images that are not scored, because the network has learned from them
+    seen: SeenImages = field(default_factory=SeenImages)  # by a network that is trained on these splits
+    by_name: bool = False  # whether they were made and are known by file names, as in format version 1
+    departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
+    notes: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> list[str]:
+        return self.tree.classes
+
+    @property
+    def held_out(self) -> bool:
+        """Whether `test` was cut from the training images."""
+        return self.tree.test is None
+
+    @property
+    def packed(self) -> bool:
+        return self.tree.pack is not None
+
+    def fingerprint(self) -> str:
+        """The identity of this data: equal for a moved, copied or renamed folder, and for nothing else."""
+        if self.by_name:
+            return "-".join(images.fingerprint_of_names() for images in (self.train, self.test) if images)
+        parts = [self.train, *(images and images.in_content_order() for images in (self.val, self.test))]
+        about = self.classes, self.tree.pack, [images and images.fingerprint() for images in parts]
+        return hashlib.blake2b(ascii(about).encode(), digest_size=16).hexdigest()
+
+    def describe(self) -> str:
+        parts = {
+            "training": self.train,
+            "validation": self.val,
+            "held-out test" if self.held_out else "test": self.test,
+        }
+        counts = ", ".join(f"{len(images):,} {name}" for name, images in parts.items() if images is not None)
+        return "; ".join([f"{counts} images in {len(self.classes):,} classes", *self.notes])
+
+    def labelled_for(self, classes: Sequence[str] | None, count: int) -> ImageSet:
+        """The test images with the labels of a network that has `count` outputs, named `classes` if it knows them."""
+        names = self.classes
+        if classes is not None and not self.tree.named and _are_numbers(classes):  # the label 10 means the class 10
+            classes, names = ([str(int(name)) for name in each] for each in (classes, names))
+        elif classes is None or not self.tree.named:
+            if len(names) != count:
+                raise UserError(
+                    f"The checkpoint has {count} classes and the data has {len(names)}, and there are no names "
+                    "to match them by. Check data and data.root, or fine-tune with task=train."
+                )
+            if not _are_numbers(names):
+                return self.test
+            if sorted(map(int, names)) != list(range(count)):
+                raise UserError(f"The class folders are numbers, but not the network's outputs 0 to {count - 1}.")
+            classes, names = list(map(str, range(count))), [str(int(name)) for name in names]
+
+        places = {name: place for place, name in enumerate(classes)}
+        labels = np.array([places.get(name, -1) for name in names])[self.test.labels]
+        if (labels < 0).any():
+            unknown = names[self.test.labels[labels.argmin()]]
+            raise UserError(
+                f"The checkpoint was not trained on the class '{unknown}'. Its classes begin {', '.join(classes[:3])}. "
+                "Check data and data.root, or fine-tune with task=train."
+            )
+        return replace(self.test, labels=labels)
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all(name.isdecimal() for name in names)

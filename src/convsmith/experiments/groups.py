@@ -1,0 +1,156 @@
+"""Grouping runs into the rows of a table."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from convsmith.config.compose import compose
+from convsmith.config.request import Request
+from convsmith.config.root import Config
+from convsmith.experiments.collection import Run, read_run
+from convsmith.experiments.experiment import Experiment, Published
+from convsmith.runs.record import fewer_epochs
+from convsmith.runs.result import Result
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    deviation: float | None  # the sample's, from two runs on
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate | None":
+        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None) if values else None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs of one table row."""
+
+    name: str
+    runs: list[Run]
+    published: Published | None = None
+    size: int | None = None  # one of data.extra_test_sizes
+    departures: list[str] = field(default_factory=list)
+    series: str | None = None
+    intended: str | None = None  # a departure from the recipe that the experiment itself asks for
+
+    @property
+    def finished(self) -> list[Run]:
+        return [run for run in self.runs if run.status == "finished" and run.result]
+
+    @property
+    def results(self) -> list[Result]:
+        found = [run.result for run in self.finished if run.result]
+        return [result for result in found if self.size is None or str(self.size) in result.other_sizes]
+
+    def estimate(self, metric: str) -> Estimate | None:
+        if self.size is not None:
+            return Estimate.of([result.other_sizes[str(self.size)][metric] for result in self.results])
+        if self.published and self.published.best_epoch:
+            values = (run.at_best_test_epoch(metric) for run in self.finished)
+            return Estimate.of([value for value in values if value is not None])
+        return Estimate.of([getattr(result, metric) for result in self.results])
+
+    @property
+    def remarks(self) -> str:
+        counts = Counter(run.status for run in self.runs if run.status != "finished")
+        parts = [f"{count} {status}" for status, count in sorted(counts.items())]
+        if self.published and self.published.best_epoch:
+            parts.append("best epoch, chosen on test data, as published")
+        if not self.comparable:
+            parts.append(f"not comparable: {', '.join(self.all_departures)}")
+        return "; ".join(parts)
+
+    @property
+    def all_departures(self) -> list[str]:
+        of_runs = (text for result in self.results for text in result.departures if text != self.intended)
+        return list(dict.fromkeys([*self.departures, *of_runs]))
+
+    @property
+    def comparable(self) -> bool:
+        return not self.all_departures
+
+
+def _apart(group: Group) -> list[Group]:
+    """A row for each data set and each set of starting weights. A run that repeats another's seed counts once."""
+    rows: dict[tuple[str | None, str | None], list[Run]] = {}
+    identities = [run.data_identity for run in group.finished if run.data_identity]
+    one_path = (
+        len({str(run.config.checkpoint) for run in group.finished if run.config}) == 1
+    )  # or each seed has its own
+    for run in group.finished:
+        assert run.result is not None
+        weights = run.result.checkpoint_digest if one_path else None
+        members = rows.setdefault((run.data_identity or next(iter(identities), None), weights), [])
+        repeats = any(other.result and other.result.seed == run.result.seed for other in members)
+        members.append(replace(run, status="repeated") if repeats else run)
+    others = [run for run in group.runs if run not in group.finished]
+    if len(rows) < 2:
+        return [replace(group, runs=[*next(iter(rows.values()), []), *others])]
+
+    groups: list[Group] = []
+    for (data, weights), members in rows.items():
+        config = members[0].config
+        assert config is not None
+        parts = [group.name]
+        if len({key[0] for key in rows}) > 1:
+            parts.append(f"on {Path(config.data.root or config.data.name).name} ({(data or '')[-6:]})")
+        if len({key[1] for key in rows}) > 1:
+            parts.append(f"from weights {(weights or 'unknown')[:7]}")
+        groups.append(replace(group, name=" ".join(parts), runs=members if groups else members + others))
+    return groups
+
+
+def _differences(config: Config, other: Config) -> dict[str, tuple[object, object]]:
+    return {key: values for key, values in config.differences(other).items() if key != "seed"}
+
+
+def experiment_groups(experiment: Experiment, folder: Path, request: Request) -> list[Group]:
+    """Every row with every seed that the experiment names, and any further seed that was run."""
+    groups = []
+    for row in experiment.rows:
+        extra = (re.fullmatch(rf"{re.escape(row.slug)}-seed(\d+)", path.name) for path in folder.glob("*-seed*"))
+        seeds = sorted({*experiment.seeds, *(int(match[1]) for match in extra if match)})
+        runs = [read_run(folder / row.folder_name(seed)) for seed in seeds]
+        departures: dict[str, None] = {}
+        intended = None
+        if configs := [run.config for run in runs if run.config and run.status == "finished"]:
+            wanted = compose(
+                experiment.request(row, Request(config_dirs=request.config_dirs))
+            ).config.with_num_classes()
+            intended = fewer_epochs(wanted.recipe)
+            for config in configs:
+                changes = _differences(config, wanted.with_num_classes(config.data.num_classes))
+                departures |= dict.fromkeys(f"{key} {was} for {meant}" for key, (was, meant) in changes.items())
+        for size, published in ((None, row.published), *row.published_at.items()):
+            name = row.name if size is None else f"{row.name}, at {size}"
+            groups += _apart(Group(name, runs, published, size, list(departures), row.series, intended))
+    return groups
+
+
+def sweep_groups(runs: Sequence[Run]) -> list[Group]:
+    """Runs share a row when their methods differ in the seed alone."""
+    configs = [run.config for run in runs if run.config]
+    varying = list(dict.fromkeys(key for config in configs for key in _differences(config, configs[0])))
+    by_note = all(run.note and run.note.row for run in runs)
+    rows: dict[str, list[Run]] = {}
+    for run in runs:
+        if by_note and run.note:
+            name = run.note.row
+        elif run.config:
+            name = " ".join(f"{key}={_value(run.config, key)}" for key in varying) or run.config.model.name
+        else:
+            name = configs[0].model.name if configs and run.note and not varying else run.folder.name
+        rows.setdefault(name, []).append(run)
+    return [group for name, members in rows.items() for group in _apart(Group(name, members))]
+
+
+def _value(config: Config, key: str) -> object:
+    value: object = config.plain()
+    for part in key.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    return value.get("name") if isinstance(value, dict) else value

@@ -1,0 +1,56 @@
+"""Whether a finished job read the same data and weights as its command would now."""
+
+from pathlib import Path
+
+from convsmith.config.compose import Job
+from convsmith.core.errors import UserError
+from convsmith.data.decoding import Decoder
+from convsmith.data.index import unlabelled_images
+from convsmith.data.tree import Tree
+from convsmith.runs.folder import LAST
+from convsmith.runs.result import read_result
+from convsmith.training.seen import load_training_splits
+from convsmith.weights.files import read_weights
+
+_READ_IMAGES = ("evaluate", "compress", "lesion", "check_data", "pack")
+
+
+class Inputs:
+    """Remembers its answers, since most jobs of a sweep share their data."""
+
+    def __init__(self) -> None:
+        self._fingerprints: dict[str, str] = {}
+
+    def require_as_trained(self, job: Job, folder: Path) -> None:
+        config, result = job.config, read_result(folder)
+        digest = job.weights().digest() if config.checkpoint else None
+        if result.checkpoint_digest not in (None, digest):
+            raise UserError(f"{folder} began from another file than {config.checkpoint} is now. Choose another folder.")
+        stored = result.data_fingerprint
+        if stored is None:  # format version 1 kept it in the checkpoint alone
+            if config.data.kind != "folders" or not (folder / LAST).is_file():
+                return
+            stored = read_weights(folder / LAST).checkpoint["history"]["data_fingerprint"]
+        key = f"{config.data.model_dump_json()} {digest}"
+        if key not in self._fingerprints:
+            self._fingerprints[key] = load_training_splits(job).fingerprint()
+        if self._fingerprints[key] != stored:
+            raise UserError(f"{folder} holds a run on other images than {config.data.root} has. Choose another folder.")
+
+    def digests(self, job: Job) -> list[str]:
+        """For a task other than training."""
+        config = job.config
+        found = [one.weights().digest() for one in job.per_checkpoint()] if config.checkpoint else []
+        if config.task["name"] in _READ_IMAGES:
+            key = config.data.model_dump_json()
+            if key not in self._fingerprints:
+                self._fingerprints[key] = _of_tree(config.data.read(config.task["name"] == "pack"))
+            found.append(self._fingerprints[key])
+        if config.task["name"] == "predict" and config.input:
+            images = unlabelled_images(Path(config.input), Decoder())
+            found.append(_of_tree(Tree([], None, images)))
+        return found
+
+
+def _of_tree(tree: Tree) -> str:
+    return "-".join(images.in_content_order().fingerprint() for images in tree.identified().parts.values())

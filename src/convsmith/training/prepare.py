@@ -1,0 +1,131 @@
+"""All that can be refused before a run begins or goes on. Only then does a new run get its folder."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+
+from convsmith.config.callbacks import check_monitors
+from convsmith.config.compose import Job
+from convsmith.config.loggers import ServiceConfig
+from convsmith.config.resume import require_same_method
+from convsmith.config.root import Config
+from convsmith.core.console import info
+from convsmith.core.errors import UserError
+from convsmith.data.datamodule import ImageDataModule
+from convsmith.data.decoding import find_broken
+from convsmith.data.image_set import ArraySource
+from convsmith.data.splits import Splits
+from convsmith.distributed.ranks import Ranks
+from convsmith.runs.folder import CURVES, LAST, METRICS, PICTURES, locked, new_run
+from convsmith.runs.provenance import provenance
+from convsmith.runs.record import History, RunRecord
+from convsmith.runs.result import Result, has_finished, read_result
+from convsmith.training.configure import create_datamodule, create_module
+from convsmith.training.evaluation import broken_evaluation_image
+from convsmith.training.module import ClassifierModule
+from convsmith.training.seen import load_training_splits
+from convsmith.weights.files import Weights, read_weights
+
+
+@dataclass(frozen=True)
+class Run:
+    record: RunRecord
+    module: ClassifierModule
+    datamodule: ImageDataModule
+    resumed: dict[str, Any] | None  # the checkpoint to go on from
+    origin: str | None  # a sentence on where the weights come from
+
+    @property
+    def first_step(self) -> int:
+        return self.resumed["global_step"] if self.resumed else 0
+
+
+def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: ExitStack) -> Run | Result:
+    """The run, or its result if it has finished already. `held` gets the folder's lock."""
+    config, last = job.config, None
+    if config.resume:
+        folder = Path(config.resume)
+        ranks.on_main(lambda: held.enter_context(locked(folder)))
+        last = ranks.on_main(lambda: _read_last_checkpoint(config, folder))
+    splits = ranks.on_main(lambda: _read_data(job, last))
+    check_monitors(callbacks, validated=splits.val is not None)
+    config = config.with_num_classes(len(splits.classes))
+    datamodule = create_datamodule(config, splits)
+    datamodule.test_every_epoch = True
+    history = ranks.on_main(lambda: _resumed_history(config, splits, last) if last else _new_history(job, splits))
+
+    resumed = last.checkpoint if last else None
+    total_steps = config.recipe.epochs * datamodule.sampler.steps_per_epoch
+    if not (resumed and (history.stopped_early or resumed["global_step"] == total_steps)):
+        _note_start(history, config, datamodule.sampler.num_images, ranks)
+    elif ranks.on_main(lambda: has_finished(folder)):
+        ranks.on_main(lambda: info(f"{folder} has finished already. A larger recipe.epochs adds epochs."))
+        return ranks.on_main(lambda: read_result(folder))
+
+    origin: str | None
+    if resumed:
+        module = ClassifierModule(config.to_stored(), splits.classes)
+        origin = f"resumed at step {resumed['global_step']:,} of {total_steps:,}"
+    else:
+        module, origin = create_module(job, config, splits.classes)
+    if not config.resume:
+        label = f"{config.model.name}_{config.data.name}"
+        files = [CURVES] if config.logger.name == "local" else [CURVES, PICTURES]
+        folder = ranks.on_main(lambda: held.enter_context(new_run(config.run_dir, label, *files)))
+    if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
+        config = config.changed(logger={"id": secrets.token_hex(6)})
+    module.config = config = config.changed(run_dir=str(folder), resume=None)
+    return Run(RunRecord(folder, config, splits, datamodule.sampler, history), module, datamodule, resumed, origin)
+
+
+def _read_last_checkpoint(config: Config, folder: Path) -> Weights | None:
+    """None for a run that stopped before its first save, which begins again."""
+    if not (folder / LAST).exists():
+        if (folder / METRICS).exists():
+            raise UserError(f"{folder / LAST} is missing, so the run cannot go on. Restore it, or start a new run.")
+        return None
+    last = read_weights(folder / LAST)
+    if "history" not in last.checkpoint:
+        raise UserError(f"{folder / LAST} holds weights alone. Start from them with checkpoint= in place of resume=.")
+    require_same_method(config, Config.from_stored(last.config, last.source), folder)
+    return last
+
+
+def _read_data(job: Job, last: Weights | None) -> Splits:
+    splits = load_training_splits(job, last)
+    for images in (splits.test, splits.val):
+        if last is None and images is not None and not isinstance(images.source, ArraySource):
+            for fault in find_broken(images, "Checking the evaluation images"):
+                raise broken_evaluation_image(fault)
+    return splits
+
+
+def _new_history(job: Job, splits: Splits) -> History:
+    digest = job.weights().digest() if job.config.checkpoint else None
+    return History(splits.fingerprint(), skipped=list(splits.tree.skipped), checkpoint_digest=digest)
+
+
+def _resumed_history(config: Config, splits: Splits, last: Weights) -> History:
+    history = History(**last.checkpoint["history"])
+    if (splits.fingerprint(), splits.classes) != (history.data_fingerprint, last.classes):
+        raise UserError(
+            f"The images or labels in {config.data.root} are not the ones that this run began with. "
+            "Restore them, or start from its weights with checkpoint= in place of resume=."
+        )
+    if config.recipe.epochs > last.checkpoint["config"]["recipe"]["epochs"]:
+        history.stopped_early = False
+    return history
+
+
+def _note_start(history: History, config: Config, num_images: int, ranks: Ranks) -> None:
+    history.provenance.append(provenance(ranks, config.trainer.training_precision()))
+    passes = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world_size)
+    seen_by_batchnorm = math.ceil(min(config.recipe.batch_size, num_images) / passes)
+    if history.batchnorm_images[-1:] != [seen_by_batchnorm]:
+        history.batchnorm_images.append(seen_by_batchnorm)
