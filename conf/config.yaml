@@ -6,6 +6,7 @@ defaults:
   - data: cifar10
   - model: pyramidnet_bottleneck  # after conv and head, whose defaults it may change
   - recipe: _base                 # replaced by the one that the model and the data name
+  - optimizer: sgd
   - trainer: default
   - logger: local
   - callbacks: none
@@ -13,6 +14,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 seed: 0
+plugins: []       # Python files or packages that register parts of your own
 run_dir: null     # where the task writes; a new folder under runs/ by default
 checkpoint: null  # a run folder, a weights file or hf:OWNER/NAME
 checkpoint_key: null  # which network, where another project's file holds several

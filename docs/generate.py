@@ -15,7 +15,7 @@ def table() -> str:
         "| `model` | `conv` | `head` | CIFAR-10 parameters | GFLOPs | ImageNet parameters | GFLOPs | Pixels |",
         "|:--|:--|:--|--:|--:|--:|--:|--:|",
     ]
-    for model in Request().choices("model"):
+    for model in sorted(set(Request().choices("model")) - {"timm", "torchvision"}):
         small, large = (compose(Request((f"model={model}", f"data={data}"))).config for data in ("cifar10", "imagenet"))
         cells = [f"`{model}`", large.conv.name, large.head.name]
         for config in (small, large):

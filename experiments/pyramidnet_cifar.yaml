@@ -1,9 +1,12 @@
 # python -m src.run task=sweep experiment=pyramidnet_cifar
 title: PyramidNets on CIFAR
 source: >-
-  Han, Kim and Kim, Deep Pyramidal Residual Networks (CVPR 2017). Rows with a deviation are from the poster, and the
-  others from the authors' repository, jhkim89/PyramidNet.
-cost: 54 runs of 300 epochs on CIFAR
+  Han, Kim and Kim, Deep Pyramidal Residual Networks (CVPR 2017). PyramidNets with a deviation are from the poster,
+  and the others from the authors' repository, jhkim89/PyramidNet.
+cost: 111 runs of 164 to 500 epochs on CIFAR
+note: >-
+  The other networks' errors are those that the poster quotes from their papers, and each runs with its own paper's
+  recipe. Our stochastic depth drops a branch for each image, where its paper drops it for the whole batch.
 seeds: [0, 1, 2]
 rows:
   - name: cifar10-110-a48
@@ -78,3 +81,61 @@ rows:
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.depth=272, model.alpha=200]
     series: cifar100 bottleneck
     published: {top1_error: 16.35}
+  - name: cifar10-resnet-110
+    overrides: [data=cifar10, model=resnet]
+    published: {top1_error: 6.43}
+  - name: cifar10-resnet-1202
+    overrides: [data=cifar10, model=resnet, model.depth=1202]
+    published: {top1_error: 7.93}
+  - name: cifar10-preact_resnet-164
+    overrides: [data=cifar10, model=preact_resnet, model.depth=164, model.unit=bottleneck]
+    published: {top1_error: 5.46}
+  - name: cifar10-preact_resnet-1001
+    overrides: [data=cifar10, model=preact_resnet, model.depth=1001, model.unit=bottleneck, recipe.batch_size=64]
+    published: {top1_error: 4.62}
+  - name: cifar10-stochastic_depth-110
+    overrides: [data=cifar10, model=resnet, recipe=stochastic_depth]
+    published: {top1_error: 5.23}
+  - name: cifar10-stochastic_depth-1202
+    overrides:
+      [data=cifar10, model=resnet, model.depth=1202, recipe=stochastic_depth, recipe.epochs=300, recipe.warmup=0.033333333]
+    published: {top1_error: 4.91}
+  - name: cifar10-wide_resnet-40-4
+    overrides: [data=cifar10, model=wide_resnet, model.depth=40, model.width=4]
+    published: {top1_error: 4.97}
+  - name: cifar10-wide_resnet-28-10
+    overrides: [data=cifar10, model=wide_resnet]
+    published: {top1_error: 4.17}
+  - name: cifar10-densenet-100-k24
+    overrides: [data=cifar10, model=densenet]
+    published: {top1_error: 3.74}
+  - name: cifar10-densenet_bc-190-k40
+    overrides: [data=cifar10, model=densenet, model.depth=190, model.growth=40, model.bottleneck=true]
+    published: {top1_error: 3.46}
+  - name: cifar100-resnet-110
+    overrides: [data=cifar100, model=resnet]
+    published: {top1_error: 25.16}
+  - name: cifar100-resnet-1001
+    overrides: [data=cifar100, model=resnet, model.depth=1001, model.unit=bottleneck, model.shortcut=projection]
+    published: {top1_error: 27.82}
+  - name: cifar100-preact_resnet-164
+    overrides: [data=cifar100, model=preact_resnet, model.depth=164, model.unit=bottleneck]
+    published: {top1_error: 24.33}
+  - name: cifar100-preact_resnet-1001
+    overrides: [data=cifar100, model=preact_resnet, model.depth=1001, model.unit=bottleneck]
+    published: {top1_error: 22.71}
+  - name: cifar100-stochastic_depth-110
+    overrides: [data=cifar100, model=resnet, recipe=stochastic_depth]
+    published: {top1_error: 24.58}
+  - name: cifar100-wide_resnet-40-4
+    overrides: [data=cifar100, model=wide_resnet, model.depth=40, model.width=4]
+    published: {top1_error: 22.89}
+  - name: cifar100-wide_resnet-28-10
+    overrides: [data=cifar100, model=wide_resnet]
+    published: {top1_error: 20.5}
+  - name: cifar100-densenet-100-k24
+    overrides: [data=cifar100, model=densenet]
+    published: {top1_error: 19.25}
+  - name: cifar100-densenet_bc-190-k40
+    overrides: [data=cifar100, model=densenet, model.depth=190, model.growth=40, model.bottleneck=true]
+    published: {top1_error: 17.18}

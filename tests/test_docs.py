@@ -25,6 +25,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("command", [line for line in COMMANDS if not line.startswith("-m")])
 def test_each_command_composes(command, digits_run):
     local = re.sub(r"(checkpoint|resume)=\S+", rf"\1={digits_run}", command)
+    local = local.replace("examples/", f"{REPOSITORY}/examples/")
     assert "recipe:" in succeed(*shlex.split(local, comments=True), "--cfg", "job")
 
 

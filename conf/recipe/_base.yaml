@@ -1,4 +1,4 @@
-# Every key of a recipe. The optimiser is SGD.
+# Every key of a recipe. The rate, momentum and weight decay are SGD's; another optimizer= brings its own.
 name: base
 epochs: 300
 batch_size: 128          # global: all devices and accumulation steps together
@@ -18,8 +18,8 @@ schedule_epochs: null    # the schedule's length, where resume= has added epochs
 restarts: []             # cosine: the epochs after which resume= has begun another cycle
 full_epochs: null        # the recipe's own length, where the command line gives another
 
-crop: pad                # pad, resized, aspect or none
-padding: 4               # pad: black pixels on each side
+crop: pad                # pad, reflect, resized, aspect or none
+padding: 4               # pad, reflect: black or mirrored pixels on each side
 crop_fraction: 0.875     # aspect: the crop's share of the largest box that fits
 flip: true
 

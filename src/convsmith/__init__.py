@@ -8,6 +8,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from convsmith.api import configure, create_model, load_model, load_transform, train
+    from convsmith.core.registry import register
     from convsmith.layers.basis import steerable_basis
     from convsmith.layers.convert import to_standard, to_steerable, unconvertible
     from convsmith.training.module import ClassifierModule
@@ -18,6 +19,7 @@ __all__ = [
     "create_model",
     "load_model",
     "load_transform",
+    "register",
     "steerable_basis",
     "to_standard",
     "to_steerable",
@@ -27,6 +29,7 @@ __all__ = [
 
 _MODULES = {
     "api": ("configure", "create_model", "load_model", "load_transform", "train"),
+    "core.registry": ("register",),
     "layers.basis": ("steerable_basis",),
     "layers.convert": ("to_standard", "to_steerable", "unconvertible"),
     "training.module": ("ClassifierModule",),

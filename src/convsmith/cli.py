@@ -15,8 +15,10 @@ from convsmith.core.console import debugging, info, warn
 from convsmith.core.errors import EchoedError, Interrupted, ReportedError, UserError, memory_advice
 from convsmith.core.machine import keep_freed_memory
 from convsmith.core.paths import HOME
+from convsmith.core.plugins import load_plugins
 from convsmith.core.processes import die_with_parent, raise_on_signals
 from convsmith.core.quiet import quiet_libraries
+from convsmith.core.registry import OUR_UNITS, REGISTRY
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _EXAMPLES = """\
@@ -27,7 +29,7 @@ Examples:
   convsmith -m model=pyramidnet,pyramidnet_mul seed=0,1,2 logger=wandb
   convsmith resume=RUN_DIR
 
-Other keys: seed, run_dir, checkpoint, resume, experiment, input. Add --cfg job to see every key and its value.
+Other keys: seed, plugins, run_dir, checkpoint, resume, experiment, input. Add --cfg job to see every key and its value.
 In a checkout, `python -m src.run` stands for `convsmith`."""
 
 
@@ -52,6 +54,7 @@ def _catalog(request: Request) -> str:
         return textwrap.fill(", ".join(choices), 110, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
 
     groups = [listing(group, request.choices(group)) for group in GROUPS if group != "task"]
+    groups.append(listing("model.unit", [*OUR_UNITS, *REGISTRY.visible("unit")]))
     groups.append(listing("experiment", sorted(file.stem for file in (HOME / "experiments").glob("*.yaml"))))
     files = sorted((HOME / "conf" / "task").glob("*.yaml"))
     first_comments = {file.stem: file.read_text("utf-8").splitlines()[0].removeprefix("# ") for file in files}
@@ -67,6 +70,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     sweeping = given.multirun or "hydra.mode=MULTIRUN" in given.overrides
     request = Request.parse(given.overrides, given.config_dir, sweeping).without("hydra.mode")
     if given.help:
+        load_plugins(request.plugins())
         info(f"{parser.format_help()}\n{_catalog(request)}")
         return
 

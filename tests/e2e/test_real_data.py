@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 import torchvision
 from PIL import Image
@@ -15,6 +16,14 @@ from tests.support import result_of, rows_of, succeed
 pytestmark = pytest.mark.slow
 
 PRETRAINED = "hf:timm/resnet50.a1_in1k"
+
+
+def error_of(peer, prepare, root):
+    labels = {Path(line.split()[0]).stem: int(line.split()[1]) for line in (root / "val.txt").read_text().splitlines()}
+    files = list((root / "val").iterdir())
+    with torch.no_grad():
+        guesses = {file: int(peer(prepare(Image.open(file).convert("RGB"))[None]).argmax()) for file in files}
+    return 100 * sum(guess != labels[file.stem] for file, guess in guesses.items()) / len(files)
 
 
 def test_the_first_command_of_the_readme():
@@ -36,11 +45,15 @@ def test_a_pretrained_resnet50_has_steerable_filters():
 def test_imagenet_errors_are_torchvisions():
     root, peer = Path(os.environ["CONVSMITH_IMAGENET"]), torchvision.models.resnet50().eval()
     peer.load_state_dict(load_file(locate(PRETRAINED)))
-    labels = dict(line.split() for line in (root / "val.txt").read_text().splitlines())
-    prepare, files = torchvision.models.ResNet50_Weights.IMAGENET1K_V1.transforms(), list((root / "val").iterdir())
-    with torch.no_grad():
-        guesses = {file: int(peer(prepare(Image.open(file).convert("RGB"))[None]).argmax()) for file in files}
-    by_stem = {Path(name).stem: int(label) for name, label in labels.items()}
-    wrong = sum(guess != by_stem[file.stem] for file, guess in guesses.items())
-    succeed("task=evaluate", f"checkpoint={PRETRAINED}", f"data.root={root}", "run_dir=out")
-    assert result_of("out")["top1_error"] == pytest.approx(100 * wrong / len(files), abs=0.02)
+    prepare = torchvision.models.ResNet50_Weights.IMAGENET1K_V1.transforms()
+    as_torchvision = "data.test_crop=0.875", "data.interpolation=bilinear"
+    succeed("task=evaluate", f"checkpoint={PRETRAINED}", *as_torchvision, f"data.root={root}", "run_dir=out")
+    assert result_of("out")["top1_error"] == pytest.approx(error_of(peer, prepare, root), abs=0.02)
+
+
+@pytest.mark.skipif("CONVSMITH_IMAGENET" not in os.environ, reason="needs CONVSMITH_IMAGENET")
+def test_a_hub_name_alone_gives_timms_errors():
+    root, peer = Path(os.environ["CONVSMITH_IMAGENET"]), timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(peer))
+    succeed("task=evaluate", "checkpoint=hf:timm/resnet18.a1_in1k", f"data.root={root}", "run_dir=out")
+    assert result_of("out")["top1_error"] == pytest.approx(error_of(peer, prepare, root))

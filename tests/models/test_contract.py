@@ -8,6 +8,8 @@ from convsmith.models.classifier import Classifier, build_on_meta
 from tests.support import config_of
 
 MODELS, CONVS, HEADS, DATA = (Request().choices(group) for group in ("model", "conv", "head", "data"))
+MODELS = [name for name in MODELS if name not in ("timm", "torchvision")]  # test_libraries.py has these
+HEADS.remove("own")
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +20,10 @@ def parts():
 
 
 def shallow(model):
+    if model.kind in ("wide_resnet", "densenet"):
+        return model.model_copy(update={"depth": 10, "width": 1, "growth": 4})
+    if model.name == "resnet18":
+        return model.model_copy(update={"widths": [4, 4, 8, 8]})
     if hasattr(model, "depth"):
         return model.model_copy(update={"depth": 11 if model.unit == "bottleneck" else 8})
     if hasattr(model, "stages"):
@@ -51,7 +57,7 @@ def test_every_data_set_has_working_defaults(model):
         assert build_on_meta(config.network).head.classifier.out_features == config.data.num_classes
 
 
-@pytest.mark.parametrize("model", ["alexnet", "vgg_s", "vgg16", "resnet50_b", "pyramidnet"])
+@pytest.mark.parametrize("model", ["alexnet", "vgg_s", "vgg16", "resnet50_b", "pyramidnet", "resnet18", "densenet"])
 def test_a_backbone_knows_its_map_size(model):
     backbone = build_on_meta(config_of(f"model={model}", "data=imagenet").network).backbone.eval()
     for size in (97, 130, 225):

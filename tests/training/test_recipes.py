@@ -6,7 +6,6 @@ from convsmith import create_model
 from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.layers.shakedrop import ShakeDrop
 from convsmith.training.metrics import ErrorMetrics
-from convsmith.training.optimizers import create_optimizer
 from convsmith.training.schedules import learning_rate
 from tests.support import config_of
 
@@ -37,7 +36,8 @@ def test_cosine_decay_after_warm_up_is_pytorchs():
 @pytest.mark.parametrize(("model", "decays"), [("pyramidnet", [1e-4, 1e-4]), ("vgg_m", [5e-4, 0])])
 def test_weight_decay_on_batch_norm_and_biases(model, decays):
     layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
-    groups = create_optimizer(layers, config_of(f"model={model}", "data=imagenet").recipe, False).param_groups
+    config = config_of(f"model={model}", "data=imagenet")
+    groups = config.optimizer.build(layers, config.recipe, fused=False).param_groups
     assert [(len(group["params"]), group["weight_decay"]) for group in groups] == list(zip([1, 3], decays, strict=True))
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
-from convsmith.layers.steerable import SteerableConv2d
+from convsmith.layers.steerable import SteerableConv2d, hold_filters
 from convsmith.models.classifier import Classifier, NetworkSpec, build_on_meta, count_parameters
 
 
@@ -18,26 +20,38 @@ class Part:
     flops: int
 
 
-@torch.no_grad()
 def parts(spec: NetworkSpec, image_size: int) -> list[Part]:
     """The cost of one image in the stem, each stage, the tail and the head."""
-    network = build_on_meta(spec).eval()
-    backbone, flops = network.backbone, []
+    network = build_on_meta(spec).eval().requires_grad_(False)
+    backbone = network.backbone
+    stages = {f"stage {number}": stage for number, stage in enumerate(backbone.stages, 1)}
+    modules = {"stem": backbone.stem, **stages, "tail": backbone.tail} if stages else {"backbone": backbone}
+    x, found = torch.zeros(1, 3, image_size, image_size, device="meta" if spec.is_own else "cpu"), []
+    for name, module in {**modules, "head": network.head}.items():
+        if not isinstance(module, nn.Identity):
+            x, flops = (_count_layers if spec.is_own else _count_operations)(module, x)
+            found.append(Part(name, tuple(x.shape[1:]), count_parameters(module), flops))
+    return found
+
+
+def _count_layers(module: nn.Module, x: Tensor) -> tuple[Tensor, int]:
+    flops = []
 
     def count(layer: nn.Conv2d | nn.Linear | SteerableConv2d, _: object, output: Tensor) -> None:
         flops.append(output.numel() * layer.weight[0].numel())
 
-    for layer in network.modules():
+    for layer in module.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear | SteerableConv2d):
             layer.register_forward_hook(count)
-    stages = {f"stage {number}": stage for number, stage in enumerate(backbone.stages, 1)}
-    x, found = torch.zeros(1, 3, image_size, image_size, device="meta"), []
-    for name, module in {"stem": backbone.stem, **stages, "tail": backbone.tail, "head": network.head}.items():
-        if not isinstance(module, nn.Identity):
-            flops.clear()
-            x = module(x)
-            found.append(Part(name, tuple(x.shape[1:]), count_parameters(module), sum(flops)))
-    return found
+    return module(x), sum(flops)
+
+
+def _count_operations(module: nn.Module, x: Tensor) -> tuple[Tensor, int]:
+    """Others' code may convolve and multiply without layers. Attention is counted where it is written out."""
+    hold_filters(module, True)  # building them is no part of an image's cost
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        output = module(x.detach().requires_grad_().clone())  # without a gradient, attention takes a fused path
+    return output, counter.get_total_flops() // 2
 
 
 def totals(spec: NetworkSpec, image_size: int) -> dict[str, int]:

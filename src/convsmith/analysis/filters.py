@@ -58,9 +58,10 @@ class Filters:
 
 
 def convolution_filters(network: Classifier) -> list[Filters]:
-    """Every convolution larger than 1×1, the stem's included."""
+    """Every square convolution larger than 1×1, the stem's included."""
     layers = ((name, layer.weight) for name, layer in network.backbone.named_modules() if is_spatial(layer))
-    return [Filters.of(name, weight) for name, weight in layers if isinstance(weight, Tensor) and weight.any()]
+    square = ((name, w) for name, w in layers if isinstance(w, Tensor) and w.ndim == 4 and w.shape[2] == w.shape[3])
+    return [Filters.of(name, weight) for name, weight in square if weight.any()]
 
 
 def fc6_filters(network: Classifier) -> Filters | None:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from convsmith.core.figures import figure, series
-from convsmith.models.backbone import ResidualUnit
+from convsmith.models.backbone import Deletable
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Lesions:
 
 
 @contextmanager
-def deleted(unit: ResidualUnit) -> Iterator[None]:
+def deleted(unit: Deletable) -> Iterator[None]:
     unit.deleted = True
     try:
         yield

@@ -11,12 +11,14 @@ from convsmith.benchmark.plan import Plan, Stopwatch
 from convsmith.core.console import warn
 from convsmith.core.errors import Interrupted, UserError, memory_advice
 from convsmith.core.machine import keep_freed_memory
+from convsmith.core.plugins import load_plugins
 from convsmith.core.processes import die_with_parent, raise_on_signals
 from convsmith.core.quiet import quiet_libraries
 
 
 def measure(path: Path) -> None:
     plan = Plan.model_validate_json(path.read_bytes())
+    load_plugins(plan.config.plugins)
     if plan.contender.keep_memory and plan.config.trainer.may_keep_freed_memory:
         keep_freed_memory()
     if plan.measure == "input":

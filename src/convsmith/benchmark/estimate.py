@@ -69,7 +69,7 @@ def estimate_cost(config: Config) -> Cost:
 def _kept_values(config: Config) -> float:
     """How many numbers the backward pass keeps for one image."""
     network, kept = build_on_meta(config.network), {}
-    network.backbone.execute(config.trainer.execution(config.trainer.device()))
+    network.backbone.execute(config.execution(config.trainer.device()))
 
     def keep(tensor: Tensor) -> Tensor:
         if tensor.ndim > 1 and len(tensor) == 7:
@@ -77,5 +77,9 @@ def _kept_values(config: Config) -> float:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        network(torch.empty(7, 3, config.data.image_size, config.data.image_size, device="meta"))
+        network(
+            torch.empty(
+                7, 3, config.data.image_size, config.data.image_size, device="meta" if config.network.is_own else "cpu"
+            )
+        )
     return sum(tensor.numel() for tensor in kept.values()) / 7

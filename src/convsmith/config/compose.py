@@ -6,6 +6,7 @@ from pathlib import Path
 from convsmith.config.defaults import compose_config
 from convsmith.config.from_checkpoint import METHOD_GROUPS, with_checkpoint
 from convsmith.config.hydra_bridge import compose_values
+from convsmith.config.parts import offer_parts
 from convsmith.config.request import Request, quoted
 from convsmith.config.resume import ONLY_TRAINING, resumed_config
 from convsmith.config.root import Config
@@ -52,6 +53,7 @@ class Job:
 
 
 def compose(request: Request) -> Job:
+    request = offer_parts(request)
     if request.has("model.alpha") and request.value("model.parameters") not in (None, "null"):
         raise UserError("model.alpha and model.parameters exclude each other: the budget decides α.")
     if request.value("resume") not in (None, "null") and request.value("task") not in (None, "train"):
@@ -69,5 +71,6 @@ def compose(request: Request) -> Job:
     if not sources or not sources[0]:
         return Job(request, *compose_config(request, request))
     weights = read_weights(str(sources[0]), top["checkpoint_key"])
-    config, composed = compose_config(request, with_checkpoint(request, weights, top["task"]["name"]))
+    was_trained_with = Config.from_stored(weights.config, weights.source).plugins if weights.config else []
+    config, composed = compose_config(request, with_checkpoint(request, weights, top["task"]["name"]), was_trained_with)
     return Job(request, config, composed, weights)

@@ -6,26 +6,27 @@ from typing import Any
 from convsmith.config.hydra_bridge import compose_values, with_stored
 from convsmith.config.request import GROUPS, Request
 from convsmith.config.root import Config
+from convsmith.core.errors import UserError
 from convsmith.data.datasets.cifar import CifarConfig
 from convsmith.weights.files import Weights
-from convsmith.weights.layouts import has_large_stem, is_resnet50
+from convsmith.weights.layouts import has_large_stem, is_pyramidnet, is_resnet50
 
 _NETWORK_GROUPS = ("model", "conv", "head")
-METHOD_GROUPS = (*_NETWORK_GROUPS, "data", "recipe")
-_PREPROCESSING = ("image_size", "test_crop", "mean", "std", "class_names", "bit_depth", "decoding_version")
+METHOD_GROUPS = (*_NETWORK_GROUPS, "data", "recipe", "optimizer")
+_PREPROCESSING = (
+    *("image_size", "test_crop", "interpolation", "squash", "mean", "std"),
+    *("class_names", "bit_depth", "decoding_version"),
+)
 _WITH_A_RECIPE_OF_THEIR_OWN = ("train", "benchmark", "check_data")
 
 
 def with_checkpoint(request: Request, weights: Weights, task: str) -> Request:
     if weights.config is None:
-        assumed = ["model=resnet50_a", "data=imagenet"] if is_resnet50(weights.tensors) else []
-        if has_large_stem(weights.tensors):
-            assumed.append("++model.form=large")
-        return Request(tuple(assumed), request.config_dirs).then(*request.overrides)
+        return _with_foreign(request, weights, task)
 
     config = Config.from_stored(weights.config, weights.source)
     if task not in _WITH_A_RECIPE_OF_THEIR_OWN:  # the recipe and the seed are facts about the network
-        request = request.without("recipe", "recipe.").then(f"seed={config.seed}")
+        request = request.without("recipe", "recipe.", "optimizer", "optimizer.").then(f"seed={config.seed}")
     if task == "train":
         return with_stored(request, _for_fine_tuning(request, config))
     carried = carried_values(config)
@@ -35,6 +36,41 @@ def with_checkpoint(request: Request, weights: Weights, task: str) -> Request:
         request = request.without("data.image_size").then(f"data.test_size={size}")
     if "data" not in stored:
         stored["data"] = _chosen_data(request) | {key: carried["data"][key] for key in _PREPROCESSING}
+    return with_stored(request, stored)
+
+
+def _with_foreign(request: Request, weights: Weights, task: str) -> Request:
+    card, assumed = weights.card, []
+    stored: dict[str, Any] = {}
+    fits_resnet50 = is_resnet50(weights.tensors) and (
+        card is None or (card.architecture == "resnet50" and not card.arguments)
+    )
+    if card and request.value("model") in (("timm",) if fits_resnet50 else ("timm", None)):
+        arguments = {key: value for key, value in card.arguments.items() if key not in ("num_classes", "in_chans")}
+        stored["model"] = compose_values(Request(("model=timm",)))["model"] | {
+            "arch": card.architecture,
+            "args": arguments,
+        }
+        assumed.append("head=own")
+    elif fits_resnet50:
+        assumed += ["model=resnet50_a", "data=imagenet"]
+    elif not (request.has("model") or is_pyramidnet(weights.tensors)):
+        raise UserError(
+            f"{weights.source} does not say which network it holds, and we cannot tell. Name it, as in "
+            "model=timm model.arch=NAME, model=torchvision model.arch=NAME or one of our models."
+        )
+    if has_large_stem(weights.tensors):
+        assumed.append("++model.form=large")
+    if card:
+        assumed = [text for text in assumed if not text.startswith("data=")]
+        assumed.append("data=imagenet" if card.num_classes == 1000 and task != "train" else "data=folder")
+    request = Request(config_dirs=request.config_dirs).then(*assumed).then(*request.overrides)
+    if card:
+        chosen = Request((f"data={request.value('data')}",), request.config_dirs)
+        stored["data"] = _chosen_data(chosen) | card.preprocessing()
+        if task != "train":
+            names = card.classes or ("ilsvrc2012" if card.num_classes == 1000 else None)
+            stored["data"] |= {"class_names": names, "num_classes": max(1, card.num_classes)}
     return with_stored(request, stored)
 
 

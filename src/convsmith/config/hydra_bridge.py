@@ -31,10 +31,15 @@ def _by_size(small: Any, large: Any, *, _root_: DictConfig) -> Any:
     return large if isinstance(size, int) and size > LARGEST_SMALL_IMAGE else small
 
 
+def _by_unit(basic: Any, bottleneck: Any, *, _root_: DictConfig) -> Any:
+    return bottleneck if _root_.model.unit == "bottleneck" else basic
+
+
 @contextmanager
 def hydra_for(request: Request) -> Iterator[Hydra]:
     """A Hydra of our own. One that the calling program has is put back afterwards."""
     OmegaConf.register_new_resolver("by_size", _by_size, replace=True)
+    OmegaConf.register_new_resolver("by_unit", _by_unit, replace=True)
     path = create_config_search_path(str(HOME / "conf"))
     for folder in request.config_dirs:
         path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="main"))
@@ -55,6 +60,7 @@ def hydra_for(request: Request) -> Iterator[Hydra]:
 def with_stored(request: Request, stored: Mapping[str, Any]) -> Request:
     """The request with `stored` groups in place of the files that would be chosen."""
     for group, values in stored.items():
+        values = {key: value for key, value in values.items() if key != "defaults"}  # with it, Hydra would read files
         ConfigStore.instance().store(STORED, as_literal(values), group)
         request = request.then(f"{group}={STORED}")
     return request
@@ -103,7 +109,7 @@ def _unknown_key(key: str, values: dict[str, Any]) -> UserError:
         return UserError(f"{key} is not a setting. Did you mean {owners[0]}.{name}?")
     if group in GROUPS:
         choice = f" of {group}={values[group]['name']}" if "name" in values[group] else ""
-        keys = [f"{group}.{known}" for known in values[group] if known not in ("name", "kind")]
+        keys = [f"{group}.{known}" for known in values[group] if known not in ("name", "kind", "part")]
         advice = suggest(key, keys, 0.85) if keys else "It has none."
         return UserError(f"{key} is not a setting{choice}. {advice}")
     if group.startswith("callbacks."):

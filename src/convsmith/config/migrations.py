@@ -26,7 +26,9 @@ def _from_version_1(config: dict[str, Any]) -> None:
     config["model"]["form"] = "small" if data["image_size"] <= 64 else "large"
     if config["conv"]["kind"] == "steerable" and config["conv"]["sigma"] is None:
         config["conv"]["sigma"] = "narrow"
-    config["checkpoint_key"] = None
+    data |= {"interpolation": "bilinear", "squash": False}
+    optimizer = {"name": "sgd", "kind": "sgd", "default_lr": None, "default_weight_decay": None}
+    config |= {"checkpoint_key": None, "plugins": [], "optimizer": optimizer}
 
 
 _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}

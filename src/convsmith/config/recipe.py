@@ -18,7 +18,7 @@ class RecipeConfig(Schema):
     lr: NonNegativeFloat
     momentum: ProperFraction
     nesterov: bool
-    weight_decay: NonNegativeFloat
+    weight_decay: NonNegativeFloat | None  # None leaves it to a registered optimizer
     decay_bn_and_bias: bool
     clip_grad_norm: PositiveFloat | None
 

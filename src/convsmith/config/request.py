@@ -10,17 +10,22 @@ from pathlib import Path
 from typing import Self
 
 import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import OverrideParseException
+from omegaconf import OmegaConf
 
 from convsmith.core.errors import UserError
 from convsmith.core.paths import HOME
+from convsmith.core.registry import REGISTRY
+from convsmith.core.schema import as_list
 from convsmith.core.yaml_limits import MOST_DEPTH, check_yaml
 
-GROUPS = ("task", "model", "conv", "head", "data", "recipe", "trainer", "logger", "callbacks")
+GROUPS = ("task", "model", "conv", "head", "data", "recipe", "optimizer", "trainer", "logger", "callbacks")
 
-_LISTS_OF_PATHS = ("checkpoint",)
+_LISTS_OF_PATHS = ("checkpoint", "plugins")
 _FOLDERS_TO_WRITE = ("run_dir", "hydra.run.dir", "hydra.sweep.dir")  # a sweep has one, whatever commas it holds
 _TEXT = (
-    *("run_dir", "checkpoint", "resume", "input", "experiment", "data.root", "data.url"),
+    *("run_dir", "checkpoint", "resume", "input", "experiment", "plugins", "data.root", "data.url"),
     *("hydra.run.dir", "hydra.sweep.dir", "checkpoint_key", "data.train_folder", "data.val_folder", "data.test_folder"),
     *("logger.project", "logger.entity", "logger.group", "logger.run_name", "logger.id"),
     *("logger.experiment", "logger.tracking_uri"),
@@ -137,7 +142,23 @@ class Request:
 
     def choices(self, group: str) -> list[str]:
         folders = (HOME / "conf", *map(Path, self.config_dirs))
-        return sorted({file.stem for folder in folders for file in (folder / group).glob("[!_.]*.yaml")})
+        files = {file.stem for folder in folders for file in (folder / group).glob("[!_.]*.yaml")}
+        return sorted(files | set(REGISTRY.visible(group)))
+
+    def plugins(self) -> list[str]:
+        if not self.has("plugins"):
+            return []
+        try:
+            override = OverridesParser.create().parse_override(f"plugins={self.value('plugins')}")
+        except OverrideParseException as error:
+            raise UserError("Cannot read plugins=. Write plugins=a.py or plugins=[a.py,b.py].") from error
+        if override.is_sweep_override():
+            raise UserError("A command has one list of plugins. Write it as plugins=[a.py,b.py].")
+        items = OmegaConf.create(as_list(override.value()) or [])  # which undoes the escapes
+        return [str(item) for item in items]
+
+    def with_plugins(self, plugins: Iterable[str]) -> Self:
+        return self.then(f"plugins=[{','.join(map(quoted, dict.fromkeys(plugins)))}]")
 
 
 def _matches(override: str, keys: tuple[str, ...]) -> bool:

@@ -21,7 +21,7 @@ def resumed_config(request: Request, folder: Path) -> tuple[Config, Request]:
     before = read_config(folder)
     if before.task["name"] != "train":
         raise UserError(ONLY_TRAINING)
-    config, composed = compose_config(request, _with_stored_run(request, before))
+    config, composed = compose_config(request, _with_stored_run(request, before), before.plugins)
     if config.run_dir not in (None, str(folder)):
         raise UserError("A resumed run stays in its folder. Leave run_dir out, or copy the folder first.")
     for name, spec in before.callbacks.items():

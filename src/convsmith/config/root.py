@@ -1,25 +1,32 @@
 """The root of the config, and the checks that span its groups."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 
 from convsmith.config.loggers import LoggerConfig
 from convsmith.config.migrations import FORMAT_VERSION, migrate_config
+from convsmith.config.optimizers import OptimizerConfig
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.trainer import TrainerConfig
 from convsmith.core.errors import UserError, suggest
-from convsmith.core.schema import Name, PathText, Schema, validate
-from convsmith.data.datasets.cifar import CifarConfig
-from convsmith.data.datasets.digits import DigitsConfig
-from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.core.plugins import absolute
+from convsmith.core.registry import by_kind
+from convsmith.core.schema import Name, PathText, Schema, as_list, validate
+from convsmith.data.batch_transforms import Normalize
+from convsmith.data.datasets.base import DataConfig
+from convsmith.models.backbone import Execution
 from convsmith.models.budget import meet_budget
-from convsmith.models.classifier import ConvConfig, ModelConfig, NetworkSpec, build_on_meta
-from convsmith.models.heads import HeadConfig
+from convsmith.models.classifier import AnyConv, AnyHead, AnyModel, NetworkSpec, build_on_meta
+from convsmith.models.pyramidnet import PyramidNetConfig
 
-AnyData = Annotated[CifarConfig | DigitsConfig | FoldersConfig, Field(discriminator="kind")]
+AnyData = Annotated[SerializeAsAny[DataConfig], by_kind("data", "convsmith.data.datasets")]
+AnyOptimizer = Annotated[SerializeAsAny[OptimizerConfig], by_kind("optimizer", "convsmith.config")]
+Plugins = Annotated[list[Annotated[str, AfterValidator(absolute)]], BeforeValidator(lambda value: as_list(value) or [])]
 Source = Annotated[
     str,
     Field(min_length=1),
@@ -28,26 +35,47 @@ Source = Annotated[
 
 # What decides a run's numbers. The rest is hardware, logging and where things lie.
 _METHOD = (
-    *("task", "model", "conv", "head", "data", "recipe", "callbacks", "seed", "checkpoint", "checkpoint_key"),
+    *(
+        "task",
+        "model",
+        "conv",
+        "head",
+        "data",
+        "recipe",
+        "optimizer",
+        "callbacks",
+        "seed",
+        "checkpoint",
+        "checkpoint_key",
+    ),
     *("trainer.limit_train_batches", "trainer.limit_val_batches", "trainer.fast_dev_run"),
 )
 _NOT_METHOD = (
-    *("model.recipes", "data.recipe", "recipe.full_epochs", "data.class_names"),
+    *(
+        "model.recipes",
+        "data.recipe",
+        "recipe.full_epochs",
+        "optimizer.default_lr",
+        "optimizer.default_weight_decay",
+        "data.class_names",
+    ),
     *("data.root", "data.workers", "data.url", "data.md5", "data.max_unreadable"),
 )
 
 
 class Config(Schema):
     task: dict[str, Any]  # each task validates its own options
-    model: ModelConfig
-    conv: ConvConfig
-    head: HeadConfig
+    model: AnyModel
+    conv: AnyConv
+    head: AnyHead
     data: AnyData
     recipe: RecipeConfig
+    optimizer: AnyOptimizer
     trainer: TrainerConfig
     logger: LoggerConfig
     callbacks: dict[str, dict[str, Any] | None]  # each has Hydra's _target_
     seed: Annotated[NonNegativeInt, Field(lt=2**32)]
+    plugins: Plugins  # in a stored config they are a record, and are never loaded from there
     run_dir: PathText | None
     checkpoint: Source | Annotated[list[Source], Field(min_length=1)] | None
     checkpoint_key: Name | None
@@ -71,6 +99,27 @@ class Config(Schema):
     def checkpoints(self) -> list[str]:
         return [self.checkpoint] if isinstance(self.checkpoint, str) else self.checkpoint or []
 
+    @property
+    def plugin_parts(self) -> dict[str, str]:
+        """The registered parts that it uses, by group."""
+        groups = {group: getattr(self, group) for group in ("model", "conv", "head", "data", "optimizer")}
+        parts = {group: values.part for group, values in groups.items() if values.kind == "plugin"}
+        if isinstance(self.model, PyramidNetConfig) and not self.model.is_own:
+            parts["unit"] = str(self.model.unit)
+        return parts
+
+    @property
+    def channels_last(self) -> bool:
+        """Users' layers get contiguous maps, on which `x.view(len(x), -1)` works as it does anywhere else."""
+        return self.plugin_parts.keys() <= {"data", "optimizer"}
+
+    def execution(self, device: torch.device) -> Execution:
+        execution = self.trainer.execution(device)
+        return execution if self.network.is_own else replace(execution, pad_widths_to=1, fuse_shortcuts=False)
+
+    def normalizer(self) -> Normalize:
+        return Normalize(self.data.mean, self.data.std, self.channels_last)
+
     def changed(self, **groups: Any) -> Self:
         """A copy with other values. A mapping changes some keys of its group."""
         for key, value in groups.items():
@@ -88,10 +137,13 @@ class Config(Schema):
         network = build_on_meta(self.with_num_classes().network)
         for size in (self.data.evaluation_size, *self.data.extra_test_sizes):
             network.check_size(size)
+        network.backbone.execute(self.execution(torch.device("cpu")))
+        if self.optimizer.kind == "plugin":
+            self.optimizer.build(network, self.recipe, fused=False)
 
-    def check_layer_orders(self) -> None:
+    def check_layer_orders(self, layer_orders: dict[str, int]) -> None:
         layers = dict(build_on_meta(self.with_num_classes().network).backbone.steerable_layers())
-        for name in self.conv.layer_orders.keys() - layers.keys():
+        for name in layer_orders.keys() - layers.keys():
             advice = suggest(name, layers, 0.5, f"They begin {', '.join(list(layers)[:3])}.")
             raise UserError(f"conv.layer_orders: {name} is not one of the steerable layers. {advice}")
 
@@ -124,7 +176,7 @@ class Config(Schema):
         """The keys of the method in which the two differ, with both values. Another choice of a group is one key."""
         mine = dict(_flatten(self.plain()))
         theirs = dict(_flatten(other.plain()))
-        keys = [key for key in mine | theirs if _is_under(key, _METHOD) and not _is_under(key, _NOT_METHOD)]
+        keys = [key for key in mine | theirs if is_method(key)]
         found = {key: (mine.get(key), theirs.get(key)) for key in keys if mine.get(key) != theirs.get(key)}
         found = {key: values for key, values in found.items() if self._depends_on(key, values)}
         groups = {key.removesuffix(".name"): values for key, values in found.items() if key.endswith(".name")}
@@ -144,6 +196,10 @@ class Config(Schema):
                 layers = build_on_meta(self.network).backbone.steerable_layers()
                 return any(layer.kernel_size != (3, 3) for _, layer in layers)
         return True
+
+
+def is_method(key: str) -> bool:
+    return _is_under(key, _METHOD) and not _is_under(key, _NOT_METHOD)
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """The base of every config section, and validation with short messages."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -31,10 +32,10 @@ def as_list(value: Any) -> Any:
 S = TypeVar("S", bound=BaseModel)
 
 
-def validate(schema: type[S], values: Any, prefix: str = "") -> S:
-    """`prefix` is what a user types before the keys of `values`."""
+def validate(schema: type[S], values: Any, prefix: str = "", as_json: bool = False) -> S:
+    """`prefix` is what a user types before the keys of `values`. `as_json` lets lists be tuples, and text a Path."""
     try:
-        return schema.model_validate(values)
+        return schema.model_validate_json(json.dumps(values)) if as_json else schema.model_validate(values)
     except ValidationError as error:
         first_per_key: dict[str, str] = {}
         for detail in error.errors():

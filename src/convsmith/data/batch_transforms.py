@@ -8,15 +8,17 @@ from torch import Tensor
 
 
 class Normalize:
-    """(images, height, width, 3) uint8 pixels to normalised float NCHW images, stored channels-last."""
+    """(images, height, width, 3) uint8 pixels to normalised float NCHW images."""
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(self, mean: Sequence[float], std: Sequence[float], channels_last: bool = True) -> None:
+        self.channels_last = channels_last
         self.mean, self.std = tuple(mean), tuple(std)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         # Whole rows of pixels vectorise; an innermost axis of three channels does not.
         mean, std = (_row(values, pixels.shape[2], pixels.device) for values in (self.mean, self.std))
-        return pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
+        images = pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
+        return images if self.channels_last else images.contiguous()
 
     def undo(self, images: Tensor) -> Tensor:
         mean, std = images.new_tensor(self.mean), images.new_tensor(self.std)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -39,7 +38,9 @@ def create_reader(
         transform = TrainTransform(transform)
     size, source = transform.center.size, images.source
     in_memory = isinstance(source, ArraySource) and source.pixels.shape[1:3] == (size, size)
-    only_shifts = transform.center.crop == 1 and transform.crop in ("pad", "none") and transform.policy == "none"
+    only_shifts = (
+        transform.center.crop == 1 and transform.crop in ("pad", "reflect", "none") and transform.policy == "none"
+    )
     if in_memory and only_shifts:
         return ResidentReader(images, transform, device)
     return DecodingReader(images, transform, device, workers)
@@ -56,7 +57,7 @@ class ResidentReader:
         self.size = transform.center.size
         self.padded_size = self.size + 2 * transform.margin
         stored = torch.from_numpy(images.source.pixels[images.rows]).to(device)
-        padded = F.pad(stored, (0, 0, *[transform.margin] * 4)).flatten()
+        padded = transform.pad(stored).flatten()
         # Every size×size window, by the pixel at its top left corner.
         corners = len(padded) // 3 - (self.size - 1) * (self.padded_size + 1)
         self.windows = padded.as_strided((corners, self.size, self.size * 3), (3, self.padded_size * 3, 1))

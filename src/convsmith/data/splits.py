@@ -1,6 +1,7 @@
 """A data set as a task sees it."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -59,6 +60,10 @@ class Splits:
     def labelled_for(self, classes: Sequence[str] | None, count: int) -> ImageSet:
         """The test images with the labels of a network that has `count` outputs, named `classes` if it knows them."""
         names = self.classes
+        if classes is None and count == 1000 > len(names) and all(re.fullmatch(r"n\d{8}", name) for name in names):
+            from timm.data import ImageNetInfo
+
+            classes = ImageNetInfo("imagenet-1k").label_names()  # ImageNet weights, on some of its WordNet ids
         if classes is not None and not self.tree.named and _are_numbers(classes):  # the label 10 means the class 10
             classes, names = ([str(int(name)) for name in each] for each in (classes, names))
         elif classes is None or not self.tree.named:

@@ -6,12 +6,14 @@ from functools import cached_property
 from random import Random
 from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-Crop = Literal["pad", "resized", "aspect", "none"]
+Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest"]
+Crop = Literal["pad", "reflect", "resized", "aspect", "none"]
 Policy = Literal["none", "autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"]
 Box = tuple[int, int, int, int]
 
@@ -24,13 +26,17 @@ class EvalTransform:
 
     size: int
     crop: float
+    interpolation: Interpolation = "bilinear"
+    squash: bool = False  # both sides become `size / crop`
 
     def __call__(self, image: Image.Image) -> Tensor:
-        if max(image.size) > _LONGEST * min(image.size):  # enlarged whole, a thin strip could fill the memory
+        if not self.squash and max(image.size) > _LONGEST * min(
+            image.size
+        ):  # enlarged whole, a thin strip could fill the memory
             image = image.crop(_centered(image, *(min(side, _LONGEST * min(image.size)) for side in image.size)))
         short = round(self.size / self.crop)
-        width, height = (int(short * side / min(image.size)) for side in image.size)
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        width, height = (short if self.squash else int(short * side / min(image.size)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         return _pixels(image.crop(_centered(image, self.size, self.size)))
 
 
@@ -47,7 +53,14 @@ class TrainTransform:
 
     @property
     def margin(self) -> int:
-        return self.padding if self.crop == "pad" else 0
+        return self.padding if self.crop in ("pad", "reflect") else 0
+
+    def pad(self, pixels: Tensor) -> Tensor:
+        """(..., side, side, 3) pixels with the margin around them."""
+        if self.crop != "reflect":
+            return F.pad(pixels, (0, 0, *[self.margin] * 4))
+        mirrored = torch.from_numpy(np.pad(np.arange(self.center.size), self.margin, "reflect")).to(pixels.device)
+        return pixels.index_select(-3, mirrored).index_select(-2, mirrored)
 
     def shifts(self, seeds: Any) -> tuple[Any, Any, Any]:
         """The top and left of the crop from the padded image and whether it is mirrored, for a seed or an array."""
@@ -57,15 +70,16 @@ class TrainTransform:
         return top, rest % choices, mirrored * self.flip
 
     def __call__(self, image: Image.Image, seed: int) -> Tensor:
-        size, margin = self.center.size, self.margin
+        size = self.center.size
         top, left, mirrored = self.shifts(seed)
         if self.crop in ("resized", "aspect"):
             random = Random(seed)
             shape = _scale_and_aspect(random, image) if self.crop == "resized" else self._aspect(random, image)
             planes = _pixels(image.crop(shape))[None].permute(0, 3, 1, 2)
-            planes = F.interpolate(planes, (size, size), mode="bilinear", antialias=True)  # vectorised for uint8
+            mode = "bicubic" if self.center.interpolation == "bicubic" else "bilinear"
+            planes = F.interpolate(planes, (size, size), mode=mode, antialias=True)  # vectorised for uint8
         else:
-            padded = F.pad(self.center(image), (0, 0, margin, margin, margin, margin))
+            padded = self.pad(self.center(image))
             planes = padded[None, top : top + size, left : left + size].permute(0, 3, 1, 2)
         pixels = (planes.flip(3) if mirrored else planes).permute(0, 2, 3, 1)[0]
         if self.policy == "none":

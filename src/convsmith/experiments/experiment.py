@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from convsmith.config.request import Request, key_of
 from convsmith.core.errors import UserError, first_line, suggest
 from convsmith.core.paths import HOME
-from convsmith.core.schema import Schema, validate
+from convsmith.core.plugins import absolute, is_file
+from convsmith.core.schema import Schema, as_list, validate
 from convsmith.core.yaml_limits import check_yaml
 
 COPY = "experiment.yaml"  # in a sweep's folder
@@ -42,10 +43,11 @@ class Row(Schema):
 
 class Experiment(Schema):
     title: str
-    source: str
-    cost: str
+    source: str = ""
+    cost: str = ""
     note: str | None = None
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    plugins: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     overrides: list[str] = Field(default_factory=list)
     rows: Annotated[list[Row], Field(min_length=1)]
 
@@ -67,7 +69,18 @@ class Experiment(Schema):
         request = Request(config_dirs=typed.config_dirs)
         for overrides in (self.overrides, row.overrides):
             request = request.then(*Request.parse(overrides).overrides)
-        return request.then(*typed.overrides)
+        plugins = [*self.plugins, *map(absolute, [*request.plugins(), *typed.plugins()])]
+        request = request.then(*typed.overrides)
+        return request.with_plugins(plugins) if plugins else request
+
+    def without_code(self) -> Self:
+        """For the copy in a sweep's folder. A stored file never causes an import."""
+
+        def harmless(overrides: list[str]) -> list[str]:
+            return [text for text in overrides if not key_of(text).strip().startswith(("plugins", "hydra"))]
+
+        rows = [row.model_copy(update={"overrides": harmless(row.overrides)}) for row in self.rows]
+        return self.model_copy(update={"plugins": [], "overrides": harmless(self.overrides), "rows": rows})
 
     def select(self, names: list[str] | None) -> list[Row]:
         known = [row.name for row in self.rows]
@@ -95,11 +108,18 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _beside(path: Path, plugin: str) -> str:
+    """A plugin's file is looked for beside the experiment's, and then in the working folder."""
+    found = path.parent / plugin
+    return absolute(str(found) if is_file(plugin) and found.is_file() else plugin)
+
+
 def read_experiment(path: Path) -> Experiment:
     try:
         text = path.read_bytes()
         check_yaml(text, "it")
-        return validate(Experiment, yaml.load(text, _Loader))
+        experiment = validate(Experiment, yaml.load(text, _Loader))
+        return experiment.model_copy(update={"plugins": [_beside(path, plugin) for plugin in experiment.plugins]})
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convsmith.config.compose import compose
-from convsmith.config.request import Request
-from convsmith.config.root import Config
+from convsmith.config.request import Request, key_of
+from convsmith.config.root import Config, is_method
+from convsmith.data.identity import key_of as key_of_bytes
 from convsmith.experiments.collection import Run, read_run
 from convsmith.experiments.experiment import Experiment, Published
 from convsmith.runs.record import fewer_epochs
@@ -76,7 +77,9 @@ class Group:
 
 
 def _apart(group: Group) -> list[Group]:
-    """A row for each data set and each set of starting weights. A run that repeats another's seed counts once."""
+    """A row for each data set and each version of the starting weights or plugins.
+
+    A run that repeats another's seed counts once."""
     rows: dict[tuple[str | None, str | None], list[Run]] = {}
     identities = [run.data_identity for run in group.finished if run.data_identity]
     one_path = (
@@ -85,6 +88,8 @@ def _apart(group: Group) -> list[Group]:
     for run in group.finished:
         assert run.result is not None
         weights = run.result.checkpoint_digest if one_path else None
+        if run.config and run.config.plugin_parts and run.result.plugins:  # the code is as much an input as the weights
+            weights = f"{key_of_bytes(ascii((weights, run.result.plugins)).encode()):016x}"
         members = rows.setdefault((run.data_identity or next(iter(identities), None), weights), [])
         repeats = any(other.result and other.result.seed == run.result.seed for other in members)
         members.append(replace(run, status="repeated") if repeats else run)
@@ -100,7 +105,7 @@ def _apart(group: Group) -> list[Group]:
         if len({key[0] for key in rows}) > 1:
             parts.append(f"on {Path(config.data.root or config.data.name).name} ({(data or '')[-6:]})")
         if len({key[1] for key in rows}) > 1:
-            parts.append(f"from weights {(weights or 'unknown')[:7]}")
+            parts.append(f"from weights or code {(weights or 'unknown')[:7]}")
         groups.append(replace(group, name=" ".join(parts), runs=members if groups else members + others))
     return groups
 
@@ -116,20 +121,32 @@ def experiment_groups(experiment: Experiment, folder: Path, request: Request) ->
         extra = (re.fullmatch(rf"{re.escape(row.slug)}-seed(\d+)", path.name) for path in folder.glob("*-seed*"))
         seeds = sorted({*experiment.seeds, *(int(match[1]) for match in extra if match)})
         runs = [read_run(folder / row.folder_name(seed)) for seed in seeds]
-        departures: dict[str, None] = {}
-        intended = None
-        if configs := [run.config for run in runs if run.config and run.status == "finished"]:
-            wanted = compose(
-                experiment.request(row, Request(config_dirs=request.config_dirs))
-            ).config.with_num_classes()
-            intended = fewer_epochs(wanted.recipe)
-            for config in configs:
-                changes = _differences(config, wanted.with_num_classes(config.data.num_classes))
-                departures |= dict.fromkeys(f"{key} {was} for {meant}" for key, (was, meant) in changes.items())
+        departures, intended = _departures(runs, experiment.request(row, request.only("plugins")))
         for size, published in ((None, row.published), *row.published_at.items()):
             name = row.name if size is None else f"{row.name}, at {size}"
-            groups += _apart(Group(name, runs, published, size, list(departures), row.series, intended))
+            groups += _apart(Group(name, runs, published, size, departures, row.series, intended))
     return groups
+
+
+def _departures(runs: Sequence[Run], meant: Request) -> tuple[list[str], str | None]:
+    """How a row's finished runs differ from what its experiment says, and the departure that it asks for itself."""
+    finished = [run for run in runs if run.config and run.status == "finished"]
+    configs = [run.config for run in finished if run.config]
+    if not configs:
+        return [], None
+    if configs[0].plugin_parts and not meant.plugins():
+        # The row cannot be composed without its plugin, so the commands that were run are compared with it.
+        commands = [Request(tuple(run.note.command)) for run in finished if run.note]
+        as_meant = {text.lstrip("+") for text in meant.overrides}
+        added = (text.lstrip("+") for command in commands for text in command.overrides)
+        departures = [
+            text for text in added if text not in as_meant and is_method(key_of(text)) and key_of(text) != "seed"
+        ]
+        return list(dict.fromkeys(departures)), fewer_epochs(configs[0].recipe)
+    wanted = compose(meant).config.with_num_classes()
+    changes = [_differences(config, wanted.with_num_classes(config.data.num_classes)) for config in configs]
+    departures = [f"{key} {was} for {instead}" for change in changes for key, (was, instead) in change.items()]
+    return list(dict.fromkeys(departures)), fewer_epochs(wanted.recipe)
 
 
 def sweep_groups(runs: Sequence[Run]) -> list[Group]:

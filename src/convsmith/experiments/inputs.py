@@ -4,6 +4,7 @@ from pathlib import Path
 
 from convsmith.config.compose import Job
 from convsmith.core.errors import UserError
+from convsmith.core.plugins import require_same_plugins
 from convsmith.data.decoding import Decoder
 from convsmith.data.index import unlabelled_images
 from convsmith.data.tree import Tree
@@ -23,6 +24,8 @@ class Inputs:
 
     def require_as_trained(self, job: Job, folder: Path) -> None:
         config, result = job.config, read_result(folder)
+        if config.plugin_parts:  # a baseline stays valid when the idea beside it is edited
+            require_same_plugins(config.plugins, result.plugins, folder)
         digest = job.weights().digest() if config.checkpoint else None
         if result.checkpoint_digest not in (None, digest):
             raise UserError(f"{folder} began from another file than {config.checkpoint} is now. Choose another folder.")
@@ -35,7 +38,9 @@ class Inputs:
         if key not in self._fingerprints:
             self._fingerprints[key] = load_training_splits(job).fingerprint()
         if self._fingerprints[key] != stored:
-            raise UserError(f"{folder} holds a run on other images than {config.data.root} has. Choose another folder.")
+            raise UserError(
+                f"{folder} holds a run on other images than {config.data.place} has. Choose another folder."
+            )
 
     def digests(self, job: Job) -> list[str]:
         """For a task other than training."""

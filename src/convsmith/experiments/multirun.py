@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 
 from convsmith.config.compose import Job
 from convsmith.config.hydra_bridge import hydra_for
+from convsmith.config.parts import offer_parts
 from convsmith.config.request import GROUPS, Request, key_of, quoted
 from convsmith.core.console import warn
 from convsmith.core.errors import UserError
@@ -46,7 +47,7 @@ class _Jobs:
                 job = _with_validation(job)
         except UserError as error:
             raise UserError(f"{' '.join(own)}: {error}" if own else str(error)) from error
-        row = " ".join(override for override in own if key_of(override) != "seed")
+        row = " ".join(override.removeprefix("++") for override in own if key_of(override) != "seed")
         job = replace(job, first_weights=None)  # thousands of jobs would each keep theirs
         return job, JobNote(row=row, seed=job.config.seed, command=list(job.request.overrides), sweep=self.token)
 
@@ -89,6 +90,7 @@ def multirun(request: Request, check: Callable[[Request], Job]) -> None:
         raise UserError("To go on with a sweep, repeat its command with run_dir= set to its folder, without resume=.")
     if request.has("run_dir"):
         request = request.without("run_dir").then(f"hydra.sweep.dir={request.value('run_dir')}")
+    request = offer_parts(request)
     with hydra_for(request) as hydra:
         parser = OverridesParser.create(hydra.config_loader)
         swept = [text for text in request.overrides if parser.parse_override(text).is_sweep_override()]

@@ -11,6 +11,7 @@ from convsmith.config.request import quoted
 from convsmith.core.errors import UserError
 from convsmith.experiments.inputs import Inputs
 from convsmith.experiments.jobs import SweepJob
+from convsmith.models.convs import ConvConfig
 from convsmith.runs.notes import JobNote, read_note
 from convsmith.runs.result import has_finished
 
@@ -71,7 +72,7 @@ def _with_version_1_defaults(job: Job) -> Job:
         "data": {"split_version": 1, "decoding_version": 1},
         "recipe": {"share_last_batch": False, "ema_warmup": False},
     }
-    if config.conv.kind == "steerable" and config.conv.sigma is None:
+    if isinstance(config.conv, ConvConfig) and config.conv.kind == "steerable" and config.conv.sigma is None:
         defaults["conv"] = {"sigma": "narrow"}
     if config.head.name == "dct" and not (job.request.has("head.order") or config.checkpoint):
         defaults["head"] = {"order": 3}

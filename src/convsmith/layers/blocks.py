@@ -28,11 +28,19 @@ def conv_bn(
     return nn.Sequential(layers)
 
 
-def imagenet_stem() -> nn.Sequential:
+def imagenet_stem(channels: int = 64) -> nn.Sequential:
     """The stem of ResNet and PyramidNet for large images. It quarters the map, rounding up."""
-    stem = conv_bn(3, 64, 7, stride=2)
+    stem = conv_bn(3, channels, 7, stride=2)
     stem.add_module("pool", nn.MaxPool2d(3, 2, 1))
     return stem
+
+
+def bn_relu(channels: int) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(bn=nn.BatchNorm2d(channels), relu=nn.ReLU(inplace=True)))
+
+
+def bare_conv(in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
 
 
 class MaxPool(nn.Module):

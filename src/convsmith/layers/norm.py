@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.distributed.nn.functional import all_reduce
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from convsmith.core.errors import UserError
+
 
 @contextmanager
 def frozen_running_stats(module: nn.Module) -> Iterator[None]:
@@ -16,7 +18,7 @@ def frozen_running_stats(module: nn.Module) -> Iterator[None]:
     layers = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
     kept = [dict(layer._buffers) for layer in layers]
     for layer in layers:
-        layer._buffers.update({name: buffer.clone() for name, buffer in layer.named_buffers()})
+        layer._buffers.update({name: buffer.clone() for name, buffer in layer.named_buffers(recurse=False)})
     try:
         yield
     finally:
@@ -51,6 +53,8 @@ def convert_sync_batchnorm(network: nn.Module, on_gpu: bool) -> None:
     kind = nn.SyncBatchNorm if on_gpu else CpuSyncBatchNorm
     for name, layer in list(network.named_modules()):
         if isinstance(layer, _BatchNorm):
+            if type(layer) not in (nn.BatchNorm1d, nn.BatchNorm2d, kind) or not (layer.affine and layer.momentum):
+                raise UserError(f"recipe.sync_batchnorm serves plain BatchNorm layers, and {name} is not one.")
             synchronized = kind(layer.num_features, layer.eps, layer.momentum)
             synchronized.load_state_dict(layer.state_dict(), assign=True)
             network.set_submodule(name, synchronized)

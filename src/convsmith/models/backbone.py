@@ -1,20 +1,21 @@
 """What every backbone offers to heads, to the trainer and to the analyses."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, Protocol
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from convsmith.core.errors import UserError
 from convsmith.core.schema import Schema
 from convsmith.layers.blocks import HalvingPool, MaxPool
-from convsmith.layers.convert import is_spatial
+from convsmith.layers.convert import is_spatial, unconvertible
 from convsmith.layers.norm import frozen_running_stats
 from convsmith.models.heads import FeatureMap
 
@@ -28,6 +29,13 @@ class Execution:
     pad_widths_to: int = 1
     fuse_shortcuts: bool = False
     recompute_activations: bool = False
+
+
+class Deletable(Protocol):
+    """What the lesion study needs of a unit."""
+
+    stride: int
+    deleted: bool
 
 
 class ResidualUnit(nn.Module):
@@ -44,7 +52,7 @@ class ResidualUnit(nn.Module):
 
     def last_parameters(self) -> list[Tensor]:
         """Those that scale the branch, when they are scaled together."""
-        raise NotImplementedError
+        raise UserError("This network keeps the scale of its branches only with the recipe.shakedrop that it had.")
 
 
 class Stage(nn.Sequential):
@@ -111,7 +119,16 @@ class Backbone(nn.Module):
 
     def steerable_layers(self) -> Iterator[tuple[str, nn.Module]]:
         """The convolutions that `conv=steerable` applies to: all larger than 1×1 outside the stem."""
-        return ((name, layer) for name, layer in self.stages.named_modules(prefix="stages") if is_spatial(layer))
+        left_alone = unconvertible(self.stages)
+        for name, layer in self.stages.named_modules():
+            if is_spatial(layer) and name not in left_alone:
+                yield f"stages.{name}", layer
+
+    def check_plugins(self, image_size: int) -> None:
+        """Refuse a registered unit that gives the wrong shape."""
+
+    def deletable_units(self) -> Sequence[Deletable]:
+        return self.units()
 
     def execute(self, execution: Execution) -> None:
         for layer in self.modules():
@@ -121,14 +138,37 @@ class Backbone(nn.Module):
                 layer.execution = execution
 
 
+@dataclass(frozen=True)
+class BuildFor:
+    small: bool  # the form
+    image_size: int
+    num_classes: int | None  # given where the model is to end in a head of its own
+
+
 class BackboneConfig(Schema):
     name: str
+    kind: str
     input_size: PositiveInt  # the default of data.image_size for large images
     recipes: dict[str, str]  # the default recipe by data set, where it is not the data set's own
     form: Literal["small", "large"] | None = None  # composing fills it in from the image size
 
-    def build(self, small: bool) -> Backbone:
+    @property
+    def is_own(self) -> bool:
+        """Whether all of it is our code, which runs on the meta device and on the fast paths."""
+        return True
+
+    def build(self, target: BuildFor) -> Backbone:
         raise NotImplementedError
 
     def describe(self) -> str:
         return self.name
+
+
+def units_per_stage(depth: int, layers_per_unit: int, other_layers: int, what: str, stages: int = 3) -> int:
+    """For the networks whose stages are equally long."""
+    step = stages * layers_per_unit
+    count, rest = divmod(depth - other_layers, step)
+    if count >= 1 and not rest:
+        return count
+    nearest = " or ".join(str(other_layers + step * n) for n in (max(count, 1), max(count, 1) + 1))
+    raise UserError(f"model.depth={depth} does not fit: {what} need a depth of {step}n+{other_layers}. Use {nearest}.")

@@ -1,59 +1,34 @@
 """A whole network: a backbone, the way its filters are parameterised, and a head."""
 
-import math
 from itertools import count
-from typing import Annotated, Literal, Self
+from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveInt, SerializeAsAny
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from convsmith.core.errors import UserError
+from convsmith.core.registry import by_kind
 from convsmith.core.schema import ProperFraction, Schema
+from convsmith.layers.foreign import own_modules
 from convsmith.layers.shakedrop import ShakeDrop
-from convsmith.layers.steerable import SteerableConv2d
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE, Backbone
-from convsmith.models.heads import HeadConfig
-from convsmith.models.plain import PlainNetConfig
-from convsmith.models.pyramidnet import PyramidNetConfig
-from convsmith.models.resnet import ResNetConfig
+from convsmith.models.backbone import LARGEST_SMALL_IMAGE, BackboneConfig, BuildFor
+from convsmith.models.convs import Conv
+from convsmith.models.heads import Head
+from convsmith.models.libraries import LibraryBackbone, LibraryConfig
 
-ModelConfig = Annotated[PyramidNetConfig | ResNetConfig | PlainNetConfig, Field(discriminator="kind")]
-
-
-class ConvConfig(Schema):
-    name: str
-    kind: Literal["standard", "steerable"]
-    order: NonNegativeInt | None = None
-    sigma: PositiveFloat | Literal["narrow"] | None = None
-    layer_orders: dict[str, NonNegativeInt] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _check_kind(self) -> Self:
-        if self.kind == "standard" and (self.order is not None or self.sigma or self.layer_orders):
-            raise UserError("conv.order and conv.sigma need conv=steerable.")
-        return self
-
-    def apply(self, backbone: Backbone) -> list[SteerableConv2d]:
-        """Project the backbone's standard convolutions in place, if this config asks for that."""
-        if self.kind == "standard":
-            return []
-        layers = []
-        for name, conv in list(backbone.steerable_layers()):
-            assert isinstance(conv, nn.Conv2d)
-            sigma = max(1.0, (conv.kernel_size[0] - 1) / 6) if self.sigma == "narrow" else self.sigma
-            layers.append(SteerableConv2d(conv, self.layer_orders.get(name, self.order), sigma))
-            backbone.set_submodule(name, layers[-1])
-        return layers
+AnyModel = Annotated[SerializeAsAny[BackboneConfig], by_kind("model", "convsmith.models")]
+AnyConv = Annotated[SerializeAsAny[Conv], by_kind("conv", "convsmith.models")]
+AnyHead = Annotated[SerializeAsAny[Head], by_kind("head", "convsmith.models")]
 
 
 class NetworkSpec(Schema):
     """Everything that decides a network's function, apart from its weights."""
 
-    model: ModelConfig
-    conv: ConvConfig
-    head: HeadConfig
+    model: AnyModel
+    conv: AnyConv
+    head: AnyHead
     image_size: PositiveInt
     num_classes: PositiveInt
     shakedrop: ProperFraction
@@ -63,6 +38,11 @@ class NetworkSpec(Schema):
     def small(self) -> bool:
         """Whether the backbone has its form for small images."""
         return self.image_size <= LARGEST_SMALL_IMAGE if self.model.form is None else self.model.form == "small"
+
+    @property
+    def is_own(self) -> bool:
+        """Whether no part comes from a plugin or a library."""
+        return self.model.is_own and "plugin" not in (self.conv.kind, self.head.kind)
 
     def describe(self) -> str:
         return f"{self.model.describe()}, {self.conv.name} convolutions, {self.head.name} head"
@@ -74,7 +54,11 @@ class Classifier(nn.Module):
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.backbone = spec.model.build(spec.small)
+        if spec.head.kind == "own" and not isinstance(spec.model, LibraryConfig):
+            raise UserError(f"head=own is for model=timm and model=torchvision, and {spec.model.name} has none.")
+        own_classes = spec.num_classes if spec.head.kind == "own" else None
+        self.backbone = spec.model.build(BuildFor(spec.small, spec.image_size, own_classes))
+        self.backbone.check_plugins(spec.image_size)
         self.check_size(spec.image_size)
         self.head = spec.head.build(self.backbone.features(spec.image_size), spec.num_classes)
         self._initialize()
@@ -85,6 +69,12 @@ class Classifier(nn.Module):
             for side in {*images.shape[2:]} - {self.spec.image_size}:
                 self.check_size(side)
         return self.head(self.backbone(images))
+
+    def classifier_prefixes(self) -> tuple[str, ...]:
+        """How the names of the tensors begin that depend on the classes."""
+        if isinstance(self.backbone, LibraryBackbone) and self.backbone.classifiers is not None:
+            return tuple(f"backbone.module.{name}." for name in self.backbone.classifiers)
+        return ("head.",) if self.spec.head.kind == "plugin" else ("head.classifier.",)
 
     def check_size(self, image_size: int) -> None:
         """Refuse an input size that this network cannot take."""
@@ -106,14 +96,12 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def _initialize(self) -> None:
-        for layer in self.modules():
+        for layer in own_modules(self):
             if isinstance(layer, _BatchNorm):
                 layer.eps = self.backbone.bn_eps
             elif torch.get_default_device().type != "meta":
                 self.backbone.initialize(layer)
-        # Projecting Gaussian filters keeps m of their k² dimensions; this gives the lost variance back.
-        for layer in self.spec.conv.apply(self.backbone):
-            layer.coefficients.mul_(layer.kernel_size[0] / math.sqrt(len(layer.basis)))
+        self.spec.conv.apply(self.backbone, untrained=True)
 
     @torch.no_grad()
     def undo_shakedrop_change(self, trained_with: float) -> None:
@@ -147,7 +135,9 @@ def create_network(spec: NetworkSpec, seed: int) -> Classifier:
 
 
 def build_on_meta(spec: NetworkSpec) -> Classifier:
-    """The network on the meta device: its shapes without its memory."""
+    """The network on the meta device: its shapes without its memory. Others' code may need values, and gets the CPU."""
+    if not spec.is_own:
+        return create_network(spec, seed=0)
     with torch.device("meta"):
         return Classifier(spec)
 

@@ -2,15 +2,17 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import ClassVar, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from convsmith.core.registry import PluginConfig, register_kind
 from convsmith.core.schema import ProperFraction, Schema
 from convsmith.layers.basis import dct_basis
 from convsmith.layers.blocks import MaxPool, conv_bn
+from convsmith.layers.foreign import as_foreign, require_shape
 
 Layers = dict[str, nn.Module]
 
@@ -61,14 +63,10 @@ def _dense(in_channels: int, out_channels: int) -> nn.Sequential:
 
 
 class Head(Schema):
-    """A head's settings. A subclass gives the layers before the classifier."""
+    """A head's settings."""
 
     name: str
-    dropout: ProperFraction
-
-    def hidden(self, features: FeatureMap) -> tuple[Layers, int]:
-        """The named layers before the classifier, and the width of their output."""
-        raise NotImplementedError
+    kind: str
 
     def sees(self, features: FeatureMap) -> int:
         """The side of the map that the first layer with weights reads; 0 if the input was too small."""
@@ -78,6 +76,19 @@ class Head(Schema):
     def fixes_map_size(self) -> bool:
         return False
 
+    def build(self, features: FeatureMap, num_classes: int) -> nn.Module:
+        raise NotImplementedError
+
+
+class LayeredHead(Head):
+    """Some layers, dropout and a linear classifier."""
+
+    dropout: ProperFraction
+
+    def hidden(self, features: FeatureMap) -> tuple[Layers, int]:
+        """The named layers before the classifier, and the width of their output."""
+        raise NotImplementedError
+
     def build(self, features: FeatureMap, num_classes: int) -> nn.Sequential:
         layers, width = self.hidden(features)
         if self.dropout:
@@ -85,14 +96,16 @@ class Head(Schema):
         return nn.Sequential(OrderedDict(layers, classifier=nn.Linear(width, num_classes)))
 
 
-class LinearHead(Head):
+@register_kind("head")
+class LinearHead(LayeredHead):
     kind: Literal["linear"]
 
     def hidden(self, features: FeatureMap) -> tuple[Layers, int]:
         return {"average": GlobalPool("avg")}, features.channels
 
 
-class FullyConnectedHead(Head):
+@register_kind("head")
+class FullyConnectedHead(LayeredHead):
     kind: Literal["fc"]
     width: PositiveInt
     order: NonNegativeInt | None
@@ -116,7 +129,8 @@ class FullyConnectedHead(Head):
         return layers, self.width
 
 
-class BagOfWordsHead(Head):
+@register_kind("head")
+class BagOfWordsHead(LayeredHead):
     kind: Literal["bow"]
     dense: bool
     pooling: Literal["avg", "max"]
@@ -134,7 +148,8 @@ class BagOfWordsHead(Head):
         return layers, self.width
 
 
-class ResNetBagOfWordsHead(Head):
+@register_kind("head")
+class ResNetBagOfWordsHead(LayeredHead):
     kind: Literal["bow_resnet"]
     width: PositiveInt
     words: PositiveInt
@@ -148,6 +163,22 @@ class ResNetBagOfWordsHead(Head):
         return layers, self.words
 
 
-HeadConfig = Annotated[
-    LinearHead | FullyConnectedHead | BagOfWordsHead | ResNetBagOfWordsHead, Field(discriminator="kind")
-]
+@register_kind("head")
+class OwnHead(Head):
+    """A library's model ends in its own classifier."""
+
+    kind: Literal["own"]
+
+    def build(self, features: FeatureMap, num_classes: int) -> nn.Module:
+        return nn.Identity()
+
+
+@register_kind("head")
+class PluginHead(Head, PluginConfig):
+    group: ClassVar[str] = "head"
+    kind: Literal["plugin"]
+
+    def build(self, features: FeatureMap, num_classes: int) -> nn.Module:
+        head = as_foreign(self.create(features.channels, num_classes), f"head={self.name}")
+        require_shape(head, (features.channels, features.size, features.size), (num_classes,), f"head={self.name}")
+        return head

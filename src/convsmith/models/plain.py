@@ -7,9 +7,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import nn
 
 from convsmith.core.errors import UserError
+from convsmith.core.registry import register_kind
 from convsmith.core.schema import Schema
 from convsmith.layers.blocks import HalvingPool, MaxPool, conv_bn
-from convsmith.models.backbone import Backbone, BackboneConfig, Stage
+from convsmith.models.backbone import Backbone, BackboneConfig, BuildFor, Stage
 
 
 class ConvRow(Schema):
@@ -72,6 +73,7 @@ class PlainNet(Backbone):
                 nn.init.zeros_(layer.bias)
 
 
+@register_kind("model")
 class PlainNetConfig(BackboneConfig):
     kind: Literal["plain"]
     layers: Annotated[list[ConvRow | PoolRow], Field(min_length=2)]
@@ -82,5 +84,5 @@ class PlainNetConfig(BackboneConfig):
             raise UserError("model.layers must end with a pool, which the head applies or skips.")
         return self
 
-    def build(self, small: bool) -> PlainNet:
-        return PlainNet(self.layers, small)
+    def build(self, target: BuildFor) -> PlainNet:
+        return PlainNet(self.layers, target.small)

@@ -2,19 +2,31 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from convsmith.core.errors import UserError
-from convsmith.layers.blocks import conv_bn, imagenet_stem
+from convsmith.core.registry import OUR_UNITS, REGISTRY, register_kind
+from convsmith.layers.blocks import bare_conv, bn_relu, conv_bn, imagenet_stem
+from convsmith.layers.foreign import as_foreign, is_foreign, require_shape
 from convsmith.layers.padded import run_padded
 from convsmith.layers.shortcuts import Shortcut, ShortcutKind, add_leading, add_widened, widen
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE, Backbone, BackboneConfig, Execution, ResidualUnit, Stage
+from convsmith.models.backbone import (
+    LARGEST_SMALL_IMAGE,
+    Backbone,
+    BackboneConfig,
+    BuildFor,
+    Execution,
+    ResidualUnit,
+    Stage,
+    units_per_stage,
+)
+from convsmith.models.preact_resnet import PreActResNet
 
 Unit = Literal["basic", "bottleneck"]
 Growth = Literal["additive", "multiplicative", "stagewise"]
@@ -29,23 +41,21 @@ LARGE_DEPTHS: dict[int, tuple[Unit, tuple[int, ...]]] = {
 }
 
 
-def layout(depth: int, unit: Unit | None, small: bool) -> tuple[Unit, tuple[int, ...]]:
-    """The unit type and the units per stage. With no `unit`, small networks are basic; large ones follow the depth."""
+def layout(depth: int, unit: str | None, small: bool) -> tuple[str, tuple[int, ...]]:
+    """The unit type and the units per stage. With no `unit`, small networks are basic; large ones follow the depth.
+
+    A registered unit counts as two layers in a small network, and goes with any depth of a large one.
+    """
     if small:
         unit = unit or "basic"
-        step = 6 if unit == "basic" else 9
-        count, rest = divmod(depth - 2, step)
-        if count >= 1 and not rest:
-            return unit, (count,) * 3
-        nearest = " or ".join(str(2 + step * n) for n in (max(count, 1), max(count, 1) + 1))
-        raise UserError(f"model.depth={depth} does not fit: {unit} units need a depth of {step}n+2. Use {nearest}.")
-    depths = [key for key, (kind, _) in LARGE_DEPTHS.items() if unit in (None, kind)]
+        return unit, (units_per_stage(depth, 3 if unit == "bottleneck" else 2, 2, f"{unit} units"),) * 3
+    depths = [key for key, (kind, _) in LARGE_DEPTHS.items() if unit == kind or unit not in OUR_UNITS]
     if depth not in depths:
         raise UserError(
             f"model.depth={depth} does not fit{f' {unit} units on' if unit else ''} images larger than "
             f"{LARGEST_SMALL_IMAGE} pixels. Use one of {', '.join(map(str, depths))}."
         )
-    return LARGE_DEPTHS[depth]
+    return unit or LARGE_DEPTHS[depth][0], LARGE_DEPTHS[depth][1]
 
 
 def unit_widths(growth: Growth, alpha: float, stem: int, counts: Sequence[int]) -> list[list[int]]:
@@ -62,38 +72,34 @@ def unit_widths(growth: Growth, alpha: float, stem: int, counts: Sequence[int]) 
     return [[width(s, sum(counts[:s]) + i + 1) for i in range(count)] for s, count in enumerate(counts)]
 
 
-class PyramidUnit(ResidualUnit):
-    def __init__(
-        self,
-        in_channels: int,
-        width: int,
-        stride: int,
-        unit: Unit,
-        first_relu: bool,
-        final_bn: bool,
-        shortcut: ShortcutKind,
-    ) -> None:
-        super().__init__()
-        convs = [(width, 3, stride), (width, 3, 1)]
-        if unit == "bottleneck":
-            convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
-        self.stride, self.out_channels = stride, convs[-1][0]
+def pyramid_branch(
+    in_channels: int, width: int, stride: int, unit: str, first_relu: bool, final_bn: bool
+) -> nn.Sequential:
+    convs = [(width, 3, stride), (width, 3, 1)]
+    if unit == "bottleneck":
+        convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    channels = in_channels
+    for n, (out_channels, kernel, step) in enumerate(convs, 1):
+        layers[f"bn{n}"] = nn.BatchNorm2d(channels)
+        if first_relu or n > 1:
+            layers[f"relu{n}"] = nn.ReLU(inplace=True)
+        layers[f"conv{n}"] = bare_conv(channels, out_channels, kernel, step)
+        channels = out_channels
+    if final_bn:
+        layers[f"bn{len(convs) + 1}"] = nn.BatchNorm2d(channels)
+    return nn.Sequential(layers)
 
-        layers: OrderedDict[str, nn.Module] = OrderedDict()
-        channels = in_channels
-        for n, (out_channels, kernel, step) in enumerate(convs, 1):
-            layers[f"bn{n}"] = nn.BatchNorm2d(channels)
-            if first_relu or n > 1:
-                layers[f"relu{n}"] = nn.ReLU(inplace=True)
-            layers[f"conv{n}"] = nn.Conv2d(channels, out_channels, kernel, step, kernel // 2, bias=False)
-            channels = out_channels
-        if final_bn:
-            layers[f"bn{len(convs) + 1}"] = nn.BatchNorm2d(channels)
-        self.branch = nn.Sequential(layers)
-        self.shortcut = Shortcut(shortcut, in_channels, channels, stride)
+
+class PyramidUnit(ResidualUnit):
+    def __init__(self, branch: Any, in_channels: int, out_channels: int, stride: int, shortcut: ShortcutKind) -> None:
+        super().__init__()
+        self.in_channels, self.out_channels, self.stride = in_channels, out_channels, stride
+        self.branch = branch
+        self.shortcut = Shortcut(shortcut, in_channels, out_channels, stride)
 
     def last_parameters(self) -> list[Tensor]:
-        return list(self.branch[-1].parameters())
+        return super().last_parameters() if is_foreign(self.branch) else list(self.branch[-1].parameters())
 
     def forward(self, x: Tensor) -> Tensor:
         multiple = self.execution.pad_widths_to
@@ -114,11 +120,11 @@ class PyramidNet(Backbone):
         self,
         widths: Sequence[Sequence[int]],
         small: bool,
-        unit: Unit,
-        first_relu: bool,
-        final_bn: bool,
+        branch: Callable[[int, int, int], nn.Module],
+        expansion: int,
         shortcut: ShortcutKind,
     ) -> None:
+        """`branch` takes the input's channels, the width and the stride, and gives `expansion` times the width."""
         super().__init__()
         self.stem = conv_bn(3, 16, 3, relu=False) if small else imagenet_stem()
         self.reduction = (1 if small else 4) << (len(widths) - 1)
@@ -128,9 +134,11 @@ class PyramidNet(Backbone):
             self.stages.append(stage := Stage())
             for position, width in enumerate(stage_widths):
                 stride = 2 if index and not position else 1
-                stage.append(layer := PyramidUnit(channels, width, stride, unit, first_relu, final_bn, shortcut))
-                channels = layer.out_channels
-        self.tail = nn.Sequential(OrderedDict(bn=nn.BatchNorm2d(channels), relu=nn.ReLU(inplace=True)))
+                stage.append(
+                    PyramidUnit(branch(channels, width, stride), channels, expansion * width, stride, shortcut)
+                )
+                channels = expansion * width
+        self.tail = bn_relu(channels)
         self.out_channels = channels
 
     def forward(self, x: Tensor) -> Tensor:
@@ -142,6 +150,15 @@ class PyramidNet(Backbone):
     def map_size(self, image_size: int) -> int:
         return math.ceil(image_size / self.reduction)
 
+    def check_plugins(self, image_size: int) -> None:
+        size = math.ceil(image_size / (self.reduction >> (len(self.stages) - 1)))
+        for unit in self.units():
+            assert isinstance(unit, PyramidUnit)
+            before, size = size, math.ceil(size / unit.stride)
+            if is_foreign(unit.branch):
+                label = f"The unit {type(unit.branch).__name__}, with stride {unit.stride},"
+                require_shape(unit.branch, (unit.in_channels, before, before), (unit.out_channels, size, size), label)
+
     def execute(self, execution: Execution) -> None:
         # Projections and synchronised BatchNorm have no padded form.
         if self.shortcut_kind != "identity_zeros" or not isinstance(self.tail.bn, nn.BatchNorm2d):
@@ -149,16 +166,29 @@ class PyramidNet(Backbone):
         super().execute(execution)
 
 
+@register_kind("model")
 class PyramidNetConfig(BackboneConfig):
+    model_config = ConfigDict(extra="allow")  # for the keys of a registered unit
+
     kind: Literal["pyramidnet"]
     depth: Annotated[int, Field(ge=1, le=5000)]
-    unit: Unit | None
+    unit: str | None
     growth: Growth
     alpha: Annotated[NonNegativeFloat, Field(le=100_000)] | None
     parameters: PositiveFloat | None
     first_relu: bool
     final_bn: bool
-    shortcut: ShortcutKind
+    shortcut: ShortcutKind | Literal["preactivated"]
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        for key in self.model_extra or () if self.is_own else ():
+            raise UserError(f"model.{key} is not a setting: check its spelling.")
+        if self.shortcut == "preactivated" and not (self.is_own and self.growth == "stagewise"):
+            raise UserError("model.shortcut=preactivated is for model=preact_resnet with basic or bottleneck units.")
+        if self.shortcut == "preactivated" and (self.final_bn or not self.first_relu):
+            raise UserError("To change model.first_relu or model.final_bn, add model.shortcut=identity_zeros.")
+        return self
 
     @model_validator(mode="after")
     def _check_alpha(self) -> Self:
@@ -175,11 +205,32 @@ class PyramidNetConfig(BackboneConfig):
     def least_alpha(self) -> int:
         return 1 if self.growth == "multiplicative" else 0
 
-    def build(self, small: bool) -> PyramidNet:
+    @property
+    def is_own(self) -> bool:
+        return self.unit is None or self.unit in OUR_UNITS
+
+    def unit_options(self) -> dict[str, Any]:
+        part = REGISTRY.find("unit", str(self.unit))
+        for key in part.defaults.keys() & type(self).model_fields.keys():
+            raise UserError(f"The key {key} of the unit {self.unit} is taken by the PyramidNet. Rename it.")
+        return part.options(self.model_extra or {})
+
+    def build(self, target: BuildFor) -> Backbone:
+        small = target.small
         unit, counts = layout(self.depth, self.unit, small)
         widths = unit_widths(self.growth, self.alpha or 0, 16 if small else 64, counts)
-        return PyramidNet(widths, small, unit, self.first_relu, self.final_bn, self.shortcut)
+        if self.shortcut == "preactivated":
+            return PreActResNet(widths, small, bottleneck=unit == "bottleneck")
+        options = {} if self.is_own else self.unit_options()
+
+        def branch(in_channels: int, width: int, stride: int) -> nn.Module:
+            if self.is_own:
+                return pyramid_branch(in_channels, width, stride, unit, self.first_relu, self.final_bn)
+            module = REGISTRY.find("unit", unit).factory(in_channels, width, stride, **options)
+            return as_foreign(module, f"model.unit={unit}")
+
+        return PyramidNet(widths, small, branch, 4 if unit == "bottleneck" else 1, self.shortcut)
 
     def describe(self) -> str:
         growth = "" if self.alpha is None else f", {self.growth} α {self.alpha:g}"
-        return f"{self.name} (depth {self.depth}{growth})"
+        return f"{self.name} (depth {self.depth}{growth}{'' if self.is_own else f', {self.unit} units'})"

@@ -9,10 +9,11 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
 
 from convsmith.core.errors import UserError
+from convsmith.core.registry import register_kind
 from convsmith.core.schema import Schema
 from convsmith.layers.blocks import conv_bn, imagenet_stem
 from convsmith.layers.shortcuts import widen
-from convsmith.models.backbone import Backbone, BackboneConfig, ResidualUnit, Stage
+from convsmith.models.backbone import Backbone, BackboneConfig, BuildFor, ResidualUnit, Stage
 
 
 class StageRow(Schema):
@@ -77,10 +78,11 @@ class ResNet(Backbone):
         return math.ceil(image_size / self.reduction)
 
 
+@register_kind("model")
 class ResNetConfig(BackboneConfig):
     kind: Literal["resnet"]
     stages: Annotated[list[StageRow], Field(min_length=1)]
     concatenate_last: bool
 
-    def build(self, small: bool) -> ResNet:
-        return ResNet(self.stages, self.concatenate_last, small)
+    def build(self, target: BuildFor) -> ResNet:
+        return ResNet(self.stages, self.concatenate_last, target.small)

@@ -19,6 +19,7 @@ METRICS = "metrics.csv"
 LOG = "log.csv"
 CURVES = "curves.png"
 PICTURES = "pictures"
+PLUGINS = "plugins"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
 

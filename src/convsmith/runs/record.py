@@ -30,6 +30,7 @@ class History:
     epoch_seconds: float = 0.0  # spent on the epoch that is under way
     stopped_early: bool = False  # by a callback
     checkpoint_digest: str | None = None  # of the weights that it was fine-tuned from
+    plugins: dict[str, str] = field(default_factory=dict)  # each file's SHA-256
 
     @property
     def best(self) -> Best | None:
@@ -88,6 +89,7 @@ class RunRecord:
             packed_data=self.splits.packed,
             data_fingerprint=history.data_fingerprint,
             checkpoint_digest=history.checkpoint_digest,
+            plugins=history.plugins,
             departures=self.departures(),
             seconds=sum(row["seconds"] for row in history.epochs),
             provenance=history.provenance[-1],

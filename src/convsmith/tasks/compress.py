@@ -18,7 +18,8 @@ from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
 from convsmith.layers.basis import basis_size
 from convsmith.layers.convert import to_standard
-from convsmith.models.classifier import Classifier, ConvConfig, count_parameters, create_network
+from convsmith.models.classifier import Classifier, count_parameters, create_network
+from convsmith.models.convs import ConvConfig
 from convsmith.runs.folder import require_absent, require_no_run
 from convsmith.training.trained import Evaluator, TrainedModel
 
@@ -40,6 +41,8 @@ def run(job: Job, options: Options) -> None:
     require_absent(job.config.run_dir, "compress.csv", "layers.csv", "compress.png", "compress.pdf")
     job.config.trainer.check_machine()
     trained = TrainedModel.load(job)
+    if trained.config.conv.kind == "plugin":
+        raise UserError(f"task=compress projects standard or steerable filters, not conv={trained.config.conv.name}.")
     projected = to_standard(trained.network)
     assert isinstance(projected, Classifier)
     layers = _choose_orders(projected, options)

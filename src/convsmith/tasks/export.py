@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from convsmith.config.compose import Job
 from convsmith.core.console import info
 from convsmith.core.files import atomic, write_json
+from convsmith.core.registry import MISSING
 from convsmith.core.schema import Schema, as_list
 from convsmith.runs.folder import make_folder, require_absent
 from convsmith.training.trained import TrainedModel
@@ -27,10 +28,14 @@ def run(job: Job, options: Options) -> None:
     private: dict[str, Any] = {"run_dir": None, "checkpoint": None, "logger": {"name": "local"}, "callbacks": {}}
     config, data = trained.config.to_stored() | private, trained.config.data
     config["task"] = {"name": "export"}
+    config["plugins"] = [Path(plugin).name for plugin in config["plugins"]]
+    if data.kind == "plugin":  # its keys may hold paths
+        config["data"] |= dict.fromkeys(data.model_extra or (), MISSING)
     config["data"]["root"] = data.root and "data"
     preprocessing = {
         "resize_short_side": round(data.evaluation_size / data.test_crop),
-        "interpolation": "bilinear, antialiased",
+        "interpolation": f"{data.interpolation}, antialiased",
+        **({"squash": "both sides become resize_short_side"} if data.squash else {}),
         "centre_crop": data.evaluation_size,
         "input": "float32 NCHW, RGB: (pixel - mean) / std, with pixels from 0 to 255",
         "mean": data.mean,

@@ -39,6 +39,8 @@ def run(job: Job, options: Options) -> None:
         convolutions += [replace(layer, name=prefix + layer.name) for layer in convolution_filters(network)]
         if fc6 := fc6_filters(network):
             fc6s.append(replace(fc6, name=prefix + fc6.name))
+    if not convolutions:
+        raise UserError("These weights have no square convolution larger than 1×1 to analyse.")
     source = "filters", [one.weights().digest() for one in jobs]
     patterns = "filters.csv", "components_*x*.p[nd][gf]", "energy_*x*.p[nd][gf]"
     with task_outputs(job.config.run_dir, "filters", source, patterns) as folder:

@@ -26,9 +26,9 @@ def run(job: Job, options: Options) -> None:
     job.config.trainer.check_machine()
     networks = [TrainedModel.load(one) for one in job.per_checkpoint()]
     for trained in networks:
-        if not trained.network.backbone.units():
+        if not trained.network.backbone.deletable_units():
             raise UserError(
-                f"{trained.config.checkpoint} is a {trained.config.model.name}, which has no residual units."
+                f"{trained.config.checkpoint} is a {trained.config.model.name}, in which we find no residual units."
             )
     evaluators = [
         _thinned(Evaluator.of(trained, Ranks(job.config.trainer.device())), options.images) for trained in networks
@@ -44,7 +44,7 @@ def _study(networks: list[TrainedModel], evaluators: list[Evaluator], folder: Pa
     rows: list[dict[str, Any]] = []
     for place, (trained, evaluator, name) in enumerate(zip(networks, evaluators, names, strict=True), 1):
         name = f"{place}: {name}" if names.count(name) > 1 else name
-        units, intact = trained.network.backbone.units(), evaluator.score(trained.network)
+        units, intact = trained.network.backbone.deletable_units(), evaluator.score(trained.network)
         about = {"checkpoint": trained.config.checkpoint, "network": name}
         rows.append({**about, "deleted_unit": None, "downsamples": None, **asdict(intact)})
         info(f"{name}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")

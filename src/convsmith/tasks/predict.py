@@ -38,7 +38,7 @@ def run(job: Job, options: Options) -> None:
     config, names, device = trained.config, trained.class_names, job.config.trainer.device()
     network = place(trained.network, config, device)
     loader = EvalLoader(images, config.data.eval_transform(), device, config.data.num_workers())
-    normalize = config.data.normalizer()
+    normalize = config.normalizer()
     output = make_folder(config.run_dir, "predict") / "predictions.csv"
 
     rows = []

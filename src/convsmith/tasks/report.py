@@ -49,7 +49,7 @@ def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[G
         if draw(folder / f"{name}.png", groups):
             figures.append(folder / f"{name}.png")
     rows, readable = [numbers(group) for group in groups], for_reading(groups)
-    about = [f"Source: {experiment.source}", experiment.note] if experiment else []
+    about = [experiment.source and f"Source: {experiment.source}", experiment.note] if experiment else []
     page = [
         f"# {markdown_text(experiment.title if experiment else source.name)}",
         *(markdown_text(text) for text in about if text),
@@ -81,7 +81,7 @@ def _collect(job: Job) -> tuple[Path, Experiment | None, list[Group]]:
     file = find_experiment(config.experiment, job.request) if config.experiment else Path(config.input or "", COPY)
     source = Path(config.input or Path("runs", file.stem)).absolute()
     if config.experiment or file.is_file():
-        experiment = read_experiment(file)
+        experiment = read_experiment(file) if config.experiment else read_experiment(file).without_code()
         return source, experiment, experiment_groups(experiment, source, job.request)
     if not (runs := find_runs(source)):
         raise UserError(f"{source} holds no runs.")

@@ -19,7 +19,7 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         "Size": describe_size(config.network, config.data.image_size),
         "Weights": origin,
         "Data": f"{config.data.name}: {record.splits.describe()}",
-        "Recipe": f"{config.recipe.describe()}, seed {config.seed}",
+        "Recipe": f"{config.recipe.describe()}, {config.optimizer.name}, seed {config.seed}",
         "Device": f"{device}, {config.trainer.training_precision()}",
         "Folder": record.folder,
     }

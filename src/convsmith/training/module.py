@@ -27,7 +27,7 @@ from convsmith.models.classifier import Classifier, create_network
 from convsmith.training.evaluation import evaluating, score_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.training.metrics import ErrorMetrics
-from convsmith.training.optimizers import ascended, create_optimizer, update_average
+from convsmith.training.optimizers import ascended, update_average
 from convsmith.training.schedules import average_decay, learning_rate
 from convsmith.training.trained import place
 from convsmith.weights.checkpoints import header
@@ -53,7 +53,7 @@ class ClassifierModule(LightningModule):
         self.classes = classes
         self.network = network or create_network(self.config.network, self.config.seed)
         self.average = copy.deepcopy(self.network).requires_grad_(False) if recipe.ema else None
-        self.normalize = self.config.data.normalizer()
+        self.normalize = self.config.normalizer()
         self.mix = Mix(recipe.mixup, recipe.cutmix, recipe.mix_probability, self.config.data.num_classes)
         self.train_metrics = ErrorMetrics()
         self.val_metrics = ErrorMetrics()
@@ -93,7 +93,10 @@ class ClassifierModule(LightningModule):
             self._compiled = dict.fromkeys(split_evenly(share, hardware.accumulate), compiled)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return create_optimizer(self.network, self.recipe, self._fused)
+        optimizer = self.config.optimizer.build(self.network, self.recipe, self._fused)
+        for group in optimizer.param_groups:  # a registered optimizer may give its groups different rates
+            group["lr_scale"] = float(group["lr"]) / self.recipe.lr if self.recipe.lr else 1.0
+        return optimizer
 
     # Training
 
@@ -117,6 +120,8 @@ class ClassifierModule(LightningModule):
         if self.recipe.cutout:
             images = cut_out(images, self.recipe.cutout)
         images, targets = self.mix(images, labels)
+        if not self.config.channels_last:
+            images = images.contiguous()
 
         loss = self._compute_gradient(images, targets, batch.total, labels)
         if self.recipe.sam:
@@ -125,7 +130,8 @@ class ClassifierModule(LightningModule):
         optimizer = self.optimizers()
         assert not isinstance(optimizer, list)
         self.last_lr = optimizer.param_groups[0]["lr"]
-        optimizer.step()
+        with torch.autocast(self.device.type, enabled=False):
+            optimizer.step()
         if self.average:
             update_average(self.average, self.network, average_decay(self.recipe, self.global_step - 1))
         self._set_learning_rate()
@@ -145,7 +151,7 @@ class ClassifierModule(LightningModule):
             part = slice(start, start + size)
             start += size
             with self._no_sync() if number < passes else nullcontext():
-                logits = self._compiled.get(size, self.network)(images[part]).float()
+                logits = self._training_logits(images[part]).float()
                 smoothing = self.recipe.label_smoothing
                 summed = F.cross_entropy(logits, targets[part], reduction="none", label_smoothing=smoothing).sum()
                 loss = summed * (world_size / total)  # DDP divides by the ranks
@@ -155,6 +161,15 @@ class ClassifierModule(LightningModule):
             if labels is not None:
                 self.train_metrics.update(logits.detach(), labels[part], summed.detach())
         return sum(losses[1:], losses[0])
+
+    def _training_logits(self, images: Tensor) -> Tensor:
+        if len(images) or self.recipe.sync_batchnorm:  # whose statistics must not see stand-ins
+            logits: Tensor = self._compiled.get(len(images), self.network)(images)
+            return logits
+        # A rank without images still joins the exchange of gradients, and many networks refuse an empty batch.
+        with frozen_running_stats(self.network):
+            logits = self.network(images.new_empty(2, *images.shape[1:]).normal_())
+        return logits[:0]
 
     def _no_sync(self) -> AbstractContextManager[Any]:
         strategy = self.trainer.strategy
@@ -167,7 +182,7 @@ class ClassifierModule(LightningModule):
     def _set_learning_rate(self) -> None:
         rate = learning_rate(self.recipe, self.global_step, int(self.trainer.num_training_batches))
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["lr_scale"]
 
     def _seed_generators(self, stream: int) -> None:
         words = [self.config.seed, 1 + stream, self.global_step, self.global_rank]
@@ -210,6 +225,8 @@ class ClassifierModule(LightningModule):
     on_test_epoch_end = on_validation_epoch_end
 
     def predict_step(self, batch: Batch) -> Tensor:
+        if not len(batch.pixels):
+            return torch.empty(0, self.network.spec.num_classes, device=self.device)
         with evaluating(self.evaluated):
             return self.evaluated(self.normalize(batch.pixels))
 
@@ -248,8 +265,8 @@ class ClassifierModule(LightningModule):
         if "optimizer_states" not in checkpoint:
             return
         checkpoint["loops"] = loop_state(checkpoint["global_step"], **checkpoint["position"])
-        # The optimizer's settings follow from the config and the hardware, which may have changed.
-        checkpoint["optimizer_states"][0]["param_groups"] = self.configure_optimizers().state_dict()["param_groups"]
+        if self.config.optimizer.kind == "sgd":  # format version 1 kept no settings, and `fused` follows the hardware
+            checkpoint["optimizer_states"][0]["param_groups"] = self.configure_optimizers().state_dict()["param_groups"]
         self.train_metrics.reset()
         if rank_and_world_size()[0] == 0:  # the stored totals are those of all ranks
             self.train_metrics.totals = checkpoint["epoch_totals"].to(self.train_metrics.device)

@@ -1,39 +1,17 @@
-"""SGD, and the two methods that wrap it: sharpness-aware minimisation and an average of the weights."""
+"""The two methods that wrap any optimizer: sharpness-aware minimisation and an average of the weights."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from convsmith.config.recipe import RecipeConfig
-
-
-def create_optimizer(network: nn.Module, recipe: RecipeConfig, fused: bool) -> torch.optim.SGD:
-    parameters = list(network.parameters())
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in parameters if p.ndim > 1]},
-        {
-            "params": [p for p in parameters if p.ndim == 1],
-            "weight_decay": recipe.weight_decay * recipe.decay_bn_and_bias,
-        },
-    ]
-    return torch.optim.SGD(
-        groups,
-        recipe.lr,
-        recipe.momentum,
-        weight_decay=recipe.weight_decay,
-        nesterov=recipe.nesterov,
-        fused=fused or None,
-    )
-
 
 @contextmanager
 def ascended(parameters: Sequence[Tensor], radius: float) -> Iterator[None]:
     """SAM's inner step (Foret et al., 2021): the weights move `radius` up their gradient until the block ends."""
-    weights = [parameter.data for parameter in parameters]
+    weights = [parameter.data for parameter in parameters if parameter.grad is not None]
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     kept = [weight.clone() for weight in weights]  # subtracting the move again would leave rounding error
     scale = radius / (nn.utils.get_total_norm(gradients) + 1e-12)

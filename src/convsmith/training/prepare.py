@@ -17,12 +17,13 @@ from convsmith.config.resume import require_same_method
 from convsmith.config.root import Config
 from convsmith.core.console import info
 from convsmith.core.errors import UserError
+from convsmith.core.plugins import plugin_digests, require_same_plugins
 from convsmith.data.datamodule import ImageDataModule
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import CURVES, LAST, METRICS, PICTURES, locked, new_run
+from convsmith.runs.folder import CURVES, LAST, METRICS, PICTURES, PLUGINS, locked, new_run
 from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, RunRecord
 from convsmith.runs.result import Result, has_finished, read_result
@@ -77,6 +78,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     if not config.resume:
         label = f"{config.model.name}_{config.data.name}"
         files = [CURVES] if config.logger.name == "local" else [CURVES, PICTURES]
+        files += [f"{PLUGINS}/{name}" for name in history.plugins]
         folder = ranks.on_main(lambda: held.enter_context(new_run(config.run_dir, label, *files)))
     if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
         config = config.changed(logger={"id": secrets.token_hex(6)})
@@ -94,6 +96,7 @@ def _read_last_checkpoint(config: Config, folder: Path) -> Weights | None:
     if "history" not in last.checkpoint:
         raise UserError(f"{folder / LAST} holds weights alone. Start from them with checkpoint= in place of resume=.")
     require_same_method(config, Config.from_stored(last.config, last.source), folder)
+    require_same_plugins(config.plugins, last.checkpoint["history"].get("plugins", {}), folder)
     return last
 
 
@@ -108,14 +111,15 @@ def _read_data(job: Job, last: Weights | None) -> Splits:
 
 def _new_history(job: Job, splits: Splits) -> History:
     digest = job.weights().digest() if job.config.checkpoint else None
-    return History(splits.fingerprint(), skipped=list(splits.tree.skipped), checkpoint_digest=digest)
+    plugins = plugin_digests(job.config.plugins)
+    return History(splits.fingerprint(), skipped=list(splits.tree.skipped), checkpoint_digest=digest, plugins=plugins)
 
 
 def _resumed_history(config: Config, splits: Splits, last: Weights) -> History:
     history = History(**last.checkpoint["history"])
     if (splits.fingerprint(), splits.classes) != (history.data_fingerprint, last.classes):
         raise UserError(
-            f"The images or labels in {config.data.root} are not the ones that this run began with. "
+            f"The images or labels in {config.data.place} are not the ones that this run began with. "
             "Restore them, or start from its weights with checkpoint= in place of resume=."
         )
     if config.recipe.epochs > last.checkpoint["config"]["recipe"]["epochs"]:

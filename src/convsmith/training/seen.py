@@ -43,7 +43,7 @@ def load_test_splits(job: Job) -> Splits:
     splits = data.model_copy(update={"split_version": 2}).load(training=False, seen=seen, whole=not share_given)
     if splits.held_out and seen is None and not share_given:
         raise UserError(
-            f"{weights.source} does not record its training images, and {data.root} is not the folder that it knew. "
+            f"{weights.source} does not record its training images, and {data.place} is not the folder that it knew. "
             "If it learned from none of these images, add data.test_fraction=1."
         )
     return splits

@@ -12,9 +12,11 @@ from convsmith.config.compose import Job
 from convsmith.config.files import read_config, write_config
 from convsmith.core.console import info
 from convsmith.core.errors import Interrupted, Resumable, UserError, first_line, memory_advice
+from convsmith.core.files import atomic
+from convsmith.core.plugins import plugin_sources
 from convsmith.core.processes import command_line, defer_signals
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import LAST, PICTURES
+from convsmith.runs.folder import LAST, PICTURES, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
 from convsmith.training.callbacks.pictures import Pictures
 from convsmith.training.evaluation import evaluate
@@ -40,6 +42,9 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
         dashboard, exit_code = None, 1
         try:
             if ranks.main:
+                for name, source in plugin_sources(config.plugins).items() if run.resumed is None else ():
+                    with atomic(folder / PLUGINS / name) as copy:
+                        copy.write(source)
                 write_config(folder, config)
                 if finished_config is None:
                     write_result(folder, record.written)
@@ -87,7 +92,9 @@ def _finish(run: Run, ranks: Ranks) -> Result:
 def _record_stop(job: Job, run: Run, error: BaseException, was_finished: bool) -> None:
     record = run.record
     # The folder never names code to run, so the command does.
-    command = command_line(*job.request.only("callbacks", "callbacks.").arguments(), f"resume={record.folder}")
+    command = command_line(
+        *job.request.only("plugins", "callbacks", "callbacks.").arguments(), f"resume={record.folder}"
+    )
     if isinstance(error, Interrupted):
         info(f"Stopped and saved at step {run.module.global_step:,}. To go on:\n  {command}")
     else:

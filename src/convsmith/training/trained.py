@@ -40,7 +40,7 @@ class TrainedModel:
     def load(cls, job: Job) -> Self:
         """In evaluation mode on the CPU."""
         weights = job.weights()
-        config = job.config.with_num_classes(class_count(weights))
+        config = job.config.with_num_classes(class_count(weights, job.config.network))
         network = create_network(config.network, config.seed)
         load_into(network, weights)
         for size in (config.data.evaluation_size, *config.data.extra_test_sizes):
@@ -80,8 +80,10 @@ class TrainedModel:
 
 def place(network: Classifier, config: Config, device: torch.device) -> Classifier:
     """Move the network to the device, and switch on the fast paths that the config asks for."""
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    network.backbone.execute(config.trainer.execution(device))
+    network.to(device)
+    if config.channels_last:
+        network.to(memory_format=torch.channels_last)
+    network.backbone.execute(config.execution(device))
     return network
 
 
@@ -103,7 +105,7 @@ class Evaluator:
     def score(self, network: Classifier, size: int | None = None) -> Scores:
         data, ranks = self.config.data, self.ranks
         loader = EvalLoader(self.images, data.eval_transform(size), ranks.device, data.num_workers(ranks.per_node))
-        scores = evaluate(place(network, self.config, ranks.device), loader, data.normalizer())
+        scores = evaluate(place(network, self.config, ranks.device), loader, self.config.normalizer())
         if not math.isfinite(scores.loss):
             raise ranks.shared_error(f"The network in {self.config.checkpoints[0]} gives NaN or infinite logits.")
         return scores

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
@@ -12,6 +13,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment, TorchEl
 from lightning.pytorch.strategies import DDPStrategy
 
 from convsmith.distributed.ranks import Ranks
+from convsmith.models.classifier import NetworkSpec, build_on_meta
 from convsmith.runs.record import RunRecord
 from convsmith.training.callbacks.checkpoint import RunCheckpoint
 from convsmith.training.callbacks.epochs import EpochRecorder
@@ -53,7 +55,7 @@ def create_trainer(
         accelerator="cuda" if on_gpu else "cpu",
         devices=ranks.per_node,
         num_nodes=ranks.world_size // ranks.per_node,
-        strategy=DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if distributed else "auto",
+        strategy=_ddp(record.config.network) if distributed else "auto",
         plugins=[TorchElasticEnvironment() if distributed else LightningEnvironment(), AtomicCheckpointIO(resumed)],
         precision=_PRECISIONS[settings.training_precision()],
         benchmark=on_gpu and not settings.deterministic,
@@ -74,6 +76,15 @@ def create_trainer(
     )
     leave_signals_alone(trainer)
     return trainer
+
+
+def _ddp(spec: NetworkSpec) -> DDPStrategy:
+    unused = False
+    if not spec.is_own:  # DDP must be told of parameters that get no gradient, and searching for them takes time
+        network = build_on_meta(spec)
+        network(torch.zeros(2, 3, spec.image_size, spec.image_size)).sum().backward()
+        unused = any(parameter.requires_grad and parameter.grad is None for parameter in network.parameters())
+    return DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=unused)
 
 
 class AtomicCheckpointIO(CheckpointIO):

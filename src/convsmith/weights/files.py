@@ -4,6 +4,7 @@ import json
 import pickle
 import zipfile
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor
 from convsmith.core.errors import UserError, first_line
 from convsmith.core.files import file_digest
 from convsmith.data.identity import SeenImages
+from convsmith.weights.cards import CARD, ModelCard, read_card
 from convsmith.weights.checkpoints import DATA, FORMAT, migrate_checkpoint
 from convsmith.weights.wrappers import find_network
 
@@ -28,6 +30,7 @@ class Weights:
     path: Path
     tensors: dict[str, Tensor]
     checkpoint: dict[str, Any] = field(default_factory=dict)  # all of one of convsmith's own files, in today's format
+    card: ModelCard | None = None  # from the config.json that timm saves beside its weights
 
     @property
     def config(self) -> dict[str, Any] | None:
@@ -35,7 +38,7 @@ class Weights:
 
     @property
     def classes(self) -> list[str] | None:
-        return self.checkpoint.get("classes")
+        return self.card.classes if self.card else self.checkpoint.get("classes")
 
     @property
     def epochs(self) -> int | None:
@@ -73,7 +76,10 @@ def _from_hub(source: str) -> Path:
 
     for name in _ON_THE_HUB:
         try:
-            return Path(hf_hub_download(source.removeprefix("hf:"), name))
+            path = Path(hf_hub_download(source.removeprefix("hf:"), name))
+            with suppress(EntryNotFoundError):  # it lands beside the weights
+                hf_hub_download(source.removeprefix("hf:"), CARD, revision=path.parent.name)
+            return path
         except Exception as error:  # the client raises its HTTP library's errors too
             if not isinstance(error, EntryNotFoundError) or isinstance(error, LocalEntryNotFoundError):
                 raise UserError(f"Cannot fetch {source} from Hugging Face: {first_line(error)}") from error
@@ -94,7 +100,7 @@ def read_weights(source: str | Path, key: str | None = None) -> Weights:
         cause = first_line(error).partition(". ")[0]
         raise UserError(f"{path} is damaged, or not a weights file ({cause}).") from error
     if not (isinstance(stored, dict) and stored.get("format") == FORMAT):
-        return Weights(str(source), path, find_network(stored, key, path))
+        return Weights(str(source), path, find_network(stored, key, path), card=read_card(path))
     if key is not None:
         raise UserError(f"{path} is convsmith's own, and holds one network. Leave checkpoint_key out.")
     checkpoint = migrate_checkpoint(stored, path)

@@ -40,6 +40,11 @@ def has_large_stem(tensors: Mapping[str, Tensor]) -> bool:
     return any(stem.shape[-1] == 7 for stem in stems)
 
 
+def is_pyramidnet(tensors: Mapping[str, Tensor]) -> bool:
+    """Whether these are named as ours, the authors' or pytorchcv's PyramidNets are."""
+    return {"backbone.stages.0.0.branch.bn1.weight", "backbone.stem.bn.weight"} <= set(our_names(tensors).values())
+
+
 def is_resnet50(tensors: Mapping[str, Tensor]) -> bool:
     """Whether these are named like torchvision's and timm's ResNet-50."""
     return {"layer4.2.conv3.weight", "layer1.0.downsample.0.weight"} <= set(tensors)

@@ -15,7 +15,7 @@ from convsmith.data.decoding import Decoder
 from convsmith.data.identity import SeenImages, no_keys
 from convsmith.data.image_set import ArraySource
 from convsmith.data.splits import Splits
-from convsmith.data.transforms import EvalTransform
+from convsmith.data.transforms import EvalTransform, Interpolation
 from convsmith.data.tree import Tree
 
 Side = Annotated[int, Field(ge=1, le=4096)]
@@ -23,6 +23,7 @@ Side = Annotated[int, Field(ge=1, le=4096)]
 
 class DataConfig(Schema):
     name: str
+    kind: str
     recipe: str
     root: PathText | None
     image_size: Side
@@ -37,10 +38,17 @@ class DataConfig(Schema):
     split_seed: NonNegativeInt
     upright: bool
     workers: Annotated[int, Field(ge=0, le=256)] | None
+    interpolation: Interpolation = "bilinear"
+    squash: bool = False
     bit_depth: Annotated[int, Field(ge=1, le=32)] | None = None
     max_unreadable: Fraction = 0.01
     split_version: Literal[1, 2] = 2
     decoding_version: Literal[1, 2] = 2
+
+    @property
+    def place(self) -> str:
+        """Where the images are, for messages."""
+        return self.root or f"data={self.name}"
 
     @property
     def evaluation_size(self) -> int:
@@ -52,7 +60,7 @@ class DataConfig(Schema):
         return None
 
     def eval_transform(self, size: int | None = None) -> EvalTransform:
-        return EvalTransform(size or self.evaluation_size, self.test_crop)
+        return EvalTransform(size or self.evaluation_size, self.test_crop, self.interpolation, self.squash)
 
     def normalizer(self) -> Normalize:
         return Normalize(self.mean, self.std)
@@ -91,13 +99,13 @@ class DataConfig(Schema):
             share = self.test_share(tree, training)
             train, test = train.split(1 if whole else share, self.split_seed, "test", by_name)
             if not len(test):
-                raise UserError(f"No class in {self.root} has two different images, so none can be held out to test.")
+                raise UserError(f"No class in {self.place} has two different images, so none can be held out to test.")
         splits = Splits(tree, None, test, by_name=by_name, departures=tree.departures, notes=tree.notes)
 
         seen = seen or SeenImages()
         unknown = seen.sampled != tree.sampled or (repacked and not np.isin(test.keys, seen.train).any())
         if unknown and whole and splits.held_out and len(seen.train):
-            raise UserError(f"The pack {self.root} cannot be checked for training images. Use the original files.")
+            raise UserError(f"The pack {self.place} cannot be checked for training images. Use the original files.")
         if seen.sampled != tree.sampled:  # keys of the two kinds cannot be compared
             seen = SeenImages()
         learned = np.concatenate([seen.train, seen.earlier])
@@ -119,10 +127,10 @@ class DataConfig(Schema):
         own = splits.tree.val
         if own is not None:
             if self.val_fraction not in (0, "auto"):
-                raise UserError(f"{self.root} has validation images of its own. Leave data.val_fraction out.")
+                raise UserError(f"{self.place} has validation images of its own. Leave data.val_fraction out.")
             val = own.without(np.concatenate([splits.train.keys, splits.test.keys]))
             if not len(val):
-                raise UserError(f"Every validation image in {self.root} is also a training or test image.")
+                raise UserError(f"Every validation image in {self.place} is also a training or test image.")
             repeats = len(own) - len(val)
             notes = [f"{counted(repeats, 'validation image')} also in another split, and left out"] if repeats else []
             return replace(splits, val=val, notes=(*splits.notes, *notes))
@@ -142,7 +150,7 @@ class DataConfig(Schema):
         if not left_out:
             return splits
         if not len(test):
-            raise UserError(f"Every test image in {self.root} is also a training image, so none can be scored.")
+            raise UserError(f"Every test image in {self.place} is also a training image, so none can be scored.")
         text = f"{counted(left_out, 'image')} that the network learns from left out of the score"
         # Where the test images are all that the run did not train on, this is the split itself and no departure.
         departures = splits.departures if splits.held_out and splits.train is None else (*splits.departures, text)

@@ -10,6 +10,7 @@ from filelock import FileLock
 from convsmith.core.console import info
 from convsmith.core.errors import UserError, first_line
 from convsmith.core.files import writing
+from convsmith.core.registry import register_kind
 from convsmith.core.schema import PathText
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.download import download, extract, md5
@@ -17,6 +18,7 @@ from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.tree import Tree
 
 
+@register_kind("data")
 class CifarConfig(DataConfig):
     kind: Literal["cifar"]
     root: PathText

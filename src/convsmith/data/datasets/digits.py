@@ -4,11 +4,13 @@ from typing import Literal
 
 import numpy as np
 
+from convsmith.core.registry import register_kind
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.tree import Tree
 
 
+@register_kind("data")
 class DigitsConfig(DataConfig):
     kind: Literal["digits"]
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from convsmith.core.errors import NoTrainingImages, UserError
+from convsmith.core.registry import register_kind
 from convsmith.core.schema import Name, as_list
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.labels import find_labels, has_labels, image_key
@@ -23,6 +24,7 @@ from convsmith.data.pack.reader import is_pack, read_pack
 from convsmith.data.tree import Tree
 
 
+@register_kind("data")
 class FoldersConfig(DataConfig):
     kind: Literal["folders"]
     test_fraction: Annotated[float, Field(gt=0, le=1)] | None

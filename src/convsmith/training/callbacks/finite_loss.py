@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from torch import Tensor
+from torch import Tensor, nn
 
 from convsmith.distributed.ranks import Ranks
 
@@ -23,10 +23,10 @@ class FiniteLoss(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         metrics = module.train_metrics, module.val_metrics, module.test_metrics
-        self._check(trainer, _sums([*(metric.totals for metric in metrics), *module.state_dict().values()]))
+        self._check(trainer, _sums([*(metric.totals for metric in metrics), *_learned(module)]))
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        self._check(trainer, _sums([module.train_metrics.totals, *module.state_dict().values()]))
+        self._check(trainer, _sums([module.train_metrics.totals, *_learned(module)]))
 
     def _check(self, trainer: Trainer, values: Tensor) -> None:
         if self.ranks.all_reduce_max(not values.isfinite().all()):
@@ -37,5 +37,10 @@ class FiniteLoss(Callback):
             )
 
 
+def _learned(module: nn.Module) -> list[Tensor]:
+    """Other buffers may be infinite by design, as attention masks are."""
+    return [*module.parameters(), *(buffer for name, buffer in module.named_buffers() if ".running_" in name)]
+
+
 def _sums(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.stack([tensor.sum().double() for tensor in tensors])
+    return torch.stack([tensor.detach().sum().double() for tensor in tensors])

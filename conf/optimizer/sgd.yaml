@@ -1,0 +1,3 @@
+# Its momentum is the recipe's.
+name: sgd
+kind: sgd

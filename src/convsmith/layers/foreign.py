@@ -1,0 +1,52 @@
+"""Modules that come from a plugin or a library: running them dry, and leaving their starting weights alone."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from convsmith.core.errors import UserError
+
+
+def as_foreign(module: Any, label: str) -> nn.Module:
+    if not isinstance(module, nn.Module):
+        raise UserError(f"{label} gave a {type(module).__name__}, and not an nn.Module.")
+    vars(module)["_is_foreign"] = True
+    return module
+
+
+def is_foreign(module: nn.Module) -> bool:
+    return "_is_foreign" in vars(module)
+
+
+def own_modules(module: nn.Module) -> Iterator[nn.Module]:
+    """`module.modules()` without the foreign ones and all inside them."""
+    if not is_foreign(module):
+        yield module
+        for child in module.children():
+            yield from own_modules(child)
+
+
+@torch.no_grad()
+def dry_run(module: nn.Module, shape: tuple[int, ...], forward: Callable[[Tensor], Any] | None = None) -> Any:
+    """The output for two inputs of `shape`. No statistic or mode changes; lazy layers get their sizes."""
+    modes = {layer: layer.training for layer in module.modules()}
+    like = next((p for p in module.parameters() if not nn.parameter.is_lazy(p)), torch.empty(0))
+    module.eval()
+    try:
+        return (forward or module)(like.new_zeros(2, *shape))
+    finally:
+        for layer, training in modes.items():
+            layer.training = training
+
+
+def describe_output(output: Any) -> str:
+    return str(["N", *output.shape[1:]]).replace("'", "") if isinstance(output, Tensor) else type(output).__name__
+
+
+def require_shape(module: nn.Module, given: tuple[int, ...], wanted: tuple[int, ...], label: str) -> None:
+    output = dry_run(module, given)
+    if not isinstance(output, Tensor) or output.shape != (2, *wanted):
+        given_text, wanted_text = (describe_output(torch.empty(0, *shape)) for shape in (given, wanted))
+        raise UserError(f"{label} maps {given_text} to {describe_output(output)}, and must give {wanted_text}.")
