@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", CONVSMITH_KEEP_MEMORY="0")
@@ -12,7 +13,7 @@ import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-from tests.forking import ForkedPopen
+from tests.forking import ForkedPopen, fork_server
 from tests.support import FOLDER, TINY, make_tree, succeed
 
 settings.register_profile(
@@ -33,12 +34,15 @@ def isolated(tmp_path, monkeypatch):
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb"))
     monkeypatch.setattr("convsmith.data.identity._cache_folder", lambda: tmp_path / ".cache")
+    # Drawing is a third of a tiny run. Shared runs and other processes still draw.
+    monkeypatch.setattr("convsmith.runs.record.draw_curves", lambda path, *_: path.touch())
     torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True, scope="session")
 def quick_processes():
-    with pytest.MonkeyPatch.context() as patch:
+    gc.freeze()  # or the collector would walk through all of torch again and again
+    with pytest.MonkeyPatch.context() as patch, fork_server():
         patch.setattr("convsmith.core.processes.Popen", ForkedPopen)
         yield
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from PIL import Image
 from convsmith.cli import main
 from convsmith.config.compose import compose
 from convsmith.config.request import Request
+from tests.forking import ForkedPopen
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SMALL = ("model=pyramidnet", "model.depth=8", "model.alpha=12", "trainer.accelerator=cpu")
@@ -58,13 +60,14 @@ def refuse(*arguments):
     return message
 
 
-def launch(*arguments, launcher=(), **variables):
-    """Start the command as a user does, in a process group of its own."""
+def launch(*arguments, launcher=(), fresh=False, **variables):
+    """Start the command in a process group of its own. With `fresh` or a launcher it gets a new interpreter too."""
     paths = [REPOSITORY, *([REPOSITORY / "tests/e2e/faults"] if "FAULT" in variables else [])]
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(str, paths)), **variables}
     command = [sys.executable, *launcher, "-m", "src.run", *map(str, arguments)]
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, env=environment, text=True, start_new_session=True, **pipes)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    start = partial(subprocess.Popen, text=True) if fresh or launcher else ForkedPopen
+    return start(command, env=environment, start_new_session=True, **pipes)
 
 
 def finish(process, code=0):

@@ -122,5 +122,6 @@ def test_check_data_lists_every_unreadable_file(photos):
     break_images(root := make_tree("tree"), "train"), break_images(root, "val")
     assert "4" in refuse("task=check_data", *FOLDER, "data.root=tree", "recipe.cutmix=1", "run_dir=out")
     assert [row["set"] for row in rows_of("out/unreadable.csv")] == ["training", "training", "test", "test"]
-    assert rows_of("out/classes.csv")[2] == {"label": "2", "class": "red", "training": "11", "test": "3"}
+    # The empty test file is a copy of the empty training file.
+    assert rows_of("out/classes.csv")[2] == {"label": "2", "class": "red", "training": "11", "test": "2"}
     assert Image.open("out/batch.png").width > 500

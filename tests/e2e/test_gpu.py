@@ -51,9 +51,9 @@ def test_resume(devices):
     if torch.cuda.device_count() < devices:
         pytest.skip("needs two GPUs")
     run = *GPU, *EVERYTHING_RANDOM, f"trainer.devices={devices}"
-    finish(launch(*run, "run_dir=whole"))
-    finish(launch(*run, "run_dir=run", FAULT=json.dumps({"step": 30, "signal": 15})), 143)
-    finish(launch("resume=run"))
+    finish(launch(*run, "run_dir=whole", fresh=True))
+    finish(launch(*run, "run_dir=run", fresh=True, FAULT=json.dumps({"step": 30, "signal": 15})), 143)
+    finish(launch("resume=run", fresh=True))
     assert [row["train_samples"] for row in rows_of("run/metrics.csv")] == ["1438", "1438"]
     assert result_of("run")["loss"] == pytest.approx(result_of("whole")["loss"], rel=0.1)
 

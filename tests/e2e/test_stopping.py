@@ -4,6 +4,7 @@ import random
 import shlex
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -42,7 +43,7 @@ def logged_steps(folder):
 @pytest.fixture(scope="module")
 def uninterrupted(once):
     def run(folder):
-        out, errors = finish(launch(*RUN, f"run_dir={folder}"))
+        out, errors = finish(launch(*RUN, f"run_dir={folder}", fresh=True))
         assert errors == "" and "\r" not in out and len(out.splitlines()) < 13
 
     return once("uninterrupted", run)
@@ -102,11 +103,12 @@ def test_two_processes_cannot_write_one_folder():
 
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_ranks_stop_together_and_resume_exactly(ranks):
+    start = partial(launch, fresh=ranks == 3)
     run = *RUN, f"trainer.devices={ranks}", "trainer.accumulate=2"
     succeed(*run, "run_dir=whole")
-    out, errors = finish(launch(*run, "run_dir=run", **fault(step=5, rank=1, signal=15, target="parent")), 143)
+    out, errors = finish(start(*run, "run_dir=run", **fault(step=5, rank=1, signal=15, target="parent")), 143)
     assert (step_of("run"), out.count("resume="), errors) == (5, 1, "")
-    finish(launch("resume=run", **fault(step=9, rank=1, signal=9, target="parent")), -9)  # and no rank is left
+    finish(start("resume=run", **fault(step=9, rank=1, signal=9, target="parent")), -9)  # and no rank is left
     succeed("resume=run")
     assert_same_run("whole", "run")
 

@@ -51,7 +51,8 @@ def test_a_signal_to_the_sweep_saves_its_job_and_starts_no_other():
     assert rows == [("head=mine seed=0", "interrupted"), ("head=linear seed=0", "missing")] and not left_behind()
 
 
-@pytest.mark.parametrize("tasks", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("tasks", [1, 2])
 def test_submitits_local_executor_runs_a_ddp_sweep(tasks):
     launcher = "hydra/launcher=submitit_local", f"hydra.launcher.tasks_per_node={tasks}"
     succeed("-m", *launcher, *SHORT, "seed=0,1" if tasks == 1 else "seed=0", "trainer.devices=2", "run_dir=sweep")

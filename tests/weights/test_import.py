@@ -110,7 +110,7 @@ def test_weights_by_name_from_a_hub(digits_run):
     network = "model=pyramidnet", "model.depth=8", "model.alpha=12", "data=digits"
     with serving(Hub) as address:
         hub = {"HF_ENDPOINT": address, "HF_HOME": str(Path("hub").absolute()), "HF_HUB_OFFLINE": "0"}
-        finish(launch("task=evaluate", "checkpoint=hf:owner/net", *network, "run_dir=out", **hub))
+        finish(launch("task=evaluate", "checkpoint=hf:owner/net", *network, "run_dir=out", fresh=True, **hub))
     assert result_of("out")["top1_error"] == result_of(digits_run)["top1_error"]
 
 

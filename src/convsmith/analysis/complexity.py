@@ -43,6 +43,8 @@ def _count_layers(module: nn.Module, x: Tensor) -> tuple[Tensor, int]:
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear | SteerableConv2d):
             layer.register_forward_hook(count)
+        elif isinstance(layer, nn.BatchNorm2d):  # it keeps the shape, and is most of the time on the meta device
+            layer.forward = nn.Identity().forward  # type: ignore[method-assign]
     return module(x), sum(flops)
 
 

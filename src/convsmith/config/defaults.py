@@ -11,7 +11,7 @@ from convsmith.config.parts import add_unit_defaults, check_parts
 from convsmith.config.request import Request
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError
-from convsmith.core.registry import REGISTRY
+from convsmith.core.registry import ARGUMENTS, REGISTRY
 from convsmith.core.schema import validate
 from convsmith.data.datasets.plugin import PluginData
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE
@@ -105,9 +105,8 @@ def _default_recipe(request: Request) -> object:
 
 def _compose_part(request: Request) -> dict[str, Any]:
     """A sweep asks the same for each of its jobs, and our own files do not change meanwhile."""
-    may_change = (
-        request.config_dirs or REGISTRY.parts or any(override.endswith(STORED) for override in request.overrides)
-    )
+    has_parts = any(REGISTRY.visible(group) for group in ARGUMENTS)
+    may_change = request.config_dirs or has_parts or any(override.endswith(STORED) for override in request.overrides)
     return compose_values(request) if may_change else _compose_our_files(request)
 
 
