@@ -18,7 +18,7 @@ def run(*command, **settings):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_the_installed_command_trains(source):
     copy = Path("copy").absolute()
     for name in ("src", "conf", "experiments"):

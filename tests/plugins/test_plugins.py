@@ -256,7 +256,7 @@ def test_the_walkthrough_runs_as_it_is_written():
         text = Path(shutil.copy(REPOSITORY / "examples" / file, ".")).read_text()
         assert re.search(rf"(?s)```{language}\n(.*?)```", page)[1] in text
     for command in re.findall(r"(?m)^convsmith (.*)", page):
-        quick = ["trainer.limit_train_batches=1"] if "task=report" not in command else []
+        quick = ["recipe.epochs=1", "trainer.limit_train_batches=1"] if "task=report" not in command else []
         succeed(*shlex.split(command, comments=True), *quick)
     baseline, mine = rows_of("runs/squeeze_excite/report/report.csv")
     assert (baseline["n"], mine["n"]) == ("3", "3")

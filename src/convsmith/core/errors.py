@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+WORKER_KILLED = "A loader worker was killed, perhaps for lack of memory or of room in /dev/shm. Lower data.workers."
 MEMORY_REMEDY = (
     "trainer.activation_checkpointing=true needs far less and gives the same gradients; "
     "trainer.accumulate=2 or more splits each batch."
@@ -91,9 +92,7 @@ def memory_advice() -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         text = str(error)
         if "DataLoader worker" in text:
-            raise Resumable(
-                "A loader worker was killed, perhaps for lack of memory or of room in /dev/shm. Lower data.workers."
-            ) from error
+            raise Resumable(WORKER_KILLED) from error
         if not (isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text):
             raise
         raise UserError(f"Memory ran out. {MEMORY_REMEDY}") from error

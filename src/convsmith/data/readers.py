@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from convsmith.core.errors import WORKER_KILLED, Resumable
 from convsmith.data.decoding import BrokenImage, MissingImage
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.samplers import IndexBatch
@@ -122,6 +123,10 @@ class DecodingReader(Dataset[Batch]):
                 pixels = batch.pixels.to(self.device, non_blocking=True)
                 labels = batch.labels.to(self.device, non_blocking=True)
                 yield batch._replace(pixels=pixels, labels=labels)
+        except (ConnectionError, EOFError) as error:
+            if not self.workers or "DataLoader worker" in str(error):  # raised in a worker, by the data set
+                raise
+            raise Resumable(WORKER_KILLED) from error  # it died while handing a batch over
         finally:
             atexit.unregister(stop_workers)
             stop_workers()
