@@ -88,6 +88,7 @@ class Backbone(nn.Module):
     """A stem, then stages, then a tail; any of the three may be trivial."""
 
     bn_eps = 1e-5
+    zero_linear_bias = False
     out_channels: int
 
     def __init__(self) -> None:
@@ -113,6 +114,8 @@ class Backbone(nn.Module):
         """Draw one layer's starting weights. It is applied to the head's layers too."""
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+        elif self.zero_linear_bias and isinstance(layer, nn.Linear) and layer.bias is not None:
+            nn.init.zeros_(layer.bias)
 
     def units(self) -> list[ResidualUnit]:
         return [layer for layer in self.modules() if isinstance(layer, ResidualUnit)]

@@ -23,6 +23,8 @@ class DenseLayer(nn.Sequential):
 
 
 class DenseNet(Backbone):
+    zero_linear_bias = True
+
     def __init__(self, count: int, growth: int, bottleneck: bool, compression: float, stem: int, small: bool) -> None:
         super().__init__()
         self.stem = nn.Sequential(OrderedDict(conv=bare_conv(3, stem, 3))) if small else imagenet_stem(stem)
@@ -43,11 +45,6 @@ class DenseNet(Backbone):
 
     def map_size(self, image_size: int) -> int:
         return (image_size if self.small else math.ceil(image_size / 4)) // 4
-
-    def initialize(self, layer: nn.Module) -> None:
-        super().initialize(layer)
-        if isinstance(layer, nn.Linear) and layer.bias is not None:
-            nn.init.zeros_(layer.bias)
 
 
 @register_kind("model")

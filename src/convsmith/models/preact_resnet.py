@@ -63,10 +63,7 @@ class PreActResNet(Backbone):
 
 
 class WideResNet(PreActResNet):
-    def initialize(self, layer: nn.Module) -> None:
-        super().initialize(layer)
-        if isinstance(layer, nn.Linear) and layer.bias is not None:
-            nn.init.zeros_(layer.bias)
+    zero_linear_bias = True
 
 
 @register_kind("model")
