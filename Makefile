@@ -28,10 +28,8 @@ lint: install ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu-check: install ## Run the GPU tests and the GPU benchmark
-	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a CUDA device.')"
-	$(BIN)/python -m pytest -q -m gpu
-	$(BIN)/python -m src.run task=benchmark model=pyramidnet_bottleneck trainer.accelerator=gpu task.rounds=1
+gpu-check: install ## Check a GPU's values and speed, and write gpu-check.txt
+	$(BIN)/python tests/cuda/gpu_check.py
 
 docs: install ## Regenerate the tables of docs/networks.md
 	$(BIN)/python docs/generate.py

@@ -6,6 +6,7 @@ cost: 18 runs of 20 epochs on ImageNet
 note: >-
   The supplement gives no errors. The two for VGG-16 are from Kobayashi's later PyTorch runs
   (tk1980/LargeMarginInSoftmax), which used another recipe, so expect a difference.
+authors: {precision: fp32}
 seeds: [0]
 overrides: [data=imagenet]
 rows:

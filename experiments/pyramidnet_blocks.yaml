@@ -6,6 +6,7 @@ cost: 72 runs of 300 epochs on CIFAR
 note: >-
   The poster does not state the sizes. We take depth 110 for the ResNet, 110 and α 48 for the basic PyramidNet, and
   164 and α 48 for the bottleneck. The value 23.31 is from the authors' repository.
+authors: {precision: fp32}
 seeds: [0, 1, 2]
 rows:
   - name: cifar10-preact_resnet-preactivation
@@ -58,25 +59,33 @@ rows:
     published: {top1_error: 23.74}
   - name: cifar100-pyramidnet-preactivation
     overrides: [data=cifar100, model=pyramidnet, model.first_relu=true, model.final_bn=false]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 24.4}
   - name: cifar100-pyramidnet-no_first_relu
     overrides: [data=cifar100, model=pyramidnet, model.first_relu=false, model.final_bn=false]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 23.43}
   - name: cifar100-pyramidnet-final_bn
     overrides: [data=cifar100, model=pyramidnet, model.first_relu=true, model.final_bn=true]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 23.89}
   - name: cifar100-pyramidnet-both
     overrides: [data=cifar100, model=pyramidnet, model.first_relu=false, model.final_bn=true]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 23.31}
   - name: cifar100-pyramidnet_bottleneck-preactivation
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.first_relu=true, model.final_bn=false]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 21.1}
   - name: cifar100-pyramidnet_bottleneck-no_first_relu
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.first_relu=false, model.final_bn=false]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 20.4}
   - name: cifar100-pyramidnet_bottleneck-final_bn
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.first_relu=true, model.final_bn=true]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 20.44}
   - name: cifar100-pyramidnet_bottleneck-both
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.first_relu=false, model.final_bn=true]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 20.32}

@@ -7,6 +7,7 @@ cost: 111 runs of 164 to 500 epochs on CIFAR
 note: >-
   The other networks' errors are those that the poster quotes from their papers, and each runs with its own paper's
   recipe. Our stochastic depth drops a branch for each image, where its paper drops it for the whole batch.
+authors: {precision: fp32}
 seeds: [0, 1, 2]
 rows:
   - name: cifar10-110-a48
@@ -47,38 +48,47 @@ rows:
     published: {top1_error: 3.31}
   - name: cifar100-110-a48
     overrides: [data=cifar100, model=pyramidnet, model.depth=110, model.alpha=48]
+    authors: {batchnorm_images: 32}
     series: cifar100 basic
     published: {top1_error: 23.12, deviation: 0.04}
   - name: cifar100-110-a84
     overrides: [data=cifar100, model=pyramidnet, model.depth=110, model.alpha=84]
+    authors: {batchnorm_images: 32}
     series: cifar100 basic
     published: {top1_error: 20.66, deviation: 0.4}
   - name: cifar100-110-a270
     overrides: [data=cifar100, model=pyramidnet, model.depth=110, model.alpha=270]
+    authors: {batchnorm_images: 32}
     series: cifar100 basic
     published: {top1_error: 18.25, deviation: 0.1}
   - name: cifar100-bottleneck-164-a48
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.depth=164, model.alpha=48]
+    authors: {batchnorm_images: 32}
     series: cifar100 bottleneck
     published: {top1_error: 19.52}
   - name: cifar100-bottleneck-164-a84
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.depth=164, model.alpha=84]
+    authors: {batchnorm_images: 32}
     series: cifar100 bottleneck
     published: {top1_error: 18.32}
   - name: cifar100-bottleneck-164-a270
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.depth=164, model.alpha=270]
+    authors: {batchnorm_images: 32}
     series: cifar100 bottleneck
     published: {top1_error: 17.01, deviation: 0.39}
   - name: cifar100-bottleneck-200-a240
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.depth=200, model.alpha=240]
+    authors: {batchnorm_images: 32}
     series: cifar100 bottleneck
     published: {top1_error: 16.51}
   - name: cifar100-bottleneck-236-a220
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.depth=236, model.alpha=220]
+    authors: {batchnorm_images: 32}
     series: cifar100 bottleneck
     published: {top1_error: 16.37}
   - name: cifar100-bottleneck-272-a200
     overrides: [data=cifar100, model=pyramidnet_bottleneck, model.depth=272, model.alpha=200]
+    authors: {batchnorm_images: 32}
     series: cifar100 bottleneck
     published: {top1_error: 16.35}
   - name: cifar10-resnet-110

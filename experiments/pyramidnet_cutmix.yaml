@@ -5,6 +5,7 @@ source: >-
 cost: 12 runs of 300 epochs on CIFAR
 note: >-
   Mixup's setting (β = 1, on every batch) is our choice.
+authors: {precision: fp32}
 seeds: [0, 1, 2]
 overrides: [model=pyramidnet_bottleneck, model.depth=200, model.alpha=240, data=cifar100, recipe=cutmix]
 rows:

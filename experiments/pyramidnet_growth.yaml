@@ -6,6 +6,7 @@ source: >-
 cost: 36 runs of 300 epochs on CIFAR
 note: >-
   The authors' values of α pair the two rules at about equal numbers of parameters.
+authors: {precision: fp32}
 seeds: [0, 1, 2]
 rows:
   - name: cifar10-additive-110-a48
@@ -34,25 +35,31 @@ rows:
     published: {top1_error: 4.06}
   - name: cifar100-additive-110-a48
     overrides: [data=cifar100, model=pyramidnet, model.depth=110, model.alpha=48]
+    authors: {batchnorm_images: 32}
     series: cifar100 additive
     published: {top1_error: 23.31}
   - name: cifar100-additive-110-a84
     overrides: [data=cifar100, model=pyramidnet, model.depth=110, model.alpha=84]
+    authors: {batchnorm_images: 32}
     series: cifar100 additive
     published: {top1_error: 20.21}
   - name: cifar100-additive-110-a270
     overrides: [data=cifar100, model=pyramidnet, model.depth=110, model.alpha=270]
+    authors: {batchnorm_images: 32}
     series: cifar100 additive
     published: {top1_error: 18.25}
   - name: cifar100-multiplicative-110-a4.75
     overrides: [data=cifar100, model=pyramidnet_mul, model.depth=110, model.alpha=4.75]
+    authors: {batchnorm_images: 32}
     series: cifar100 multiplicative
     published: {top1_error: 23.16}
   - name: cifar100-multiplicative-110-a8
     overrides: [data=cifar100, model=pyramidnet_mul, model.depth=110, model.alpha=8]
+    authors: {batchnorm_images: 32}
     series: cifar100 multiplicative
     published: {top1_error: 20.94}
   - name: cifar100-multiplicative-110-a27
     overrides: [data=cifar100, model=pyramidnet_mul, model.depth=110, model.alpha=27]
+    authors: {batchnorm_images: 32}
     series: cifar100 multiplicative
     published: {top1_error: 18.79}

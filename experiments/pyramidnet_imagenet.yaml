@@ -6,6 +6,7 @@ cost: 3 runs of 100 epochs on ImageNet
 note: >-
   The published errors come from the authors' Torch runs, whose recipe may differ. These rows use the recipe of their
   PyTorch version.
+authors: {precision: fp32}
 seeds: [0]
 overrides: [model=pyramidnet_bottleneck, data=imagenet, "data.extra_test_sizes=[320]"]
 rows:

@@ -5,6 +5,7 @@ source: >-
 cost: 6 runs of 1,800 epochs on CIFAR
 note: >-
   AutoAugment is torchvision's CIFAR-10 policy, followed by Cutout.
+authors: {precision: fp32}
 seeds: [0]
 overrides: [model=pyramidnet_bottleneck, model.depth=272, model.alpha=200, recipe=shakedrop]
 rows:

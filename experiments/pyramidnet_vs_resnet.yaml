@@ -4,6 +4,7 @@ source: >-
   Han, Kim and Kim, Deep Pyramidal Residual Networks (CVPR 2017), the poster's curves of training loss and test error,
   at depth 110.
 cost: 12 runs of 300 epochs on CIFAR
+authors: {precision: fp32}
 seeds: [0, 1, 2]
 rows:
   - name: cifar10-preact_resnet
@@ -17,4 +18,5 @@ rows:
     published: {top1_error: 25.06}
   - name: cifar100-pyramidnet
     overrides: [data=cifar100, model=pyramidnet]
+    authors: {batchnorm_images: 32}
     published: {top1_error: 23.12, deviation: 0.04}

@@ -6,6 +6,7 @@ cost: 8 runs of 90 epochs on ImageNet
 note: >-
   The supplement gives no errors. The one for (a) is from Kobayashi's later PyTorch runs
   (tk1980/LargeMarginInSoftmax), which used another recipe.
+authors: {precision: fp32}
 seeds: [0]
 overrides: [data=imagenet]
 rows:

@@ -5,6 +5,7 @@ source: >-
 cost: 16 runs of 20 epochs on ImageNet
 note: >-
   The supplement gives no errors.
+authors: {precision: fp32}
 seeds: [0]
 overrides: [data=imagenet]
 rows:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -150,3 +151,8 @@ class At(Callback):
     def on_train_batch_end(self, trainer, *_):
         if trainer.global_step == self.step:
             self.action(trainer)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

@@ -2,6 +2,7 @@ accelerator: auto            # auto, cpu or gpu
 devices: 1                   # per node; auto takes every GPU
 num_nodes: 1
 precision: auto              # fp32 on a CPU; bf16 on a GPU, or fp16 where it has none
+tf32: true                   # lets a GPU's fp32 convolutions round to TF32 in training, as in PyTorch
 accumulate: 1                # passes that each device splits its share of a batch into
 compile: false               # true, or a torch.compile mode such as reduce-overhead (CUDA graphs)
 pad_widths: auto             # compute PyramidNets on widths rounded up to a multiple of 8; auto: on a CPU only

@@ -22,8 +22,9 @@ from convsmith.data.datasets.base import DataConfig
 from convsmith.distributed.launcher import needs_launch, on_ranks
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import make_folder, require_no_run
+from convsmith.runs.requeue import mark_for_requeue
 from convsmith.runs.result import Result, read_result
-from convsmith.tasks.dispatch import prepare
+from convsmith.tasks.dispatch import Task, prepare, prepare_or_resume
 from convsmith.training.seen import load_training_splits
 from convsmith.training.trained import TrainedModel
 
@@ -74,7 +75,7 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
     """The LightningModule and LightningDataModule that the command would train, for a Trainer of your own."""
     from convsmith.training.configure import create_datamodule, create_module
 
-    job = _training_job(overrides)
+    job = _training_task(prepare(Request.parse(overrides))).job
     if job.config.resume:
         raise UserError(
             "With a Trainer of your own, resume by trainer.fit(..., ckpt_path='RUN/checkpoints/last.ckpt')."
@@ -94,11 +95,9 @@ def train(*overrides: str, callbacks: Sequence["Callback"] = ()) -> Result:
     Ctrl-C saves the run and raises KeyboardInterrupt. Bad input raises ValueError.
     """
     with quiet_libraries():
-        from convsmith.tasks.train import check
         from convsmith.training.train import train as train_on_rank
 
-        job = _training_job(overrides)
-        check(job, None)
+        job = _training_task(prepare_or_resume(Request.parse(overrides))).check()
         if not job.config.resume:
             require_no_run(job.config.run_dir)
         try:
@@ -114,11 +113,10 @@ def train(*overrides: str, callbacks: Sequence["Callback"] = ()) -> Result:
     return result
 
 
-def _training_job(overrides: Sequence[str]) -> Job:
-    job = prepare(Request.parse(overrides)).job
-    if job.config.task["name"] != "train":
-        raise UserError(f"This function trains. Run task={job.config.task['name']} with the command.")
-    return job
+def _training_task(task: Task) -> Task:
+    if task.name != "train":
+        raise UserError(f"This function trains. Run task={task.name} with the command.")
+    return task
 
 
 def _train_in_processes(job: Job, callbacks: Sequence["Callback"]) -> Result:
@@ -129,6 +127,7 @@ def _train_in_processes(job: Job, callbacks: Sequence["Callback"]) -> Result:
         )
     config = job.config
     folder = make_folder(config.run_dir, f"{config.model.name}_{config.data.name}")
+    mark_for_requeue(folder, job.request)
     on_ranks(replace(job, request=job.request.then(f"run_dir={quoted(folder)}")), lambda *_: None)
     return read_result(folder)
 

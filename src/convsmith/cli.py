@@ -8,17 +8,19 @@ import sys
 import textwrap
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from convsmith import __version__
 from convsmith.config.request import GROUPS, Request
 from convsmith.core.console import debugging, info, warn
 from convsmith.core.errors import EchoedError, Interrupted, ReportedError, UserError, memory_advice
-from convsmith.core.machine import keep_freed_memory
+from convsmith.core.machine import cores, keep_freed_memory
 from convsmith.core.paths import HOME
 from convsmith.core.plugins import load_plugins
-from convsmith.core.processes import die_with_parent, raise_on_signals
+from convsmith.core.processes import die_with_parent
 from convsmith.core.quiet import quiet_libraries
 from convsmith.core.registry import OUR_UNITS, REGISTRY
+from convsmith.core.signals import exit_on_second_ctrl_c, raise_on_signals
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _EXAMPLES = """\
@@ -64,7 +66,7 @@ def _catalog(request: Request) -> str:
     )
 
 
-def _run(arguments: Sequence[str] | None) -> None:
+def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
     parser = _parser()
     given = parser.parse_intermixed_args(arguments)
     sweeping = given.multirun or "hydra.mode=MULTIRUN" in given.overrides
@@ -76,7 +78,9 @@ def _run(arguments: Sequence[str] | None) -> None:
 
     # These take seconds to import, which --help does not wait for.
     from convsmith.config.show import show_config, show_info
-    from convsmith.tasks.dispatch import prepare
+    from convsmith.core.devices import limit_threads
+    from convsmith.distributed.slurm import requeue_at_time_limit
+    from convsmith.tasks.dispatch import RESUMABLE, prepare, prepare_or_resume
 
     if given.info:
         show_info(prepare(request).job, given.info)
@@ -85,21 +89,24 @@ def _run(arguments: Sequence[str] | None) -> None:
     elif sweeping:
         from convsmith.experiments.multirun import multirun
 
-        multirun(request, lambda job: prepare(job).check())
+        with requeue_at_time_limit():
+            multirun(request, lambda job, runs_here: prepare(job).check(runs_here))
     else:
-        task = prepare(request)
+        task = prepare_or_resume(request)
         if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and task.job.config.trainer.may_keep_freed_memory:
             keep_freed_memory()
-        task.run()
+        limit_threads(cores())
+        with requeue_at_time_limit() if task.name in RESUMABLE and not has_parent else nullcontext():
+            task.run()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    die_with_parent()
+    has_parent = die_with_parent()
     gc.set_threshold(*gc.get_threshold()[:2], 500)  # full collections, which find nothing, are a fifth of the imports
     atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
     try:
-        with quiet_libraries(), raise_on_signals(), memory_advice():
-            _run(arguments)
+        with quiet_libraries(), raise_on_signals(), exit_on_second_ctrl_c(), memory_advice():
+            _run(arguments, has_parent)
     except Interrupted as stop:
         return stop.exit_code
     except ReportedError as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from convsmith.data.datasets.download import download, extract
 from tests.support import SMALL, config_of, refuse, result_of, serving, succeed
 
 FOLDER, ARCHIVE = "cifar-10-batches-py", "cifar-10-python.tar.gz"
@@ -71,8 +72,26 @@ def test_a_batch_file_cannot_run_code(archive, server):
         def __reduce__(self):
             return os.mkdir, ("ran",)
 
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(filter="data")
+    Path(ARCHIVE).write_bytes(archive)
+    extract(Path(ARCHIVE).absolute(), FOLDER)
     Path(FOLDER, "test_batch").write_bytes(pickle.dumps(Trap()))
     assert "test_batch" in refuse(*SMALL, "data.root=.", f"data.url={server[0]}/absent")
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_download_that_breaks_off_goes_on_where_it_was(archive, ranges):
+    starts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            starts.append(int(self.headers.get("Range", "bytes=0-")[6:-1]))
+            rest = archive[starts[-1] :] if ranges else archive
+            self.send_response(503 if len(starts) == 2 else 206 if ranges and starts[-1] else 200)
+            self.send_header("Content-Length", len(rest))
+            self.end_headers()
+            self.wfile.write(rest[:1000] if len(starts) < 4 else rest)
+
+    with serving(Handler) as address:
+        download(address, Path(ARCHIVE), hashlib.md5(archive).hexdigest())
+    assert starts == [0, 1000, 1000, 2000 if ranges else 1000] and Path(ARCHIVE).read_bytes() == archive

@@ -1,5 +1,4 @@
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import torch
 
 from convsmith import load_model, train
 from tests.fixtures.v1 import DRIFT, EXPECTED
-from tests.support import TINY, checkpoint_of, finish, launch, result_of, rows_of, succeed
+from tests.support import TINY, checkpoint_of, finish, free_port, launch, result_of, rows_of, succeed
 
 # With synchronised BatchNorm, any number of ranks computes what one does.
 SAME_ON_ANY = (
@@ -58,11 +57,6 @@ def test_two_ranks_of_two_passes_are_four_passes_and_report_the_checkpoints_erro
     succeed("task=evaluate", "checkpoint=run", "run_dir=again")
     assert result_of("again")["loss"] == pytest.approx(result_of("run")["loss"], rel=1e-6)
     assert result_of("run")["batchnorm_images"] == [16]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.mark.slow

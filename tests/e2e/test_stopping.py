@@ -133,3 +133,24 @@ def test_kill_9_at_twenty_random_moments():
     finish(launch("resume=run", "trainer.checkpoint_minutes=15"))
     assert len(steps) > 10
     assert_same_run("whole", "run")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_second_ctrl_c_ends_a_hung_run(uninterrupted, ranks):
+    process = launch(*RUN, f"trainer.devices={ranks}", "run_dir=run", **fault(step=14, hang="hung"))
+    wait_for("hung", process)
+    os.killpg(process.pid, signal.SIGINT)
+    time.sleep(1.5)
+    assert process.poll() is None
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Ended at once" in finish(process, 130)[1] and step_of("run") == 12
+    if ranks == 1:
+        succeed("resume=run")
+        assert_same_run(uninterrupted, "run")
+
+
+def test_without_room_in_shared_memory_batches_come_through_the_pipe(photos, photos_run, monkeypatch):
+    monkeypatch.setattr("convsmith.data.readers.free_shared_memory", lambda: 0)
+    monkeypatch.setattr("torch.UntypedStorage._share_fd_cpu_", lambda *_: os._exit(1))
+    succeed(*FOLDER, f"data.root={photos}", "data.workers=2", "run_dir=run")
+    assert_same_run(photos_run, "run")

@@ -1,12 +1,13 @@
 import json
 import re
+import socket
 from pathlib import Path
 
 import pytest
 
 from convsmith.experiments.dashboard import make_dashboard
 from tests.e2e.wandb_files import offline_runs
-from tests.support import TINY, finish, launch, refuse, result_of, rows_of, succeed
+from tests.support import TINY, assert_same_run, call, finish, launch, refuse, result_of, rows_of, succeed
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +66,30 @@ def test_the_dashboard_needs_a_login():
 
 def test_the_default_logger_leaves_no_wandb_files(digits_run):
     assert not list(digits_run.rglob("*wandb*"))
+
+
+def test_a_server_that_never_answers_leaves_the_run_offline(monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        server = {"WANDB_BASE_URL": f"http://127.0.0.1:{silent.getsockname()[1]}", "WANDB_API_KEY": "0" * 40}
+        out, errors = finish(launch(*TINY, "logger=wandb", "run_dir=run", WANDB_INIT_TIMEOUT="2", **server))
+    (run,) = offline_runs("run")
+    assert "wandb sync" in out and errors == "" and (run.summary["status"], run.exit_code) == ("finished", 0)
+
+
+def test_an_agents_run_id_is_kept_and_long_names_fit():
+    names = f"logger.run_name={'n' * 300}", f"logger.group={'g' * 300}"
+    finish(launch(*TINY, "logger=wandb", *names, "run_dir=run", WANDB_RUN_ID="agents", WANDB_SWEEP_ID="sweep"))
+    succeed("resume=run", "recipe.epochs=3")
+    assert [run.about.run_id for run in offline_runs("run")] == ["agents"] * 2
+    assert all(len(run.about.display_name) == len(run.about.run_group) == 128 for run in offline_runs("run"))
+
+
+def test_a_logger_that_fails_leaves_the_run_finished(monkeypatch, digits_run):
+    for method in ("log_metrics", "log_pictures", "finish"):
+        monkeypatch.setattr(
+            f"convsmith.training.loggers.tensorboard.TensorBoardLogger.{method}", lambda *_, **__: 1 / 0
+        )
+    code, _, errors = call(*TINY, "logger=tensorboard", "run_dir=run")
+    assert code == 0 and errors.count("has failed") == 1
+    assert_same_run(digits_run, "run")

@@ -155,3 +155,11 @@ def test_a_sweep_is_finished_only_for_the_same_images_and_weights(photos, photos
     assert "Choose another" in refuse(*sweep)
     shutil.copy(photos_run / "checkpoints/last.ckpt", "w.ckpt"), picture((1, 2, 3)).save("tree/val/red/0.jpg")
     assert "other images" in refuse(*sweep)
+
+
+def test_a_report_notes_a_setting_other_than_the_authors(swept):
+    Path("mine.yaml").write_text(EXPERIMENT + "authors: {precision: bf16, batchnorm_images: 32}\n")
+    succeed("task=report", "experiment=mine.yaml", f"input={swept}", "run_dir=out")
+    row = rows_of("out/report.csv")[0]
+    assert row["remarks"] == "in fp32, the authors in bf16; BatchNorm saw 64 images, the authors' 32"
+    assert row["difference"]

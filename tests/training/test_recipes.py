@@ -37,7 +37,7 @@ def test_cosine_decay_after_warm_up_is_pytorchs():
 def test_weight_decay_on_batch_norm_and_biases(model, decays):
     layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
     config = config_of(f"model={model}", "data=imagenet")
-    groups = config.optimizer.build(layers, config.recipe, fused=False).param_groups
+    groups = config.optimizer.build(layers, config.recipe).param_groups
     assert [(len(group["params"]), group["weight_decay"]) for group in groups] == list(zip([1, 3], decays, strict=True))
 
 

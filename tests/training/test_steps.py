@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from convsmith import create_model
 from convsmith.data.samplers import TrainingSampler
-from tests.support import TINY, checkpoint_of, config_of, result_of, succeed
+from tests.support import EVERYTHING_RANDOM, TINY, checkpoint_of, config_of, result_of, succeed
 
 STEPS = (*TINY, "recipe.epochs=1", "trainer.limit_train_batches=3", "recipe.schedule=step", "recipe.warmup=0")
 
@@ -75,3 +75,8 @@ def test_sam_moves_the_weights_that_mixed_precision_computes_with(monkeypatch):
     monkeypatch.setattr(torch.nn.Linear, "forward", spy)
     succeed(*STEPS, "trainer.limit_train_batches=1", "trainer.precision=bf16", "recipe.sam=1", "run_dir=run")
     assert weights[0].dtype == torch.bfloat16 and not torch.equal(*weights)
+
+
+def test_every_regulariser_runs_in_bf16():
+    succeed(*TINY, *EVERYTHING_RANDOM, "trainer.precision=bf16", "trainer.limit_train_batches=2", "run_dir=run")
+    assert result_of("run")["provenance"]["hardware"]["precision"] == "bf16" and result_of("run")["loss"] < 5

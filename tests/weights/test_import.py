@@ -12,6 +12,7 @@ from safetensors.torch import save, save_file
 
 from convsmith import configure, load_model
 from convsmith.core.errors import UserError
+from convsmith.weights.files import locate
 from tests.support import SMALL, config_of, finish, launch, result_of, roughen, serving, succeed
 
 DEPTH_20 = ("model=pyramidnet", "model.depth=20")
@@ -182,3 +183,15 @@ def test_a_checkpoint_chooses_no_download_and_no_folder(digits_run):
     for task in ("evaluate", "train"):
         data = config_of(f"task={task}", "checkpoint=w.ckpt").data
         assert (data.url, data.md5, data.root) == (ours.url, ours.md5, ours.root)
+
+
+def test_a_cached_model_without_safetensors_is_found_offline(monkeypatch):
+    repository, commit = Path("hub/models--owner--name").absolute(), "0" * 40
+    (repository / "snapshots" / commit).mkdir(parents=True), (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    (repository / "snapshots" / commit / "pytorch_model.bin").touch()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert locate("hf:owner/name").name == "pytorch_model.bin"
+    with pytest.raises(ValueError, match="Cannot fetch"):
+        locate("hf:owner/other")

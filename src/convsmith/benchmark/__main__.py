@@ -12,8 +12,9 @@ from convsmith.core.console import warn
 from convsmith.core.errors import Interrupted, UserError, memory_advice
 from convsmith.core.machine import keep_freed_memory
 from convsmith.core.plugins import load_plugins
-from convsmith.core.processes import die_with_parent, raise_on_signals
+from convsmith.core.processes import die_with_parent
 from convsmith.core.quiet import quiet_libraries
+from convsmith.core.signals import raise_on_signals
 
 
 def measure(path: Path) -> None:

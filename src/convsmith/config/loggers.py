@@ -1,5 +1,7 @@
 """The `logger` group."""
 
+import os
+import secrets
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -22,6 +24,10 @@ class ServiceConfig(Schema):
     run_name: str | None
     id: str | None
 
+    def identity(self) -> dict[str, str]:
+        """The keys that a new run fixes, so that it stays one run there when it is resumed."""
+        return {"id": secrets.token_hex(6)}
+
 
 class MLflowConfig(ServiceConfig):
     name: Literal["mlflow"]
@@ -35,6 +41,13 @@ class WandbConfig(ServiceConfig):
     entity: str | None
     tags: list[Annotated[str, Field(min_length=1, max_length=64)]]
     offline: bool
+
+    def identity(self) -> dict[str, str]:
+        """`wandb agent` has made the run already, and says which it is."""
+        given = {"id": "WANDB_RUN_ID"}
+        if os.environ.get("WANDB_SWEEP_ID"):
+            given |= {"project": "WANDB_PROJECT", "entity": "WANDB_ENTITY"}
+        return super().identity() | {key: os.environ[name] for key, name in given.items() if os.environ.get(name)}
 
 
 LoggerConfig = Annotated[LocalConfig | TensorBoardConfig | MLflowConfig | WandbConfig, Field(discriminator="name")]

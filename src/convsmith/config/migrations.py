@@ -17,6 +17,7 @@ def _from_version_1(config: dict[str, Any]) -> None:
         "log_every_n_steps": 50,
         "profiler": None,
         "deterministic": False,
+        "tf32": True,
     }
     data, recipe = config["data"], config["recipe"]
     data |= {"bit_depth": None, "max_unreadable": 1.0, "split_version": 1, "decoding_version": 1}

@@ -23,7 +23,7 @@ class OptimizerConfig(Schema):
     default_lr: NonNegativeFloat | None = None  # in place of the recipe's, which are SGD's
     default_weight_decay: NonNegativeFloat | None = None
 
-    def build(self, network: Classifier, recipe: RecipeConfig, fused: bool) -> torch.optim.Optimizer:
+    def build(self, network: Classifier, recipe: RecipeConfig) -> torch.optim.Optimizer:
         raise NotImplementedError
 
 
@@ -41,9 +41,9 @@ def _groups(network: nn.Module, recipe: RecipeConfig) -> Groups:
 class SGDConfig(OptimizerConfig):
     kind: Literal["sgd"]
 
-    def build(self, network: nn.Module, recipe: RecipeConfig, fused: bool) -> torch.optim.SGD:
+    def build(self, network: nn.Module, recipe: RecipeConfig) -> torch.optim.SGD:
         groups = _groups(network, recipe)
-        return torch.optim.SGD(groups, recipe.lr, recipe.momentum, nesterov=recipe.nesterov, fused=fused or None)
+        return torch.optim.SGD(groups, recipe.lr, recipe.momentum, nesterov=recipe.nesterov, fused=True)
 
 
 @register_kind("optimizer")
@@ -52,8 +52,9 @@ class AdamWConfig(OptimizerConfig):
     betas: Betas
     eps: PositiveFloat
 
-    def build(self, network: Classifier, recipe: RecipeConfig, fused: bool) -> torch.optim.AdamW:
-        return torch.optim.AdamW(_groups(network, recipe), recipe.lr, (self.betas[0], self.betas[1]), self.eps)
+    def build(self, network: Classifier, recipe: RecipeConfig) -> torch.optim.AdamW:
+        betas = self.betas[0], self.betas[1]
+        return torch.optim.AdamW(_groups(network, recipe), recipe.lr, betas, self.eps, fused=True)
 
 
 @register_kind("optimizer")
@@ -64,7 +65,7 @@ class MuonConfig(OptimizerConfig):
     steps: PositiveInt
     betas: Betas
 
-    def build(self, network: Classifier, recipe: RecipeConfig, fused: bool) -> torch.optim.Optimizer:
+    def build(self, network: Classifier, recipe: RecipeConfig) -> torch.optim.Optimizer:
         """timm's Muon takes each convolution's filters, or coefficients, as one matrix. Its AdamW takes the rest."""
         from timm.optim import Muon
 
@@ -90,7 +91,7 @@ class PluginOptimizer(OptimizerConfig, PluginConfig):
     group: ClassVar[str] = "optimizer"
     kind: Literal["plugin"]
 
-    def build(self, network: Classifier, recipe: RecipeConfig, fused: bool) -> torch.optim.Optimizer:
+    def build(self, network: Classifier, recipe: RecipeConfig) -> torch.optim.Optimizer:
         """The plugin gets a plain list. Afterwards its groups get what the recipe says of weight decay."""
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         optimizer = self.create(list(parameters), recipe.lr)

@@ -113,6 +113,11 @@ class Config(Schema):
         """Users' layers get contiguous maps, on which `x.view(len(x), -1)` works as it does anywhere else."""
         return self.plugin_parts.keys() <= {"data", "optimizer"}
 
+    @property
+    def repeats_passes(self) -> bool:
+        """Whether one step runs the network more than once."""
+        return self.trainer.accumulate > 1 or self.trainer.activation_checkpointing or bool(self.recipe.sam)
+
     def execution(self, device: torch.device) -> Execution:
         execution = self.trainer.execution(device)
         return execution if self.network.is_own else replace(execution, pad_widths_to=1, fuse_shortcuts=False)
@@ -139,7 +144,7 @@ class Config(Schema):
             network.check_size(size)
         network.backbone.execute(self.execution(torch.device("cpu")))
         if self.optimizer.kind == "plugin":
-            self.optimizer.build(network, self.recipe, fused=False)
+            self.optimizer.build(network, self.recipe)
 
     def check_layer_orders(self, layer_orders: dict[str, int]) -> None:
         layers = dict(build_on_meta(self.with_num_classes().network).backbone.steerable_layers())
@@ -154,6 +159,11 @@ class Config(Schema):
                 f"recipe.batch_size={self.recipe.batch_size} is too small for {world_size} devices with "
                 f"trainer.accumulate={trainer.accumulate}: BatchNorm needs two images in each pass. "
                 "Lower trainer.devices or trainer.accumulate."
+            )
+        if trainer.uses_cuda_graphs and self.repeats_passes:
+            raise UserError(
+                f"trainer.compile={trainer.compile} uses CUDA graphs, whose next pass overwrites the gradients of the "
+                "last. With trainer.accumulate, activation_checkpointing or recipe.sam, set trainer.compile=true."
             )
 
     def plain(self) -> dict[str, Any]:

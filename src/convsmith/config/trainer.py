@@ -1,10 +1,12 @@
 """The `trainer` group: the hardware, how the work is laid on it, and aids to debugging."""
 
+import os
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from convsmith.core.devices import cuda_fault, has_cuda
 from convsmith.core.errors import UserError
 from convsmith.core.schema import Schema
 from convsmith.models.backbone import Execution
@@ -31,6 +33,7 @@ class TrainerConfig(Schema):
     activation_checkpointing: bool
     checkpoint_minutes: PositiveFloat
     limit_train_batches: BatchLimit
+    tf32: bool = True
     limit_val_batches: BatchLimit = None
     fast_dev_run: bool | NonNegativeInt = False
     log_every_n_steps: PositiveInt = 50
@@ -39,7 +42,7 @@ class TrainerConfig(Schema):
 
     @property
     def on_gpu(self) -> bool:
-        return self.accelerator == "gpu" or (self.accelerator == "auto" and torch.cuda.is_available())
+        return self.accelerator == "gpu" or (self.accelerator == "auto" and has_cuda())
 
     @property
     def ranks_per_node(self) -> int:
@@ -52,15 +55,24 @@ class TrainerConfig(Schema):
         return self.ranks_per_node * self.num_nodes
 
     @property
+    def uses_cuda_graphs(self) -> bool:
+        return self.compile in ("reduce-overhead", "max-autotune") and self.on_gpu
+
+    @property
     def may_keep_freed_memory(self) -> bool:
         """Memory that the allocator keeps would undo what activation checkpointing saves."""
         return not self.activation_checkpointing
 
     def check_machine(self) -> None:
+        if self.accelerator != "cpu" and (fault := cuda_fault()):
+            raise UserError(
+                f"The GPU cannot be used. {fault} task=check says more; trainer.accelerator=cpu goes on without it."
+            )
         if self.on_gpu and self.ranks_per_node > (present := torch.cuda.device_count()):
+            hint = " Under SLURM, ask for --gpus-per-node, not --gpus-per-task." if "SLURM_JOB_ID" in os.environ else ""
             raise UserError(
                 f"trainer.devices={self.ranks_per_node} asks for more GPUs than the {present} that this machine has. "
-                "Lower it, or set trainer.accelerator=cpu."
+                f"Lower it, or set trainer.accelerator=cpu.{hint}"
             )
         if self.precision == "fp16" and not self.on_gpu:
             raise UserError("trainer.precision=fp16 needs a GPU. Use fp32 or bf16.")

@@ -1,11 +1,17 @@
-"""What a CPU or GPU is called, and how much of its memory was used."""
+"""The CPU and the GPUs: their names, their memory, and whether they can be used."""
 
+import os
 import platform
-from contextlib import suppress
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import torch
 
+from convsmith.core.errors import first_line
 from convsmith.core.machine import peak_resident_megabytes
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -28,3 +34,68 @@ def peak_megabytes(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 2**20
     return peak_resident_megabytes()
+
+
+def limit_threads(cores: int) -> None:
+    """PyTorch counts the machine's cores, whatever the quota or the other ranks leave of them."""
+    if "OMP_NUM_THREADS" not in os.environ and cores < torch.get_num_threads():
+        torch.set_num_threads(cores)
+
+
+@cache
+def _cuda_warning() -> str | None:
+    with warnings.catch_warnings(record=True) as caught:  # PyTorch gives it once
+        warnings.simplefilter("always")
+        available = torch.cuda.is_available()
+    return first_line(caught[0].message) if caught and not available else None  # type: ignore[arg-type]
+
+
+def has_cuda() -> bool:
+    return _cuda_warning() is None and torch.cuda.is_available()
+
+
+def cuda_fault() -> str | None:
+    """Why this machine's GPU cannot be used. None if it can, or if there is none."""
+    if has_cuda():
+        return next(filter(None, map(_unsupported, range(torch.cuda.device_count()))), None)
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    if not torch.backends.cuda.is_built():
+        has_card = any(Path("/dev").glob("nvidia[0-9]*"))
+        return f"PyTorch {torch.__version__} was built without CUDA." if has_card else None
+    if warning := _cuda_warning():
+        return warning
+    try:  # another library may have had the warning
+        torch.cuda.init()
+    except RuntimeError as error:
+        if not re.search("no NVIDIA driver|No (CUDA|HIP) GPUs", str(error)):
+            return first_line(error)
+    return None
+
+
+def _unsupported(index: int) -> str | None:
+    """Machine code serves later cards of its own generation, and PTX all later ones."""
+    built = [match for arch in torch.cuda.get_arch_list() if (match := re.match(r"(sm|compute)_(\d+)", arch))]
+    major, minor = torch.cuda.get_device_capability(index)
+    card = 10 * major + minor
+    if not built or any(
+        int(arch[2]) <= card and (arch[1] == "compute" or int(arch[2]) // 10 == major) for arch in built
+    ):
+        return None
+    return (
+        f"PyTorch {torch.__version__} was built for {', '.join(arch[0] for arch in built)}, "
+        f"and the {torch.cuda.get_device_name(index)} is sm_{card}."
+    )
+
+
+@contextmanager
+def tf32_convolutions(allowed: bool) -> Iterator[None]:
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+def has_tf32(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)

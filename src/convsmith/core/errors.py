@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-WORKER_KILLED = "A loader worker was killed, perhaps for lack of memory or of room in /dev/shm. Lower data.workers."
+WORKER_KILLED = "A loader worker was killed, perhaps for lack of memory. Lower data.workers."
 MEMORY_REMEDY = (
     "trainer.activation_checkpointing=true needs far less and gives the same gradients; "
     "trainer.accumulate=2 or more splits each batch."
@@ -45,6 +45,7 @@ class Interrupted(BaseException):
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
+        self.signal_number = signal_number
         self.exit_code = 128 + signal_number
 
 

@@ -67,8 +67,8 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as file:
+def write_text(path: Path, text: str, shared: bool = False) -> None:
+    with atomic(path, shared) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import resource
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,12 +12,20 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """Those that this process is bound to, within a container's quota and what SLURM gave its task."""
+    from joblib import cpu_count
+
+    found = int(cpu_count())
+    return min(found, int(os.environ.get("SLURM_CPUS_PER_TASK", found)))
 
 
-def default_workers(ranks_per_node: int = 1) -> int:
-    """Loader processes for each rank: its share of the cores, and no more than one GPU can use."""
-    return max(1, min(16, cores() // ranks_per_node))
+def bound_cores() -> set[int]:
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
+
+
+def free_shared_memory() -> float:
+    """In bytes. Only Linux keeps it in a file system that can be small."""
+    return shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else float("inf")
 
 
 def keep_freed_memory() -> bool:

@@ -6,6 +6,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from convsmith.core.errors import UserError
+from convsmith.core.machine import cores
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.loaders import EvalLoader, TrainLoader
 from convsmith.data.readers import Batch, create_reader
@@ -24,6 +25,7 @@ class ImageDataModule(LightningDataModule):
         self.transform = transform
         self.sampler = sampler
         self.test_every_epoch = False  # the command draws the test error's curve, as the papers do
+        self.rank_cores: int | None = None  # the command knows which cores its ranks share
         self._train_loader: TrainLoader | None = None
 
     def setup(self, stage: str) -> None:
@@ -69,4 +71,5 @@ class ImageDataModule(LightningDataModule):
 
     @property
     def _workers(self) -> int:
-        return self.config.num_workers(self.trainer.num_devices if self.trainer else 1)
+        ranks_per_node = self.trainer.num_devices if self.trainer else 1
+        return self.config.num_workers(self.rank_cores or max(1, cores() // ranks_per_node))

@@ -12,10 +12,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from convsmith.core.errors import WORKER_KILLED, Resumable
+from convsmith.core.machine import free_shared_memory
+from convsmith.core.signals import STOP_SIGNALS
 from convsmith.data.decoding import BrokenImage, MissingImage
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.samplers import IndexBatch
 from convsmith.data.transforms import EvalTransform, TrainTransform
+
+SPARE_SHARED_MEMORY = 256 * 2**20  # for NCCL, and for other ranks and jobs
 
 
 class Batch(NamedTuple):
@@ -69,9 +73,7 @@ class ResidentReader:
             top, left, mirrored = self.transform.shifts(drawn.seeds)
             corners = (drawn.indices * self.padded_size + top) * self.padded_size + left
             choices = np.arange(count) + count * mirrored  # among the crops, followed by their mirror images
-            plan = torch.from_numpy(np.stack([corners, choices, self.labels[drawn.indices]]))  # one upload for all
-            if self.device.type == "cuda":
-                plan = plan.pin_memory().to(self.device, non_blocking=True)
+            plan = _upload(np.stack([corners, choices, self.labels[drawn.indices]]), self.device)
             pixels = self.windows.index_select(0, plan[0]).view(count, self.size, self.size, 3)
             if self.transform.flip:
                 pixels = torch.cat([pixels, pixels.flip(2)]).index_select(0, plan[1])
@@ -88,6 +90,7 @@ class DecodingReader(Dataset[Batch]):
     workers: int
 
     def __getitem__(self, drawn: IndexBatch) -> Batch:
+        """Its labels are still an array, and so are its pixels if they must come through the workers' pipe."""
         size = self.transform.center.size
         pixels = torch.empty(len(drawn.indices), size, size, 3, dtype=torch.uint8)
         kept: list[int] = []
@@ -98,11 +101,13 @@ class DecodingReader(Dataset[Batch]):
                 kept.append(index)
             except BrokenImage as error:
                 broken.append(error)
-        labels = torch.from_numpy(self.images.labels[kept])
+        labels: Any = self.images.labels[kept]
+        handed: Any = pixels[: len(kept)]
+        # A tensor leaves a worker through shared memory. If that is full, the batch is lost and the loader hangs.
+        if self.workers and free_shared_memory() < SPARE_SHARED_MEMORY + 2 * self.workers * pixels.nbytes:
+            handed = handed.numpy()
         missing = next((str(error) for error in broken if isinstance(error, MissingImage)), None)
-        return Batch(
-            pixels[: len(kept)], labels, np.array(kept, np.int64), drawn.total, list(map(str, broken)), missing
-        )
+        return Batch(handed, labels, np.array(kept, np.int64), drawn.total, list(map(str, broken)), missing)
 
     def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]:
         loader = DataLoader(
@@ -115,14 +120,19 @@ class DecodingReader(Dataset[Batch]):
             worker_init_fn=_leave_signals_to_the_trainer,
             generator=torch.Generator(),  # or it would draw from the global one
         )
-        batches = iter(loader)
+        try:
+            batches = iter(loader)
+        except OSError as error:
+            raise Resumable(
+                f"The loader's workers cannot start ({error.strerror}). Free /dev/shm, or set data.workers=0."
+            ) from error
         stop_workers = getattr(batches, "_shutdown_workers", lambda: None)
         atexit.register(stop_workers)  # they ignore the SIGTERM with which Python ends its children
         try:
             for batch in batches:
-                pixels = batch.pixels.to(self.device, non_blocking=True)
-                labels = batch.labels.to(self.device, non_blocking=True)
-                yield batch._replace(pixels=pixels, labels=labels)
+                yield batch._replace(
+                    pixels=_upload(batch.pixels, self.device), labels=_upload(batch.labels, self.device)
+                )
         except (ConnectionError, EOFError) as error:
             if not self.workers or "DataLoader worker" in str(error):  # raised in a worker, by the data set
                 raise
@@ -132,11 +142,17 @@ class DecodingReader(Dataset[Batch]):
             stop_workers()
 
 
+def _upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, the copy does not wait for the GPU."""
+    tensor = torch.as_tensor(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
 def _unchanged(batch: Any) -> Any:
     return batch
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:
     """Ctrl-C and schedulers signal the whole process group, and the trainer needs its batches until it has saved."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

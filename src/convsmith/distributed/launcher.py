@@ -1,7 +1,7 @@
 """Starting a job's ranks: on one machine, as the tasks of srun or submitit, or not at all under torchrun."""
 
 import os
-import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -13,27 +13,49 @@ from convsmith.config.compose import Job
 from convsmith.config.request import Request
 from convsmith.config.root import Config
 from convsmith.config.trainer import TrainerConfig
-from convsmith.core.errors import Interrupted, ReportedError, UserError
-from convsmith.core.processes import cause_of_death, defer_signals, start_process
-from convsmith.distributed.clusters import cluster_task
+from convsmith.core.errors import Interrupted, ReportedError, UserError, first_line
+from convsmith.core.processes import cause_of_death, start_process
+from convsmith.core.signals import STOP_EXIT_CODES, deciding_signal, defer_signals
+from convsmith.distributed.clusters import ClusterTask, cluster_task
 from convsmith.distributed.ranks import Ranks, join_ranks, launched_as_rank
 
 T = TypeVar("T")
 
 _GRACE_SECONDS = 30  # for the other ranks to record a failure. On a GPU they may hang in a collective.
-_STOPPED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 
 def as_launched(config: Config, request: Request) -> Config:
-    """Under torchrun, its layout is the trainer's."""
+    """Under torchrun or srun, their layout is the trainer's."""
     if not launched_as_rank():
-        return config
+        return _as_srun_has_it(config, request)
     per_node = int(os.environ["LOCAL_WORLD_SIZE"])
     layout = {"devices": per_node, "num_nodes": int(os.environ["WORLD_SIZE"]) // per_node}
     for key, value in layout.items():
         if request.has(f"trainer.{key}") and getattr(config.trainer, key) not in (value, "auto"):
             raise UserError(f"trainer.{key} contradicts torchrun, which makes it {value}. Leave it out.")
     return config.changed(trainer=layout)
+
+
+def _as_srun_has_it(config: Config, request: Request) -> Config:
+    task, trainer = cluster_task(), config.trainer
+    if task.count == 1:
+        return config
+    if request.has("trainer.num_nodes") and trainer.num_nodes != task.nodes:
+        raise UserError(f"trainer.num_nodes={trainer.num_nodes} contradicts srun's {task.nodes}, so leave it out.")
+    devices = trainer.ranks_per_node
+    if devices % task.per_node:
+        if request.has("trainer.devices") and trainer.devices != "auto":
+            raise UserError(
+                f"{task.per_node} tasks on a node cannot share trainer.devices={devices}: "
+                "start one task for each node, or one for each device."
+            )
+        devices = task.per_node
+    return config.changed(trainer={"num_nodes": task.nodes, "devices": devices})
+
+
+def require_one_task(what: str) -> None:
+    if (count := cluster_task().count) > 1:
+        raise UserError(f"{what} is one process, and {count} tasks would repeat it: start it with srun --ntasks=1.")
 
 
 def needs_launch(trainer: TrainerConfig) -> bool:
@@ -48,21 +70,22 @@ def on_ranks(job: Job, work: Callable[[Job, Ranks], T]) -> T | None:
         _supervise(job.request, trainer.ranks_per_node, trainer.num_nodes)
         return None
     with join_ranks(trainer) as ranks:
+        _require_one_method(job.config, ranks)
         return work(job, ranks)
+
+
+def _require_one_method(config: Config, ranks: Ranks) -> None:
+    """Tasks that were meant as separate runs must not be averaged into one."""
+    for other in ranks.all_gather(config):
+        for key in config.differences(other):
+            raise ranks.shared_error(f"The ranks of one run differ in {key}. Give each run an srun of its own.")
 
 
 def _supervise(request: Request, per_node: int, nodes: int) -> None:
     task, world_size = cluster_task(), per_node * nodes
     if task.count == 1 < nodes:
         raise UserError(f"trainer.num_nodes={nodes} needs a process on each node. Start it with torchrun or srun.")
-    if world_size % task.count or task.count % nodes:
-        raise UserError(
-            f"{task.count} tasks cannot share {nodes} nodes of trainer.devices={per_node}. "
-            "Start one task for each node, or one for each device."
-        )
-    store = None
-    if task.number == 0:
-        store = dist.TCPStore(task.address, task.port, is_master=True, wait_for_workers=False)
+    store = _open_store(task)
     shared = {
         "MASTER_ADDR": task.address,
         "MASTER_PORT": store.port if store else task.port,
@@ -79,16 +102,27 @@ def _supervise(request: Request, per_node: int, nodes: int) -> None:
             environment = {name: str(value) for name, value in (shared | place).items()}
             processes.append(start_process(request.arguments(), environment))
         codes = _wait(processes)
+    if received and any(codes):
+        raise Interrupted(deciding_signal(received))
     for code in codes:
-        if code in _STOPPED:
+        if code in STOP_EXIT_CODES:
             raise Interrupted(code - 128)
-    if received and any(codes):  # the signal came before the ranks could handle it
-        raise Interrupted(received[0])
     for rank, code in zip(mine, codes, strict=True):
         if code and code < 0:
             raise UserError(f"Rank {rank} {cause_of_death(code)}")
     if any(codes):
         raise ReportedError(1)
+
+
+def _open_store(task: ClusterTask) -> dist.TCPStore | None:
+    """Every task looks the address up, since the ranks would keep trying a wrong one for half an hour."""
+    try:
+        socket.getaddrinfo(task.address, task.port)
+        return dist.TCPStore(task.address, task.port, is_master=True, wait_for_workers=False) if task.is_first else None
+    except (OSError, dist.DistError) as error:
+        raise UserError(
+            f"Ranks cannot meet at {task.address}:{task.port} ({first_line(error)}): set MASTER_ADDR or MASTER_PORT."
+        ) from error
 
 
 def _wait(processes: list["subprocess.Popen[bytes]"]) -> list[int | None]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -11,8 +11,10 @@ import torch
 import torch.distributed as dist
 
 from convsmith.config.trainer import TrainerConfig
+from convsmith.core.devices import limit_threads
 from convsmith.core.errors import EchoedError, UserError
-from convsmith.core.machine import cores
+from convsmith.core.machine import bound_cores, cores
+from convsmith.distributed.network import choose_gloo_interface
 
 T = TypeVar("T")
 
@@ -28,6 +30,7 @@ class Ranks:
     world_size: int = 1
     per_node: int = 1
     host_group: dist.ProcessGroup | None = None  # gloo, so that agreeing never waits for a GPU
+    sharing_cores: int = 1  # the ranks that run on this one's cores, itself included
 
     @property
     def main(self) -> bool:
@@ -35,7 +38,7 @@ class Ranks:
 
     @property
     def cores(self) -> int:
-        return max(1, cores() // self.per_node)
+        return max(1, cores() // self.sharing_cores)
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do `work` on rank 0 alone. Every rank gets its result, or fails with it."""
@@ -85,12 +88,15 @@ def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
     device = trainer.device(local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    store = dist.PrefixStore("convsmith", next(dist.rendezvous("env://", timeout=dist.default_pg_timeout))[0])
+    if world_size > per_node:
+        choose_gloo_interface(store, is_last=rank == world_size - 1)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=world_size)
     host_group = dist.new_group(backend="gloo", timeout=_PATIENCE)
     assert isinstance(host_group, dist.ProcessGroup)
     ranks = Ranks(device, rank, world_size, per_node, host_group)
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(ranks.cores)
+    ranks = replace(ranks, sharing_cores=_count_sharing_cores(ranks))
+    limit_threads(ranks.cores)
     try:
         yield ranks
     except RuntimeError as error:
@@ -99,3 +105,10 @@ def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
         raise ranks.shared_error("Another rank has stopped. Its error is above, or in the log of its node.") from error
     dist.barrier(ranks.host_group)
     dist.destroy_process_group()
+
+
+def _count_sharing_cores(ranks: Ranks) -> int:
+    """srun or taskset may have given each task cores of its own, and those are not divided again."""
+    task = os.environ.get("SLURM_PROCID") if "SLURM_CPUS_PER_TASK" in os.environ else None
+    owner, mine = (ranks.rank // ranks.per_node, task), bound_cores()
+    return sum(other == owner and bool(theirs & mine) for other, theirs in ranks.all_gather((owner, mine)))

@@ -7,11 +7,12 @@ from pathlib import Path
 from convsmith.config.files import CONFIG, read_config
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError
+from convsmith.core.signals import STOP_EXIT_CODES
 from convsmith.runs.folder import METRICS, RESULT
 from convsmith.runs.notes import NOTE, JobNote, read_note
 from convsmith.runs.result import Result, read_result
 
-_STOPPED = (None, 0, 130, 143)
+_STOPPED = (None, 0, *STOP_EXIT_CODES)
 
 
 @dataclass(frozen=True)

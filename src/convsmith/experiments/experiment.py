@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
@@ -26,11 +26,19 @@ class Published(Schema):
     best_epoch: bool = False  # the source reports its best epoch, not its last
 
 
+class Setting(Schema):
+    """How the published runs were laid on their hardware, as far as that is known."""
+
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] | None = None
+    batchnorm_images: PositiveInt | None = None  # that one BatchNorm call saw
+
+
 class Row(Schema):
     name: Annotated[str, Field(min_length=1, max_length=100, strict=False, coerce_numbers_to_str=True)]
     overrides: list[str] = Field(default_factory=list)
     published: Published | None = None
     published_at: dict[PositiveInt, Published] = Field(default_factory=dict)  # by test size
+    authors: Setting = Setting()  # adds to the experiment's
     series: str | None = None  # rows of one series are joined by a line in the figure of error against parameters
 
     @property
@@ -46,6 +54,7 @@ class Experiment(Schema):
     source: str = ""
     cost: str = ""
     note: str | None = None
+    authors: Setting = Setting()
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
     plugins: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     overrides: list[str] = Field(default_factory=list)
@@ -72,6 +81,9 @@ class Experiment(Schema):
         plugins = [*self.plugins, *map(absolute, [*request.plugins(), *typed.plugins()])]
         request = request.then(*typed.overrides)
         return request.with_plugins(plugins) if plugins else request
+
+    def setting_of(self, row: Row) -> Setting:
+        return self.authors.model_copy(update=row.authors.model_dump(exclude_none=True))
 
     def without_code(self) -> Self:
         """For the copy in a sweep's folder. A stored file never causes an import."""

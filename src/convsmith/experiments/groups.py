@@ -12,7 +12,7 @@ from convsmith.config.request import Request, key_of
 from convsmith.config.root import Config, is_method
 from convsmith.data.identity import key_of as key_of_bytes
 from convsmith.experiments.collection import Run, read_run
-from convsmith.experiments.experiment import Experiment, Published
+from convsmith.experiments.experiment import Experiment, Published, Setting
 from convsmith.runs.record import fewer_epochs
 from convsmith.runs.result import Result
 
@@ -38,6 +38,7 @@ class Group:
     departures: list[str] = field(default_factory=list)
     series: str | None = None
     intended: str | None = None  # a departure from the recipe that the experiment itself asks for
+    authors: Setting = field(default_factory=Setting)
 
     @property
     def finished(self) -> list[Run]:
@@ -64,7 +65,21 @@ class Group:
             parts.append("best epoch, chosen on test data, as published")
         if not self.comparable:
             parts.append(f"not comparable: {', '.join(self.all_departures)}")
-        return "; ".join(parts)
+        return "; ".join([*parts, *self.unlike_the_authors])
+
+    @property
+    def unlike_the_authors(self) -> list[str]:
+        """These leave a row comparable, but may explain a small difference."""
+        authors, notes = self.authors, []
+        starts = [start for result in self.results for start in (*result.earlier_provenance, result.provenance)]
+        precisions = {start.get("hardware", {}).get("precision") for start in starts} - {None, authors.precision}
+        if authors.precision and precisions:
+            notes.append(f"in {' and '.join(sorted(precisions))}, the authors in {authors.precision}")
+        seen = {images for result in self.results for images in result.batchnorm_images} - {authors.batchnorm_images}
+        if authors.batchnorm_images and seen:
+            ours = " and ".join(map(str, sorted(seen)))
+            notes.append(f"BatchNorm saw {ours} images, the authors' {authors.batchnorm_images}")
+        return notes
 
     @property
     def all_departures(self) -> list[str]:
@@ -124,7 +139,9 @@ def experiment_groups(experiment: Experiment, folder: Path, request: Request) ->
         departures, intended = _departures(runs, experiment.request(row, request.only("plugins")))
         for size, published in ((None, row.published), *row.published_at.items()):
             name = row.name if size is None else f"{row.name}, at {size}"
-            groups += _apart(Group(name, runs, published, size, departures, row.series, intended))
+            groups += _apart(
+                Group(name, runs, published, size, departures, row.series, intended, experiment.setting_of(row))
+            )
     return groups
 
 

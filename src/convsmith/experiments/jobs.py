@@ -11,7 +11,8 @@ from pathlib import Path
 from convsmith.core.console import info, warn
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.machine import cores
-from convsmith.core.processes import cause_of_death, defer_signals, start_process
+from convsmith.core.processes import cause_of_death, start_process
+from convsmith.core.signals import deciding_signal, defer_signals
 from convsmith.distributed.clusters import cluster_task
 from convsmith.runs.notes import JobNote, write_note
 from convsmith.runs.result import has_finished, read_result
@@ -24,7 +25,7 @@ class SweepJob:
     arguments: list[str] | None  # the command that starts or resumes it; None if it has finished
 
     def write_note(self, exit_code: int | None) -> None:
-        if cluster_task().number == 0:
+        if cluster_task().is_first:
             write_note(self.folder, self.note.model_copy(update={"exit_code": exit_code}))
 
     def objective(self) -> float:
@@ -80,7 +81,7 @@ def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = 
                     if code and not received:
                         _show_failure(job, code, logged)
     if received:
-        raise Interrupted(received[0])
+        raise Interrupted(deciding_signal(received))
 
 
 def _start(job: SweepJob, environment: dict[str, str], logged: bool) -> "subprocess.Popen[bytes] | None":
@@ -90,10 +91,11 @@ def _start(job: SweepJob, environment: dict[str, str], logged: bool) -> "subproc
         return None
     info(f"== {job.note.name}")
     job.write_note(None)
+    variables = {**environment, "WANDB_RUN_ID": None}  # or every job would log into that one run
     if not logged:
-        return start_process(job.arguments, environment)
+        return start_process(job.arguments, variables)
     with (job.folder / "output.log").open("ab") as log:
-        return start_process(job.arguments, environment, log)
+        return start_process(job.arguments, variables, log)
 
 
 def _show_failure(job: SweepJob, code: int, logged: bool) -> None:

@@ -1,7 +1,9 @@
 """-m: Hydra's sweeper chooses the jobs and its launcher places them. Each then runs as an ordinary single command."""
 
 import math
+import os
 import secrets
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -18,14 +20,19 @@ from convsmith.config.hydra_bridge import hydra_for
 from convsmith.config.parts import offer_parts
 from convsmith.config.request import GROUPS, Request, key_of, quoted
 from convsmith.core.console import warn
-from convsmith.core.errors import UserError
+from convsmith.core.errors import Interrupted, UserError, first_line
+from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
+from convsmith.distributed.launcher import require_one_task
+from convsmith.distributed.slurm import MOST_REQUEUES, wait_until_ended
 from convsmith.experiments.jobs import SweepJob, announce, run_jobs
 from convsmith.experiments.planning import Planner
 from convsmith.experiments.summary import sweeping
 from convsmith.runs.folder import make_folder, require_no_run
 from convsmith.runs.notes import NOTE, JobNote, write_note
+from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
 
 MOST_JOBS = 10_000
+Check = Callable[[Request, bool], Job]  # the flag says whether the job runs on this machine
 
 
 @dataclass(frozen=True)
@@ -33,16 +40,17 @@ class _Jobs:
     """Hydra's task function. A launcher may pickle it and call it on another machine."""
 
     shared: Request
-    check: Callable[[Request], Job]
+    check: Check
     token: str
     tunes: bool  # whether the sweeper chooses jobs by their errors
+    runs_here: bool
     folder: Path
     planned: Sequence[SweepJob] = ()  # by number; a job that is not among them is planned when its turn comes
 
     def checked(self, chosen: Sequence[str]) -> tuple[Job, JobNote]:
         own = [override for override in chosen if not _is_for_hydra(override) and override not in self.shared.overrides]
         try:
-            job = self.check(self.shared.then(*own))
+            job = self.check(self.shared.then(*own), self.runs_here)
             if self.tunes:
                 job = _with_validation(job)
         except UserError as error:
@@ -61,6 +69,10 @@ class _Jobs:
                 job, note = self.checked(hydra.overrides.task)
                 planned = Planner(folder.parent).plan(job, folder.name, note)
             run_jobs([planned])
+        except Interrupted as stop:
+            if "SUBMITIT_EXECUTOR" in os.environ:
+                _hand_back_to_submitit(stop)
+            raise
         except UserError as error:  # a sweeper that chooses as it goes has proposed something impossible
             warn(f"Error: {error}")
             if not (folder / NOTE).exists():
@@ -68,6 +80,15 @@ class _Jobs:
                 write_note(folder, JobNote(row=row, seed=0, command=[], sweep=self.token, exit_code=1))
             return math.inf
         return planned.objective()
+
+
+def _hand_back_to_submitit(stop: Interrupted) -> None:
+    """The run has been saved. Exiting leaves submitit no result, so that it waits for the requeued job's."""
+    if stop.signal_number in TIME_LIMIT_SIGNALS:
+        signal.raise_signal(signal.SIGUSR2)  # in the first task, submitit's own handler requeues and exits
+        with defer_signals() as received:
+            wait_until_ended(received)
+    raise SystemExit(stop.exit_code)
 
 
 def _with_validation(job: Job) -> Job:
@@ -85,11 +106,15 @@ def _is_for_hydra(override: str) -> bool:
     return key_of(override).startswith(("hydra.", "hydra/"))
 
 
-def multirun(request: Request, check: Callable[[Request], Job]) -> None:
+def multirun(request: Request, check: Check) -> None:
     if request.has("resume"):
         raise UserError("To go on with a sweep, repeat its command with run_dir= set to its folder, without resume=.")
+    require_one_task("-m")
+    typed = request
     if request.has("run_dir"):
         request = request.without("run_dir").then(f"hydra.sweep.dir={request.value('run_dir')}")
+    if request.value("hydra/launcher") == "submitit_slurm" and not request.has("hydra.launcher.max_num_timeout"):
+        request = request.then(f"hydra.launcher.max_num_timeout={MOST_REQUEUES}")
     request = offer_parts(request)
     with hydra_for(request) as hydra:
         parser = OverridesParser.create(hydra.config_loader)
@@ -106,24 +131,32 @@ def multirun(request: Request, check: Callable[[Request], Job]) -> None:
             combinations = _combinations(parser, [*listed, *swept])
         folder = Path(settings.sweep.dir).expanduser().absolute()
 
+    earlier = folder_before_requeue(typed, folder)
     require_no_run(folder)
-    jobs = _Jobs(shared, check, secrets.token_hex(4), tunes, folder)
+    runs_here = settings.launcher._target_.endswith((".BasicLauncher", ".LocalLauncher"))
+    jobs = _Jobs(shared, check, secrets.token_hex(4), tunes, runs_here, earlier or folder)
     if tunes and not any(key_of(override) in GROUPS for override in swept):
         jobs.checked([])
     checked = [jobs.checked(chosen) for chosen in combinations]
-    if not request.has("hydra.sweep.dir"):
+    if not (earlier or request.has("hydra.sweep.dir")):
         jobs = replace(jobs, folder=make_folder(None, "sweep"))
     placed = Request((*for_hydra, *swept))
     placed = placed.then(f"hydra.sweep.dir={quoted(jobs.folder)}", "hydra.sweep.subdir='${hydra.job.num}'")
     with sweeping(jobs.folder, jobs.token), hydra_for(request) as hydra:
         if tunes and any(jobs.folder.glob(f"*/{NOTE}")):
             raise UserError(f"{folder} holds a sweep already, and this sweeper would choose other jobs. Use a new one.")
+        mark_for_requeue(jobs.folder, typed)
         planner = Planner(jobs.folder)
         planned = [planner.plan(job, str(number), note) for number, (job, note) in enumerate(checked)]
         announce(planned)
         if settings.launcher._target_.endswith(".BasicLauncher"):  # another would copy every plan to every job
             jobs = replace(jobs, planned=planned)
-        hydra.multirun("config", jobs, list(placed.overrides), with_log_configuration=False)
+        try:
+            hydra.multirun("config", jobs, list(placed.overrides), with_log_configuration=False)
+        except RuntimeError as error:
+            if not type(error).__module__.startswith("submitit"):  # as for a job that was cancelled
+                raise
+            raise UserError(f"{first_line(error)} Its log is in {jobs.folder / '.submitit'}.") from error
 
 
 def _combinations(parser: OverridesParser, swept: list[str]) -> list[list[str]]:

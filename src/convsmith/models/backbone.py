@@ -61,6 +61,10 @@ class Stage(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.recompute and self.training and torch.is_grad_enabled()):
             return super().forward(x)
+        if torch.compiler.is_compiling():  # the compiler updates BatchNorm once by itself, and cannot nest
+            for layer in self:
+                x = checkpoint(layer, x, use_reentrant=False)
+            return x
         # Only each segment's input is kept. Going back, a segment rebuilds its layers' inputs, and each layer the rest.
         layers, length = list(self), math.isqrt(len(self))
         for start in range(0, len(layers), length):

@@ -48,7 +48,6 @@ class Options(Schema):
 def check(job: Job, options: Options) -> None:
     config = job.config
     config.check_network()
-    config.trainer.check_machine()
     if config.trainer.world_size > 1:
         raise UserError("task=benchmark times one device. Leave trainer.devices and trainer.num_nodes at 1.")
     if options.measure == "step" and any(options.table[name].loop == "peer" for name in options.contenders):

@@ -39,7 +39,6 @@ class Options(Schema):
 def run(job: Job, options: Options) -> None:
     require_no_run(job.config.run_dir)
     require_absent(job.config.run_dir, "compress.csv", "layers.csv", "compress.png", "compress.pdf")
-    job.config.trainer.check_machine()
     trained = TrainedModel.load(job)
     if trained.config.conv.kind == "plugin":
         raise UserError(f"task=compress projects standard or steerable filters, not conv={trained.config.conv.name}.")

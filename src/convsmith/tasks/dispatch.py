@@ -3,16 +3,23 @@
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 
 from convsmith.config.compose import Job, compose
-from convsmith.config.request import Request
+from convsmith.config.files import CONFIG
+from convsmith.config.request import Request, quoted
+from convsmith.core.console import info
 from convsmith.core.errors import UserError
 from convsmith.core.schema import Schema, validate
-from convsmith.distributed.launcher import as_launched
+from convsmith.distributed.launcher import as_launched, require_one_task
+from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
 _READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report")}
+_ON_RANKS = ("train", "evaluate")
+_ON_A_DEVICE = (*_ON_RANKS, "benchmark", "compress", "lesion", "predict")
+RESUMABLE = ("train", "sweep", "pack")
 
 
 @dataclass(frozen=True)
@@ -21,14 +28,40 @@ class Task:
     job: Job
     options: Schema
 
-    def check(self) -> Job:
-        """Refuse what can be refused without reading data."""
+    @property
+    def name(self) -> str:
+        return str(self.job.config.task["name"])
+
+    def check(self, runs_here: bool = True) -> Job:
+        """Refuse what can be refused without reading data. A login node's devices say nothing of a job's."""
         if hasattr(self.module, "check"):
             self.module.check(self.job, self.options)
+        if runs_here and self.name in _ON_A_DEVICE:
+            self.job.config.trainer.check_machine()
         return self.job
 
     def run(self) -> None:
+        if self.name not in _ON_RANKS:
+            require_one_task(f"task={self.name}")
+        # A requeued script repeats all its commands. Those that have finished must not fail on their own files.
+        request, run_dir = self.job.request, self.job.config.run_dir
+        runs_once = self.name not in RESUMABLE and run_dir
+        if runs_once and (folder := folder_before_requeue(request, run_dir)):
+            info(f"{folder} was written before this job was requeued.")
+            return
         self.module.run(self.check(), self.options)
+        if runs_once and run_dir:
+            mark_for_requeue(Path(run_dir), request)
+
+
+def prepare_or_resume(request: Request) -> Task:
+    """A training run that SLURM has requeued goes on in its folder."""
+    task = prepare(request)
+    if task.name == "train" and not task.job.config.resume:
+        folder = folder_before_requeue(request, task.job.config.run_dir)
+        if folder and (folder / CONFIG).is_file():
+            return prepare(request.without("run_dir").then(f"resume={quoted(folder)}"))
+    return task
 
 
 def prepare(request: Request) -> Task:

@@ -11,7 +11,6 @@ from convsmith.training.trained import Evaluator, TrainedModel
 
 def check(job: Job, _: object) -> None:
     job.weights()
-    job.config.trainer.check_machine()
 
 
 def run(job: Job, _: object) -> None:

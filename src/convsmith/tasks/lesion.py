@@ -23,7 +23,6 @@ class Options(Schema):
 
 
 def run(job: Job, options: Options) -> None:
-    job.config.trainer.check_machine()
     networks = [TrainedModel.load(one) for one in job.per_checkpoint()]
     for trained in networks:
         if not trained.network.backbone.deletable_units():

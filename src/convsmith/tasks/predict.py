@@ -28,7 +28,6 @@ def check(job: Job, _: Options) -> None:
         raise UserError("task=predict needs input=: an image, or a folder of images.")
     if not Path(job.config.input).exists():
         raise UserError(f"There is no file or folder {job.config.input}.")
-    job.config.trainer.check_machine()
 
 
 def run(job: Job, options: Options) -> None:

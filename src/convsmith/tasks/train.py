@@ -11,7 +11,6 @@ from convsmith.runs.folder import require_no_run
 def check(job: Job, _: object) -> None:
     config = job.config
     config.check_network()
-    config.trainer.check_machine()
     config.check_batch(config.trainer.world_size)
     check_monitors(create_callbacks(config.callbacks), validated=True)  # whether it is shows once the data is read
     if config.logger.name in ("tensorboard", "mlflow"):

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from convsmith.core.console import progress
+from convsmith.core.devices import tf32_convolutions
 from convsmith.core.errors import Resumable, UserError
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.loaders import EvalLoader, rank_and_world_size
@@ -19,16 +20,14 @@ from convsmith.training.metrics import ErrorMetrics, Scores
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode in fp32, whatever the precision of training, with steerable filters built once."""
-    was_training, tf32 = network.training, torch.backends.cudnn.allow_tf32
+    was_training, device = network.training, next(network.parameters()).device
     network.eval()
-    torch.backends.cudnn.allow_tf32 = False
     try:
-        with torch.no_grad(), torch.autocast(next(network.parameters()).device.type, enabled=False):
+        with torch.no_grad(), torch.autocast(device.type, enabled=False), tf32_convolutions(False):
             hold_filters(network, True)
             yield
     finally:
         hold_filters(network, False)
-        torch.backends.cudnn.allow_tf32 = tf32
         network.train(was_training)
 
 

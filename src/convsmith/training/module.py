@@ -17,6 +17,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
 from convsmith.config.root import Config
+from convsmith.core.devices import tf32_convolutions
 from convsmith.core.errors import UserError
 from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.data.loaders import rank_and_world_size
@@ -27,7 +28,7 @@ from convsmith.models.classifier import Classifier, create_network
 from convsmith.training.evaluation import evaluating, score_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.training.metrics import ErrorMetrics
-from convsmith.training.optimizers import ascended, update_average
+from convsmith.training.optimizers import ascended, start_momentum_at_zero, update_average
 from convsmith.training.schedules import average_decay, learning_rate
 from convsmith.training.trained import place
 from convsmith.weights.checkpoints import header
@@ -60,7 +61,6 @@ class ClassifierModule(LightningModule):
         self.test_metrics = ErrorMetrics()
         self.last_lr = 0.0
         self.departures: list[str] = []  # of the run so far, for the evaluations of its checkpoints
-        self._fused = True
         self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
 
     @property
@@ -83,8 +83,6 @@ class ClassifierModule(LightningModule):
         self.config.check_batch(self.trainer.world_size)
         if not self.training:  # as it is after load_from_checkpoint
             self.train()
-        # The fused kernel leaves its momentum undefined if fp16's loss scaler skips the first step.
-        self._fused = self.trainer.precision != "16-mixed"
         if hardware.compile:
             mode = None if hardware.compile is True else hardware.compile
             compiled = torch.compile(self.network.forward, mode=mode, dynamic=False)
@@ -93,7 +91,7 @@ class ClassifierModule(LightningModule):
             self._compiled = dict.fromkeys(split_evenly(share, hardware.accumulate), compiled)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = self.config.optimizer.build(self.network, self.recipe, self._fused)
+        optimizer = self.config.optimizer.build(self.network, self.recipe)
         for group in optimizer.param_groups:  # a registered optimizer may give its groups different rates
             group["lr_scale"] = float(group["lr"]) / self.recipe.lr if self.recipe.lr else 1.0
         return optimizer
@@ -103,6 +101,8 @@ class ClassifierModule(LightningModule):
     def on_train_start(self) -> None:
         start_epoch_afresh(self.trainer)
         self._set_learning_rate()
+        if self.trainer.precision == "16-mixed":
+            start_momentum_at_zero(self.trainer.optimizers[0])
         if self.trainer.max_steps == -1 and self.trainer.max_epochs != self.recipe.epochs:
             warnings.warn(
                 f"The Trainer has max_epochs={self.trainer.max_epochs}, and the learning rate follows a schedule of "
@@ -123,10 +123,11 @@ class ClassifierModule(LightningModule):
         if not self.config.channels_last:
             images = images.contiguous()
 
-        loss = self._compute_gradient(images, targets, batch.total, labels)
-        if self.recipe.sam:
-            with ascended(list(self.network.parameters()), self.recipe.sam), frozen_running_stats(self.network):
-                self._compute_gradient(images, targets, batch.total, labels=None)
+        with tf32_convolutions(self.config.trainer.tf32):
+            loss = self._compute_gradient(images, targets, batch.total, labels)
+            if self.recipe.sam:
+                with ascended(list(self.network.parameters()), self.recipe.sam), frozen_running_stats(self.network):
+                    self._compute_gradient(images, targets, batch.total, labels=None)
         optimizer = self.optimizers()
         assert not isinstance(optimizer, list)
         self.last_lr = optimizer.param_groups[0]["lr"]
@@ -176,8 +177,12 @@ class ClassifierModule(LightningModule):
         return strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) else nullcontext()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.recipe.clip_grad_norm:  # here, fp16's gradients are already unscaled
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_grad_norm)
+        if not self.recipe.clip_grad_norm:
+            return
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        if scaler and getattr(optimizer, "_step_supports_amp_scaling", False):  # Lightning leaves that to its step
+            scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_grad_norm)
 
     def _set_learning_rate(self) -> None:
         rate = learning_rate(self.recipe, self.global_step, int(self.trainer.num_training_batches))

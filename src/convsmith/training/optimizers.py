@@ -1,4 +1,4 @@
-"""The two methods that wrap any optimizer: sharpness-aware minimisation and an average of the weights."""
+"""What wraps an optimizer: sharpness-aware minimisation, an average of the weights, and fp16's skipped steps."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,3 +29,11 @@ def update_average(average: nn.Module, network: nn.Module, decay: float) -> None
         return [tensor.data for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
 
     get_ema_multi_avg_fn(decay)(floats(average), floats(network), 0)
+
+
+def start_momentum_at_zero(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD leaves its momentum undefined if fp16's loss scaler skips the first step. Zeros give the same steps."""
+    for group in optimizer.param_groups:
+        if isinstance(optimizer, torch.optim.SGD) and group["fused"] and group["momentum"]:
+            for parameter in group["params"]:
+                optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))

@@ -1,7 +1,6 @@
 """All that can be refused before a run begins or goes on. Only then does a new run get its folder."""
 
 import math
-import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from convsmith.config.loggers import ServiceConfig
 from convsmith.config.resume import require_same_method
 from convsmith.config.root import Config
 from convsmith.core.console import info
+from convsmith.core.devices import has_tf32
 from convsmith.core.errors import UserError
 from convsmith.core.plugins import plugin_digests, require_same_plugins
 from convsmith.data.datamodule import ImageDataModule
@@ -26,6 +26,7 @@ from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import CURVES, LAST, METRICS, PICTURES, PLUGINS, locked, new_run
 from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, RunRecord
+from convsmith.runs.requeue import mark_for_requeue
 from convsmith.runs.result import Result, has_finished, read_result
 from convsmith.training.configure import create_datamodule, create_module
 from convsmith.training.evaluation import broken_evaluation_image
@@ -59,6 +60,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     config = config.with_num_classes(len(splits.classes))
     datamodule = create_datamodule(config, splits)
     datamodule.test_every_epoch = True
+    datamodule.rank_cores = ranks.cores
     history = ranks.on_main(lambda: _resumed_history(config, splits, last) if last else _new_history(job, splits))
 
     resumed = last.checkpoint if last else None
@@ -80,8 +82,9 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
         files = [CURVES] if config.logger.name == "local" else [CURVES, PICTURES]
         files += [f"{PLUGINS}/{name}" for name in history.plugins]
         folder = ranks.on_main(lambda: held.enter_context(new_run(config.run_dir, label, *files)))
+        ranks.on_main(lambda: mark_for_requeue(folder, job.request))
     if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
-        config = config.changed(logger={"id": secrets.token_hex(6)})
+        config = config.changed(logger=config.logger.identity())
     module.config = config = config.changed(run_dir=str(folder), resume=None)
     return Run(RunRecord(folder, config, splits, datamodule.sampler, history), module, datamodule, resumed, origin)
 
@@ -128,7 +131,9 @@ def _resumed_history(config: Config, splits: Splits, last: Weights) -> History:
 
 
 def _note_start(history: History, config: Config, num_images: int, ranks: Ranks) -> None:
-    history.provenance.append(provenance(ranks, config.trainer.training_precision()))
+    precision = config.trainer.training_precision()
+    in_tf32 = precision == "fp32" and config.trainer.tf32 and has_tf32(ranks.device)
+    history.provenance.append(provenance(ranks, "tf32" if in_tf32 else precision))
     passes = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world_size)
     seen_by_batchnorm = math.ceil(min(config.recipe.batch_size, num_images) / passes)
     if history.batchnorm_images[-1:] != [seen_by_batchnorm]:

@@ -14,7 +14,8 @@ from convsmith.core.console import info
 from convsmith.core.errors import Interrupted, Resumable, UserError, first_line, memory_advice
 from convsmith.core.files import atomic
 from convsmith.core.plugins import plugin_sources
-from convsmith.core.processes import command_line, defer_signals
+from convsmith.core.processes import command_line
+from convsmith.core.signals import defer_signals
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import LAST, PICTURES, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
@@ -39,7 +40,7 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
         # A finished run stays as it is until an added step has been saved.
         finished_config = ranks.on_main(lambda: read_config(folder) if has_finished(folder) else None)
         loggers: list[Logger] = [DummyLogger()]
-        dashboard, exit_code = None, 1
+        dashboard, pictures, exit_code = None, None, 1
         try:
             if ranks.main:
                 for name, source in plugin_sources(config.plugins).items() if run.resumed is None else ():
@@ -52,13 +53,16 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
             if ranks.main and not config.trainer.fast_dev_run:
                 loggers = [LocalLogger(folder, run.first_step)]
                 if dashboard := create_dashboard_logger(config, folder, run.first_step):
+                    dashboard.contain_errors()
                     loggers.append(dashboard)
                     class_names = config.data.readable_names(record.splits.classes, config.data.num_classes)
-                    callbacks.append(Pictures(dashboard, folder / PICTURES, class_names))
+                    callbacks.append(pictures := Pictures(dashboard, folder / PICTURES, class_names))
             with memory_advice():
                 trainer = create_trainer(record, ranks, signals, loggers, callbacks, run.resumed)
                 trainer.fit(run.module, datamodule=run.datamodule, ckpt_path=folder / LAST if run.resumed else None)
                 result = _finish(run, ranks)
+            if pictures:
+                pictures.upload(run.module)
             exit_code = 0
             return result
         except (Interrupted, Exception) as error:

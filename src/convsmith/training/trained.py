@@ -104,7 +104,7 @@ class Evaluator:
 
     def score(self, network: Classifier, size: int | None = None) -> Scores:
         data, ranks = self.config.data, self.ranks
-        loader = EvalLoader(self.images, data.eval_transform(size), ranks.device, data.num_workers(ranks.per_node))
+        loader = EvalLoader(self.images, data.eval_transform(size), ranks.device, data.num_workers(ranks.cores))
         scores = evaluate(place(network, self.config, ranks.device), loader, self.config.normalizer())
         if not math.isfinite(scores.loss):
             raise ranks.shared_error(f"The network in {self.config.checkpoints[0]} gives NaN or infinite logits.")

@@ -74,15 +74,21 @@ def _from_hub(source: str) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
+    offline = None
     for name in _ON_THE_HUB:
         try:
             path = Path(hf_hub_download(source.removeprefix("hf:"), name))
             with suppress(EntryNotFoundError):  # it lands beside the weights
                 hf_hub_download(source.removeprefix("hf:"), CARD, revision=path.parent.name)
             return path
+        except LocalEntryNotFoundError as error:  # the cache may hold the next name
+            offline = error
+        except EntryNotFoundError:
+            continue
         except Exception as error:  # the client raises its HTTP library's errors too
-            if not isinstance(error, EntryNotFoundError) or isinstance(error, LocalEntryNotFoundError):
-                raise UserError(f"Cannot fetch {source} from Hugging Face: {first_line(error)}") from error
+            raise UserError(f"Cannot fetch {source} from Hugging Face: {first_line(error)}") from error
+    if offline:
+        raise UserError(f"Cannot fetch {source} from Hugging Face: {first_line(offline)}") from offline
     raise UserError(f"{source} has neither {' nor '.join(_ON_THE_HUB)}.")
 
 

@@ -2,14 +2,18 @@
 
 step or fsync: the optimiser step or flush to disk at which it strikes. rank, argument: the processes that it strikes.
 signal: what is sent, to `target` (self, parent or group). disk: the largest file from then on. Otherwise it raises.
+dawdle: a file to create; from then on each step takes five seconds, unless SLURM has requeued the job.
+hang: a file to create, before it blocks where no Python signal handler runs.
 """
 
+import ctypes
 import itertools
 import json
 import os
 import resource
 import sys
 import time
+from pathlib import Path
 
 FAULT = json.loads(os.environ.get("FAULT", "{}"))
 
@@ -17,6 +21,14 @@ FAULT = json.loads(os.environ.get("FAULT", "{}"))
 def strike():
     if "disk" in FAULT:
         resource.setrlimit(resource.RLIMIT_FSIZE, (FAULT["disk"], FAULT["disk"]))
+    elif "dawdle" in FAULT:
+        if "SLURM_RESTART_COUNT" not in os.environ:
+            Path(FAULT["dawdle"]).touch()
+            return True
+    elif "hang" in FAULT:
+        Path(FAULT["hang"]).touch()
+        libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+        libc.pthread_mutex_lock(mutex), libc.pthread_mutex_lock(mutex)
     elif "signal" in FAULT:
         os.kill({"self": os.getpid(), "parent": os.getppid(), "group": 0}[FAULT.get("target", "self")], FAULT["signal"])
         time.sleep(0.5)  # for a parent to pass it on
@@ -25,13 +37,21 @@ def strike():
 
 
 def at(count):
-    calls = itertools.count(1)
-    return lambda *_: strike() if next(calls) == count else None
+    calls, dawdles = itertools.count(1), False
+
+    def hook(*_):
+        nonlocal dawdles
+        if next(calls) == count:
+            dawdles = strike()
+        if dawdles:
+            time.sleep(5)
+
+    return hook
 
 
-is_product = "convsmith" in sys.orig_argv or "src.run" in sys.orig_argv
+is_product = any(Path(word).name in ("convsmith", "src.run") for word in sys.orig_argv)
 is_rank = os.environ.get("RANK", "0") == str(FAULT.get("rank", 0))
-if is_product and is_rank and FAULT.get("argument", "-m") in sys.orig_argv:
+if is_product and is_rank and FAULT.get("argument", sys.orig_argv[0]) in sys.orig_argv:
     if "fsync" in FAULT:
         os.fsync = at(FAULT["fsync"])
     if "step" in FAULT:

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from convsmith.core.console import counted
 from convsmith.core.errors import UserError
-from convsmith.core.machine import default_workers
+from convsmith.core.machine import cores
 from convsmith.core.schema import Fraction, PathText, ProperFraction, Schema
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.decoding import Decoder
@@ -65,8 +65,9 @@ class DataConfig(Schema):
     def normalizer(self) -> Normalize:
         return Normalize(self.mean, self.std)
 
-    def num_workers(self, ranks_per_node: int = 1) -> int:
-        return default_workers(ranks_per_node) if self.workers is None else self.workers
+    def num_workers(self, rank_cores: int | None = None) -> int:
+        """By default one for each of the rank's cores, and no more than one GPU can use."""
+        return min(16, rank_cores or cores()) if self.workers is None else self.workers
 
     def decoder(self) -> Decoder:
         return Decoder(self.upright, self.bit_depth, self.decoding_version)

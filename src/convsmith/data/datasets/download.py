@@ -1,18 +1,24 @@
 """Fetching and unpacking an archive."""
 
 import hashlib
+import shutil
 import tarfile
 import tempfile
 import zlib
-from http.client import HTTPException
-from pathlib import Path
-from urllib.request import urlopen
+from collections.abc import Iterator
+from http.client import HTTPException, IncompleteRead
+from pathlib import Path, PurePosixPath
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from convsmith.core.console import progress
 from convsmith.core.errors import UserError, first_line
-from convsmith.core.files import atomic, writing
+from convsmith.core.files import writing
 
-_TIMEOUT_SECONDS = 8
+_TIMEOUT_SECONDS = 30
+_ATTEMPTS = 8
 _CHUNK = 1 << 20
 
 
@@ -22,36 +28,72 @@ def md5(path: Path) -> str:
 
 
 def download(url: str, path: Path, checksum: str) -> None:
-    """`path` appears only once it is whole and verified."""
-    digest = hashlib.md5(usedforsecurity=False)
+    """`path` appears only once it is whole and verified. What has arrived is kept for the next attempt or command."""
+    partial = path.with_name(f".{path.name}.partial")
+
+    def may_pass(error: BaseException) -> bool:
+        if isinstance(error, HTTPError):
+            return error.code == 429 or error.code >= 500
+        if isinstance(error, URLError):  # a machine that never reached the server has no network
+            return partial.exists()
+        return isinstance(error, OSError | HTTPException)
+
+    retrying = Retrying(
+        stop=stop_after_attempt(_ATTEMPTS),
+        wait=wait_exponential(0.25, max=10),
+        retry=retry_if_exception(may_pass),
+        reraise=True,
+    )
     try:
-        response = urlopen(url, timeout=_TIMEOUT_SECONDS)
+        retrying(_fetch_the_rest, url, partial)
+    except UserError:
+        raise
     except (OSError, HTTPException, ValueError) as error:
         raise UserError(f"{url} cannot be fetched ({first_line(error)}).") from error
+    if md5(partial) != checksum:
+        partial.unlink()
+        raise UserError(f"The download of {url} is incomplete or damaged: its MD5 is not {checksum}.")
+    partial.replace(path)
 
-    def read() -> bytes:
-        try:
-            return bytes(response.read(_CHUNK))
-        except (OSError, HTTPException) as error:
-            raise UserError(f"The download of {url} broke off ({first_line(error)}).") from error
 
-    with response, atomic(path) as file:
+def _fetch_the_rest(url: str, partial: Path) -> None:
+    start = partial.stat().st_size if partial.exists() else 0
+    try:
+        response = urlopen(Request(url, headers={"Range": f"bytes={start}-"} if start else {}), None, _TIMEOUT_SECONDS)
+    except HTTPError as error:
+        if error.code == 416:  # nothing is left
+            return
+        raise
+
+    def chunks() -> Iterator[bytes]:
+        while chunk := response.read(_CHUNK):
+            yield chunk
+        if getattr(response, "length", None):
+            raise IncompleteRead(b"", response.length)
+
+    with writing(partial):
+        file = partial.open("ab" if response.status == 206 else "wb", buffering=0)  # a server may ignore the range
+    with response, file:
         megabytes = -(-int(response.headers.get("Content-Length", 0)) // _CHUNK)
-        for chunk in progress(iter(read, b""), "Downloading (MB)", megabytes or None):
-            digest.update(chunk)
-            file.write(chunk)
-        if digest.hexdigest() != checksum:
-            raise UserError(f"The download of {url} is incomplete or damaged: its MD5 is not {checksum}.")
+        for chunk in progress(chunks(), "Downloading (MB)", megabytes or None):
+            with writing(partial):
+                file.write(chunk)
 
 
 def extract(archive: Path, folder: str) -> None:
-    """Unpack the archive's `folder` beside it. The folder appears only once it is whole."""
+    """Unpack the plain files of the archive's `folder` beside it. The folder appears only once it is whole."""
     with writing(archive.parent), tempfile.TemporaryDirectory(dir=archive.parent, prefix=".extracting-") as scratch:
+        target = Path(scratch, folder)
+        target.mkdir()
         try:
             with tarfile.open(archive) as tar:
-                tar.extractall(scratch, filter="data")
+                for member in tar:
+                    name = PurePosixPath(member.name)
+                    if member.isfile() and str(name.parent) == folder and (source := tar.extractfile(member)):
+                        with (target / name.name).open("wb") as file:
+                            shutil.copyfileobj(source, file)
         except (tarfile.TarError, EOFError, zlib.error) as error:
             raise UserError(f"{archive} is damaged ({first_line(error)}). Delete it to download it again.") from error
-        if not Path(scratch, folder).is_dir():
+        if not any(target.iterdir()):
             raise UserError(f"{archive} holds no {folder}/. Delete it to download the right file.")
-        Path(scratch, folder).rename(archive.parent / folder)
+        target.rename(archive.parent / folder)

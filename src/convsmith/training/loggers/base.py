@@ -1,10 +1,13 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import Logger
 
 from convsmith.config.root import Config
+from convsmith.core.console import warn
+from convsmith.core.errors import first_line
 
 
 class DashboardLogger(Logger):
@@ -15,6 +18,22 @@ class DashboardLogger(Logger):
 
     def finish(self, exit_code: int, result: Mapping[str, Any]) -> None:
         """End with the run's true state. Lightning's `finalize` comes earlier, and takes a stop for a failure."""
+
+    def contain_errors(self) -> None:
+        """From now on a failure here is one warning. The run's own files hold all that is logged."""
+        warned = False
+
+        def contained(method: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            nonlocal warned
+            try:
+                method(*args, **kwargs)
+            except Exception as error:
+                if not warned:
+                    warn(f"{type(self).__name__} has failed, which does not affect the run: {first_line(error)}")
+                warned = True
+
+        for name in ("log_metrics", "log_pictures", "log_graph", "save", "finalize", "finish"):
+            setattr(self, name, partial(contained, getattr(self, name)))
 
 
 def default_run_name(config: Config) -> str:

@@ -1,4 +1,6 @@
+from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,15 @@ from convsmith.core.errors import UserError, first_line
 from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
 _ID_TAG = "convsmith_id"
+_SECONDS_TO_FINISH = 60
 
 
 class MLflowLogger(loggers.MLFlowLogger, DashboardLogger):
     """A resumed run finds its MLflow run again by a tag."""
 
     def __init__(self, config: Config, settings: MLflowConfig) -> None:
+        self._sender = ThreadPoolExecutor(1)
+        self._pending: deque[Future[None]] = deque()
         uri = settings.tracking_uri or mlflow.get_tracking_uri()
         tags = {_ID_TAG: settings.id, **({"group": settings.group} if settings.group else {})}
         try:
@@ -35,9 +40,20 @@ class MLflowLogger(loggers.MLFlowLogger, DashboardLogger):
         except mlflow.MlflowException as error:
             raise UserError(f"MLflow cannot log this run: {first_line(error)}") from error
 
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """From another thread: the client retries for minutes when its server is down."""
+        self._pending.append(self._sender.submit(super().log_metrics, dict(metrics), step))
+        while self._pending and self._pending[0].done():
+            self._pending.popleft().result()
+
     def log_pictures(self, paths: Mapping[str, Path], step: int) -> None:
         for path in paths.values():
             self.experiment.log_artifact(self.run_id, str(path), "pictures")
 
+    def finalize(self, status: str = "success") -> None:
+        """Lightning calls this before the result is written, which must not wait for a server."""
+
     def finish(self, exit_code: int, result: Mapping[str, Any]) -> None:
-        self.finalize({0: "FINISHED", 1: "FAILED"}.get(exit_code, "KILLED"))
+        wait(self._pending, timeout=_SECONDS_TO_FINISH)
+        self._sender.shutdown(wait=False, cancel_futures=True)
+        super().finalize({0: "FINISHED", 1: "FAILED"}.get(exit_code, "KILLED"))

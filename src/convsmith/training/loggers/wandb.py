@@ -1,4 +1,6 @@
+import os
 import shlex
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +15,13 @@ from convsmith.core.errors import first_line
 from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
 STEP = "trainer/step"  # the steps taken. wandb's own step restarts when an offline run is resumed.
+_INIT_SECONDS = 20
+_LONGEST_NAME = 128
+
+
+def _within_limit(name: str) -> str:
+    """A shortened name ends in a checksum, so that different ones stay different."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 9]}-{zlib.crc32(ascii(name).encode()):08x}"
 
 
 def logged_in() -> bool:
@@ -23,12 +32,14 @@ class WandbLogger(loggers.WandbLogger, DashboardLogger):
     """Decides between online and offline before training begins, and ends its run with the true exit code."""
 
     def __init__(self, config: Config, settings: WandbConfig, folder: Path) -> None:
+        init_timeout = float(os.environ.get("WANDB_INIT_TIMEOUT", _INIT_SECONDS))
+
         def start(mode: Literal["offline"] | None) -> wandb.Run:
             return wandb.init(
                 project=settings.project,
                 entity=settings.entity,
-                group=settings.group,
-                name=settings.run_name or default_run_name(config),
+                group=settings.group and _within_limit(settings.group),
+                name=_within_limit(settings.run_name or default_run_name(config)),
                 job_type=config.task["name"],
                 tags=settings.tags,
                 id=settings.id,
@@ -38,7 +49,7 @@ class WandbLogger(loggers.WandbLogger, DashboardLogger):
                 mode=mode,
                 reinit="create_new",  # the calling program may have a run of its own
                 settings=wandb.Settings(
-                    silent=True, console="off", init_timeout=20, finish_timeout=120, save_code=False
+                    silent=True, console="off", init_timeout=init_timeout, finish_timeout=60, save_code=False
                 ),
             )
 
@@ -49,8 +60,11 @@ class WandbLogger(loggers.WandbLogger, DashboardLogger):
             if wants_online and not logged_in():
                 why = " (there is no login)"
             run = start("offline" if why or settings.offline else None)
-        except wandb.Error as error:
+        except (wandb.Error, TimeoutError) as error:
             why = f" ({first_line(error)})"
+            wandb.teardown()  # its service still holds the run's id
+            os.environ.pop("WANDB_SERVICE", None)  # as would one that an agent has started
+            wandb.setup(wandb.Settings(silent=True))
             run = start("offline")
         run.define_metric("*", step_metric=STEP)
         super().__init__(experiment=run, save_dir=folder)
