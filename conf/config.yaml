@@ -5,8 +5,8 @@ defaults:
   - head: linear
   - data: cifar10
   - model: pyramidnet_bottleneck  # after conv and head, whose defaults it may change
+  - optimizer: sgd                # before recipe, which may change it
   - recipe: _base                 # replaced by the one that the model and the data name
-  - optimizer: sgd
   - trainer: default
   - logger: local
   - callbacks: none

@@ -6,6 +6,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true", OMP_NUM_THREADS="1"
 )  # one thread, as in the processes we compare with
 
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"  # so that trainer.precision=auto is fp32 on every CPU
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process that a test starts would compile convsmith again
 
 import pytest

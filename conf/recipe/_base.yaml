@@ -10,18 +10,20 @@ weight_decay: 1.0e-4
 decay_bn_and_bias: true
 clip_grad_norm: null
 
-schedule: step           # step, geometric or cosine; it stretches with epochs
+schedule: step           # step, geometric, cosine or linear; it stretches with epochs
 milestones: [0.5, 0.75]  # step: the shares of the run after which the rate is multiplied by decay
 decay: 0.1               # geometric: the last epoch's rate over the first's
 warmup: 0.0              # the share of the run over which the rate rises from zero
 schedule_epochs: null    # the schedule's length, where resume= has added epochs after it
-restarts: []             # cosine: the epochs after which resume= has begun another cycle
+lr_steps: null           # the length that lr is for; a run of n steps gets lr × √(lr_steps / n), at most 2.5 lr
+restarts: []             # cosine, linear: the epochs after which resume= has begun another cycle
 full_epochs: null        # the recipe's own length, where the command line gives another
 
 crop: pad                # pad, reflect, resized, aspect or none
 padding: 4               # pad, reflect: black or mirrored pixels on each side
 crop_fraction: 0.875     # aspect: the crop's share of the largest box that fits
 flip: true
+alternate_flips: false   # flip each image in every other epoch, not at random
 
 policy: none             # none, autoaugment_cifar10, autoaugment_imagenet or trivialaugment
 cutout: 0                # the square's side in pixels

@@ -1,12 +1,17 @@
-# Ours: the lowest CIFAR error in few epochs. docs/recipes.md says how it was tuned.
-defaults: [_base, _self_]
+# Ours: the lowest error on small images in few epochs.
+defaults:
+  - _base
+  - override /optimizer@_global_.optimizer: muon_normalized
+  - _self_
 
 name: fast
 epochs: 10
-batch_size: 64
-lr: 0.3
 weight_decay: 5.0e-4
 decay_bn_and_bias: false
-schedule: cosine
-warmup: 0.15
+schedule: linear
+warmup: 0.03
+lr_steps: 1000
+crop: reflect
 padding: 2
+alternate_flips: true
+label_smoothing: 0.1

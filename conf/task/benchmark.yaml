@@ -2,7 +2,9 @@
 name: benchmark
 contenders: [plain, tuned, ours]  # ratios are to the first
 measure: step  # step, or input: the data pipeline alone, on one core
-rounds: 3      # each contender gets a new process in each round
+interval: 0.05 # rounds go on until each ratio's 95% interval is within this share of it
+minutes: 20.0  # or until this time has passed
+rounds: null   # or exactly this many. Each contender gets a new process in each
 steps: null    # timed in each round: 8 on a CPU, and 100 on a GPU or for input
 warmup: 2
 
@@ -12,6 +14,8 @@ table:
   tuned: {loop: peer, keep_memory: false, tuned: true}
   ours: {loop: lightning}
   bare: {loop: bare}
+  fp32: {loop: lightning, overrides: [trainer.precision=fp32]}
+  auto: {loop: lightning, overrides: [trainer.compile=auto]}
   compiled: {loop: lightning, overrides: [trainer.compile=true]}
   cuda_graphs: {loop: lightning, overrides: [trainer.compile=reduce-overhead]}
   padded: {loop: lightning, overrides: [trainer.pad_widths=true]}

@@ -2,5 +2,5 @@
 name: sweep
 rows: null      # a name or a list; all by default
 seeds: null     # a list; the experiment's by default
-parallel: 1     # jobs at a time, each on GPUs of its own; auto fills the machine
+parallel: 1     # jobs at a time, which share the GPUs or cores evenly; auto gives each its own
 dry_run: false  # build every row, and estimate time and memory

@@ -1,11 +1,11 @@
 accelerator: auto            # auto, cpu or gpu
 devices: 1                   # per node; auto takes every GPU
 num_nodes: 1
-precision: auto              # fp32 on a CPU; bf16 on a GPU, or fp16 where it has none
+precision: auto              # bf16 where the hardware has it; else fp32 on a CPU and fp16 on a GPU
 tf32: true                   # lets a GPU's fp32 convolutions round to TF32 in training, as in PyTorch
 accumulate: 1                # passes that each device splits its share of a batch into
-compile: false               # true, or a torch.compile mode such as reduce-overhead (CUDA graphs)
-pad_widths: auto             # compute PyramidNets on widths rounded up to a multiple of 8; auto: on a CPU only
+compile: false               # true, a torch.compile mode such as reduce-overhead (CUDA graphs), or auto to time them
+pad_widths: auto             # compute PyramidNets on widths rounded up to a multiple of 8 or 16; auto: on a CPU only
 activation_checkpointing: false
 checkpoint_minutes: 15.0     # besides the save after every epoch
 limit_train_batches: null    # per epoch: a count, or a share such as 0.1

@@ -80,6 +80,8 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
         raise UserError(
             "With a Trainer of your own, resume by trainer.fit(..., ckpt_path='RUN/checkpoints/last.ckpt')."
         )
+    if job.config.trainer.compile == "auto":
+        raise UserError("trainer.compile=auto needs the command or convsmith.train. With a Trainer, choose a mode.")
     job.config.check_network()
     splits = load_training_splits(job)
     config = job.config.with_num_classes(len(splits.classes))

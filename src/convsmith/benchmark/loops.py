@@ -18,6 +18,7 @@ from convsmith.data.tree import Tree
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.configure import create_datamodule
+from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.loggers.local import LocalLogger
 from convsmith.training.module import ClassifierModule
 from convsmith.training.trained import place
@@ -47,6 +48,9 @@ def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
     if plan.measure == "input" or plan.contender.loop == "bare":
         _bare_loop(module, datamodule, images, watch)
         return
+    if config.trainer.compile == "auto":  # as for a run that is long enough to repay compiling
+        config, _ = choose_fast_path(config, module.network, Ranks(watch.device), steps=10**9)
+        module.config = config
     record = RunRecord(scratch, config, splits, datamodule.sampler, History("", provenance=[{}]))
     trainer = create_trainer(record, Ranks(watch.device), [], [LocalLogger(scratch, 0)], [_Timer(watch)])
     with suppress(_Timed):

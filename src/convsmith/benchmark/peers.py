@@ -11,6 +11,7 @@ from torchvision import models, transforms
 
 from convsmith.benchmark.plan import Stopwatch
 from convsmith.config.root import Config
+from convsmith.core.devices import DTYPES
 from convsmith.core.errors import UserError, needs_extra
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource
@@ -87,9 +88,10 @@ def run_peer(images: ImageSet, watch: Stopwatch) -> None:
     network: Any = peer_network(config.network).to(device, memory_format=memory_format)  # type: ignore[call-overload]
     optimizer = torch.optim.SGD(network.parameters(), recipe.lr, 0.9, weight_decay=1e-4, nesterov=recipe.nesterov)
     network = torch.compile(network) if tuned else network
+    precision = config.trainer.training_precision() if tuned else "fp32"
     watch.start()
     for inputs, labels in loader:
-        with torch.autocast(device.type, torch.bfloat16, enabled=tuned and on_gpu):
+        with torch.autocast(device.type, DTYPES[precision], enabled=precision != "fp32"):
             logits = network(inputs.to(device, non_blocking=True, memory_format=memory_format))
             loss = nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
         optimizer.zero_grad()

@@ -15,7 +15,7 @@ from convsmith.core.schema import Schema
 
 class Contender(Schema):
     loop: Literal["peer", "lightning", "bare"]
-    tuned: bool = False  # peer: channels-last, torch.compile, and bf16 on a GPU
+    tuned: bool = False  # peer: channels-last, torch.compile, and our precision
     keep_memory: bool = True
     packed: bool = False
     overrides: list[str] = Field(default_factory=list)

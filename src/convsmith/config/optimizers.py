@@ -12,6 +12,7 @@ from convsmith.core.registry import PluginConfig, register_kind
 from convsmith.core.schema import ProperFraction, Schema
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.classifier import Classifier
+from convsmith.optim.muon import NormalizedMuon
 
 Betas = Annotated[list[ProperFraction], Field(min_length=2, max_length=2)]
 Groups = list[dict[str, Any]]
@@ -35,6 +36,12 @@ def _groups(network: nn.Module, recipe: RecipeConfig) -> Groups:
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": decay if recipe.decay_bn_and_bias else 0.0},
     ]
+
+
+def _hidden_weights(network: nn.Module, kinds: tuple[type[nn.Module], ...], ends: tuple[str, ...]) -> set[nn.Parameter]:
+    """The parameters of these kinds of layer, but for those whose names begin as in `ends`."""
+    layers = (layer for name, layer in network.named_modules() if not f"{name}.".startswith(ends))
+    return {weight for layer in layers if isinstance(layer, kinds) for weight in layer.parameters(recurse=False)}
 
 
 @register_kind("optimizer")
@@ -70,12 +77,7 @@ class MuonConfig(OptimizerConfig):
         from timm.optim import Muon
 
         classifier = network.classifier_prefixes() if network.spec.head.kind != "plugin" else ()
-        filters = {
-            parameter
-            for name, layer in network.named_modules()
-            if isinstance(layer, nn.Conv2d | SteerableConv2d) and not f"{name}.".startswith(classifier)
-            for parameter in layer.parameters(recurse=False)
-        }
+        filters = _hidden_weights(network, (nn.Conv2d, SteerableConv2d), classifier)
         matrices, vectors = _groups(network, recipe)
         groups = [
             matrices | {"params": [p for p in matrices["params"] if p in filters], "use_muon": True},
@@ -84,6 +86,29 @@ class MuonConfig(OptimizerConfig):
         ]
         betas = self.betas[0], self.betas[1]
         return Muon(groups, recipe.lr, momentum=self.momentum, nesterov=self.nesterov, ns_steps=self.steps, betas=betas)
+
+
+@register_kind("optimizer")
+class NormalizedMuonConfig(OptimizerConfig):
+    kind: Literal["muon_normalized"]
+    momentum: ProperFraction
+    steps: PositiveInt
+    betas: Betas
+    vector_rate: PositiveFloat
+    classifier_rate: PositiveFloat
+
+    def build(self, network: Classifier, recipe: RecipeConfig) -> NormalizedMuon:
+        hidden = _hidden_weights(network, (nn.Conv2d, SteerableConv2d, nn.Linear), network.classifier_prefixes())
+        matrices, vectors = _groups(network, recipe)
+        groups = [
+            matrices | {"params": [p for p in matrices["params"] if p in hidden]},
+            vectors | {"use_muon": False, "lr": recipe.lr * self.vector_rate},
+        ]
+        for weight in (p for p in matrices["params"] if p not in hidden):
+            # Adam moves every weight alike, so an output moves in proportion to its inputs.
+            rate = min(self.vector_rate, self.classifier_rate / weight[0].numel())
+            groups.append(matrices | {"params": [weight], "use_muon": False, "lr": recipe.lr * rate})
+        return NormalizedMuon(groups, recipe.lr, self.momentum, self.steps, (self.betas[0], self.betas[1]))
 
 
 @register_kind("optimizer")

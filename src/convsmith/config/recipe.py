@@ -22,7 +22,7 @@ class RecipeConfig(Schema):
     decay_bn_and_bias: bool
     clip_grad_norm: PositiveFloat | None
 
-    schedule: Literal["step", "geometric", "cosine"]
+    schedule: Literal["step", "geometric", "cosine", "linear"]
     milestones: list[Fraction]
     decay: Annotated[float, Field(gt=0, le=1)]
     warmup: ProperFraction
@@ -48,6 +48,8 @@ class RecipeConfig(Schema):
     ema_warmup: bool = True
     share_last_batch: bool = True
     restarts: list[PositiveInt] = Field(default_factory=list)
+    lr_steps: PositiveInt | None = None
+    alternate_flips: bool = False
     full_epochs: PositiveInt | None = None
 
     @model_validator(mode="after")

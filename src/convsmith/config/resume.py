@@ -48,6 +48,8 @@ def _with_stored_run(request: Request, before: Config) -> Request:
     kept += [f"{key}={quoted(carried[key])}" for key in ("checkpoint", "checkpoint_key") if carried[key]]
     # A stored callback may be typed again, which + alone would refuse.
     typed = [f"+{text}" if text.startswith("+callbacks.") else text for text in request.overrides]
+    if request.value("trainer.compile") == "auto":  # as a requeued job repeats it. The run keeps its choice.
+        typed = [text for text in typed if text != "trainer.compile=auto"]
     stored = still_chosen(request, carried, tuple(group for group in GROUPS if group != "callbacks"))
     if not request.has("callbacks"):
         stored["callbacks"] = {name: spec for name, spec in before.callbacks.items() if is_harmless(spec)}
@@ -55,9 +57,9 @@ def _with_stored_run(request: Request, before: Config) -> Request:
 
 
 def _with_added_epochs(config: Config, epochs_before: int) -> Config:
-    """The schedule keeps its length. A cosine one has ended near zero, so the added epochs are a new cycle."""
+    """The schedule keeps its length. One that has ended near zero gets the added epochs as a new cycle."""
     recipe = config.recipe
-    restarts = [*recipe.restarts, epochs_before] if recipe.schedule == "cosine" else recipe.restarts
+    restarts = [*recipe.restarts, epochs_before] if recipe.schedule in ("cosine", "linear") else recipe.restarts
     return config.changed(recipe={"schedule_epochs": recipe.schedule_epochs or epochs_before, "restarts": restarts})
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from convsmith.core.devices import cuda_fault, has_cuda
+from convsmith.core.devices import cuda_fault, has_cuda, has_native_bf16
 from convsmith.core.errors import UserError
 from convsmith.core.schema import Schema
 from convsmith.models.backbone import Execution
@@ -28,7 +28,7 @@ class TrainerConfig(Schema):
     num_nodes: PositiveInt
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_spelling)]
     accumulate: PositiveInt
-    compile: bool | Literal["reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
+    compile: bool | Literal["auto", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
     pad_widths: bool | Literal["auto"]
     activation_checkpointing: bool
     checkpoint_minutes: PositiveFloat
@@ -83,12 +83,13 @@ class TrainerConfig(Schema):
     def training_precision(self) -> Precision:
         if self.precision != "auto":
             return self.precision
-        if not self.on_gpu:
-            return "fp32"
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        if has_native_bf16(self.device()):
+            return "bf16"
+        return "fp16" if self.on_gpu else "fp32"
 
     def execution(self, device: torch.device) -> Execution:
         padded = device.type == "cpu" if self.pad_widths == "auto" else self.pad_widths
+        multiple = 16 if device.type == "cpu" and self.training_precision() == "bf16" else 8
         return Execution(
-            pad_widths_to=8 if padded else 1, fuse_shortcuts=True, recompute_activations=self.activation_checkpointing
+            multiple if padded else 1, fuse_shortcuts=True, recompute_activations=self.activation_checkpointing
         )

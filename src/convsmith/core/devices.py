@@ -20,9 +20,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    with suppress(OSError, IndexError):
-        return Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].partition("\n")[0]
-    return platform.machine()
+    return _cpu_info("model name") or platform.machine()
 
 
 def synchronize(device: torch.device) -> None:
@@ -99,3 +97,20 @@ def tf32_convolutions(allowed: bool) -> Iterator[None]:
 
 def has_tf32(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated, it is many times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()  # of the library that convolves
+    allowed = re.search("ALL|DEFAULT|BF16|FP16|AMX|AVX10", limit)
+    return bool(allowed and {"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()))
+
+
+@cache
+def _cpu_info(field: str) -> str:
+    with suppress(OSError):
+        if found := re.search(rf"(?m)^{field}\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return ""

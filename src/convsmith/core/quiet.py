@@ -23,6 +23,7 @@ _WARNINGS = (
     r"Palette images with Transparency expressed in bytes",
     # What we call because older releases of PyTorch have nothing else
     r"`broadcast_buffers` is deprecated",
+    r"Please use the new API settings to control TF32",
     r"torch\.distributed\.nn\.functional\.all_reduce is deprecated",
 )
 

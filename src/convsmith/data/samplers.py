@@ -31,6 +31,7 @@ class TrainingSampler:
     seed: int
     limit: int | float | None = None  # batches per epoch: a count or a share
     share_last_batch: bool = True
+    alternate_flips: bool = False
     epoch: int = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -68,6 +69,9 @@ class TrainingSampler:
                 random = np.random.default_rng([self.seed, 0, epoch])
                 order = random.permutation(self.num_images)
                 seeds = random.integers(1 << 62, size=self.num_images)
+                if self.alternate_flips:  # a seed's lowest bit decides the flip
+                    flipped_first = np.random.default_rng([self.seed, 3]).integers(2, size=self.num_images)
+                    seeds = seeds & ~1 | (flipped_first[order] + epoch) % 2
             first = self._start(batch)
             total = self._start(batch + 1) - first
             shares = split_evenly(total, world_size)

@@ -16,6 +16,7 @@ from convsmith.core.yaml_limits import check_yaml
 
 COPY = "experiment.yaml"  # in a sweep's folder
 
+RowName = Annotated[str, Field(min_length=1, max_length=100, strict=False, coerce_numbers_to_str=True)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 
 
@@ -34,7 +35,8 @@ class Setting(Schema):
 
 
 class Row(Schema):
-    name: Annotated[str, Field(min_length=1, max_length=100, strict=False, coerce_numbers_to_str=True)]
+    name: RowName
+    baseline: RowName | None = None  # in place of the experiment's
     overrides: list[str] = Field(default_factory=list)
     published: Published | None = None
     published_at: dict[PositiveInt, Published] = Field(default_factory=dict)  # by test size
@@ -55,6 +57,7 @@ class Experiment(Schema):
     cost: str = ""
     note: str | None = None
     authors: Setting = Setting()
+    baseline: RowName | None = None  # the row that the others are compared with
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
     plugins: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     overrides: list[str] = Field(default_factory=list)
@@ -71,6 +74,7 @@ class Experiment(Schema):
             for override in Request.parse([*self.overrides, *row.overrides]).overrides:
                 if key_of(override) in ("seed", "run_dir", "resume", "experiment"):
                     raise UserError(f"The row '{row.name}' sets {key_of(override)}, which the sweep decides.")
+        self.select([name for name in (self.baseline, *(row.baseline for row in self.rows)) if name])
         return self
 
     def request(self, row: Row, typed: Request) -> Request:

@@ -6,10 +6,11 @@ import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
 from convsmith.core.console import info, warn
-from convsmith.core.errors import Interrupted, UserError
+from convsmith.core.errors import Interrupted
 from convsmith.core.machine import cores
 from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.signals import deciding_signal, defer_signals
@@ -46,14 +47,15 @@ def slots(count: int | str, devices: int, gpus: int) -> list[dict[str, str]]:
     count = room if isinstance(count, str) else count
     if count == 1:
         return [{}]
-    if gpus and count > room:
-        raise UserError(
-            f"task.parallel={count} jobs of {devices} GPUs need more than the {gpus} that this machine has."
-        )
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-    threads = {"OMP_NUM_THREADS": str(max(1, cores() // (count * devices)))}
-    shares = (",".join(visible[slot * devices : (slot + 1) * devices]) for slot in range(count))
-    return [threads | ({"CUDA_VISIBLE_DEVICES": share} if gpus else {}) for share in shares]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")[:gpus]
+    limits = {
+        "OMP_NUM_THREADS": str(max(1, cores() // (count * devices))),
+        "LOKY_MAX_CPU_COUNT": str(max(1, cores() // count)),  # which `cores` obeys, and so the loaders do
+    }
+    if not gpus:
+        return [limits] * count
+    in_turn = cycle(visible)
+    return [limits | {"CUDA_VISIBLE_DEVICES": ",".join(islice(in_turn, devices))} for _ in range(count)]
 
 
 def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = ({},)) -> None:

@@ -4,16 +4,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from convsmith.config.compose import Job
+from convsmith.config.compose import Job, compose
 from convsmith.config.files import CONFIG, read_config
 from convsmith.config.loggers import ServiceConfig
-from convsmith.config.request import quoted
+from convsmith.config.request import Request, quoted
 from convsmith.core.errors import UserError
 from convsmith.experiments.inputs import Inputs
 from convsmith.experiments.jobs import SweepJob
 from convsmith.models.convs import ConvConfig
 from convsmith.runs.notes import JobNote, read_note
 from convsmith.runs.result import has_finished
+
+_FAST_OF_VERSION_1 = (
+    *("optimizer=sgd", "recipe.batch_size=64", "recipe.lr=0.3", "recipe.schedule=cosine", "recipe.warmup=0.15"),
+    *("recipe.lr_steps=null", "recipe.crop=pad", "recipe.alternate_flips=false", "recipe.label_smoothing=0.0"),
+)
 
 
 class Planner:
@@ -67,11 +72,15 @@ def _begun_by_version_1(folder: Path) -> bool:
 
 def _with_version_1_defaults(job: Job) -> Job:
     """The jobs that a sweep has left must use the method of those that it has done."""
+    if job.request.value("recipe") == "fast":
+        job = compose(Request(_FAST_OF_VERSION_1, job.request.config_dirs).then(*job.request.overrides))
     config = job.config
     defaults: dict[str, dict[str, object]] = {
         "data": {"split_version": 1, "decoding_version": 1},
         "recipe": {"share_last_batch": False, "ema_warmup": False},
     }
+    if config.trainer.precision == "auto" and not config.trainer.on_gpu:
+        defaults["trainer"] = {"precision": "fp32"}
     if isinstance(config.conv, ConvConfig) and config.conv.kind == "steerable" and config.conv.sigma is None:
         defaults["conv"] = {"sigma": "narrow"}
     if config.head.name == "dct" and not (job.request.has("head.order") or config.checkpoint):

@@ -4,17 +4,19 @@ import pickle
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from convsmith.analysis.complexity import describe_size, totals
 from convsmith.benchmark.estimate import device_rates
 from convsmith.benchmark.images import packed_copy, synthetic_images
 from convsmith.benchmark.peers import peer_network
 from convsmith.benchmark.plan import Contender, Plan, Timing
+from convsmith.benchmark.ratios import LEAST_ROUNDS, Ratio
 from convsmith.config.compose import Job, compose
 from convsmith.config.root import Config
 from convsmith.core.console import info, show_fields, show_table
@@ -32,7 +34,9 @@ from convsmith.runs.provenance import provenance
 class Options(Schema):
     contenders: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
     measure: Literal["step", "input"]
-    rounds: PositiveInt
+    rounds: PositiveInt | None
+    interval: PositiveFloat
+    minutes: PositiveFloat
     steps: PositiveInt | None
     warmup: PositiveInt
     table: dict[str, Contender]
@@ -72,7 +76,7 @@ def _benchmark(job: Job, options: Options, folder: Path) -> None:
         "Network": f"{config.network.describe()}; {describe_size(config.network, config.data.image_size)}",
         "Data": f"{config.data.name}{'' if real else ', synthetic'}, batch {config.recipe.batch_size}",
         "Device": device_name(device),
-        "Timing": f"{options.rounds} × {steps} {'steps' if options.measure == 'step' else 'batches of input'}",
+        "Timing": f"{steps} {'steps' if options.measure == 'step' else 'batches of input'} a round",
     }
     show_fields(header)
 
@@ -85,8 +89,7 @@ def _benchmark(job: Job, options: Options, folder: Path) -> None:
         for packed in {options.table[name].packed for name in timings}:
             chosen = packed_copy(images, scratch / "pack") if packed else images
             (scratch / f"images-{packed}").write_bytes(pickle.dumps(chosen))
-        for number in range(options.rounds):
-            names = list(timings)
+        for number, names in enumerate(_rounds(timings, options)):
             for name in reversed(names) if number % 2 else names:  # so that a drift favours nobody
                 contender = options.table[name]
                 plan = Plan(
@@ -104,11 +107,36 @@ def _benchmark(job: Job, options: Options, folder: Path) -> None:
     rows = _sum_up(timings, configs, options)
     info()
     show_table([{key.replace("_", " "): value for key, value in row.items()} for row in rows])
+    info(f"Ratios are to {options.contenders[0]}; low and high bound their 95% intervals.")
+    if unsettled := _unsettled(timings, options.interval):
+        info(f"Not known to within ±{options.interval:.0%}: {', '.join(unsettled)}.")
     rounds = {name: [timing.model_dump() for timing in each] for name, each in timings.items()}
     about = {"command": job.request.arguments(), **{key.lower(): text for key, text in header.items()}}
     origin = provenance(Ranks(device), config.trainer.training_precision())
     write_json(folder / "benchmark.json", {**about, "contenders": rows, "rounds": rounds, "provenance": origin})
     info(f"Wrote {folder / 'benchmark.json'}")
+
+
+def _rounds(timings: dict[str, list[Timing]], options: Options) -> Iterator[list[str]]:
+    """Who runs in each round. `timings` grows meanwhile."""
+    deadline, (reference, *others) = time.monotonic() + 60 * options.minutes, timings
+    for _ in range(options.rounds or 1):
+        yield [reference, *others]
+    while not options.rounds and time.monotonic() < deadline:
+        others = [name for name in _unsettled(timings, options.interval) if name in others]
+        if not others and len(timings[reference]) >= LEAST_ROUNDS:
+            return
+        yield [reference, *others]
+
+
+def _ratios(timings: dict[str, list[Timing]]) -> dict[str, Ratio]:
+    rates = {name: [timing.images_per_second for timing in found] for name, found in timings.items()}
+    reference, *others = rates
+    return {name: Ratio.of(rates[name], rates[reference]) for name in others}
+
+
+def _unsettled(timings: dict[str, list[Timing]], interval: float) -> list[str]:
+    return [name for name, ratio in _ratios(timings).items() if not ratio.is_within(interval)]
 
 
 def _config_of(job: Job, options: Options, name: str, classes: int) -> Config:
@@ -129,15 +157,20 @@ def _time(name: str, plan: Plan, scratch: Path) -> Timing:
 
 def _sum_up(timings: dict[str, list[Timing]], configs: dict[str, Config], options: Options) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
+    ratios = _ratios(timings)
     for name, found in timings.items():
+        ratio = ratios.get(name, Ratio(1.0, None, None, len(found)))
         rates, config = [timing.images_per_second for timing in found], configs[name]
         rate, trainer = statistics.median(rates), config.trainer
         row = {
             "contender": name,
             "images_per_second": rate,
+            "ratio": ratio.value,
+            "low": ratio.low,
+            "high": ratio.high,
+            "rounds": len(rates),
             "least": min(rates),
             "most": max(rates),
-            "ratio": rate / rows[0]["images_per_second"] if rows else 1.0,
             "peak_MB": round(max(timing.peak_memory_mb for timing in found)),
             "growth_MB": round(max(timing.memory_growth_mb for timing in found)),
             "startup_s": statistics.median(timing.startup_seconds for timing in found),

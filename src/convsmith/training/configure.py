@@ -13,7 +13,9 @@ from convsmith.weights.loading import load_for_fine_tuning
 def create_datamodule(config: Config, splits: Splits) -> ImageDataModule:
     assert splits.train is not None
     recipe, limit = config.recipe, config.trainer.limit_train_batches
-    sampler = TrainingSampler(len(splits.train), recipe.batch_size, config.seed, limit, recipe.share_last_batch)
+    sampler = TrainingSampler(
+        len(splits.train), recipe.batch_size, config.seed, limit, recipe.share_last_batch, recipe.alternate_flips
+    )
     return ImageDataModule(config.data, splits, config.recipe.train_transform(config.data), sampler)
 
 

@@ -14,6 +14,11 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
     device = device_name(ranks.device)
     if ranks.world_size > 1:
         device = f"{ranks.world_size} × {device}"
+    fast_path = record.history.provenance[-1].get("fast_path", {})
+    candidates = [
+        f"{name}: {outcome if isinstance(outcome, str) else f'{1000 * outcome:,.1f} ms'}"
+        for name, outcome in fast_path.get("candidates", {}).items()
+    ]
     fields = {
         "Network": config.network.describe(),
         "Size": describe_size(config.network, config.data.image_size),
@@ -21,6 +26,7 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         "Data": f"{config.data.name}: {record.splits.describe()}",
         "Recipe": f"{config.recipe.describe()}, {config.optimizer.name}, seed {config.seed}",
         "Device": f"{device}, {config.trainer.training_precision()}",
+        "Path": fast_path and f"{fast_path['chosen']} ({'; '.join(candidates)})",
         "Folder": record.folder,
     }
     show_fields({name: text for name, text in fields.items() if text})

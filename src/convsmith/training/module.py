@@ -26,6 +26,7 @@ from convsmith.data.samplers import split_evenly
 from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.training.evaluation import evaluating, score_batch
+from convsmith.training.fast_path import compile_forward
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.training.metrics import ErrorMetrics
 from convsmith.training.optimizers import ascended, start_momentum_at_zero, update_average
@@ -84,8 +85,7 @@ class ClassifierModule(LightningModule):
         if not self.training:  # as it is after load_from_checkpoint
             self.train()
         if hardware.compile:
-            mode = None if hardware.compile is True else hardware.compile
-            compiled = torch.compile(self.network.forward, mode=mode, dynamic=False)
+            compiled = compile_forward(self.network, hardware.compile)
             # An epoch's last batch has another size. It runs eagerly, which saves compiling a second time.
             share = split_evenly(self.recipe.batch_size, self.trainer.world_size)[self.global_rank]
             self._compiled = dict.fromkeys(split_evenly(share, hardware.accumulate), compiled)

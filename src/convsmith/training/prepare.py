@@ -30,6 +30,7 @@ from convsmith.runs.requeue import mark_for_requeue
 from convsmith.runs.result import Result, has_finished, read_result
 from convsmith.training.configure import create_datamodule, create_module
 from convsmith.training.evaluation import broken_evaluation_image
+from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.module import ClassifierModule
 from convsmith.training.seen import load_training_splits
 from convsmith.weights.files import Weights, read_weights
@@ -64,6 +65,9 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     history = ranks.on_main(lambda: _resumed_history(config, splits, last) if last else _new_history(job, splits))
 
     resumed = last.checkpoint if last else None
+    if resumed and config.trainer.precision == "auto" and not job.request.has("trainer.precision"):
+        began_in = history.provenance[0]["hardware"]["precision"]
+        config = config.changed(trainer={"precision": "fp32"}) if began_in in ("fp32", "tf32") else config
     total_steps = config.recipe.epochs * datamodule.sampler.steps_per_epoch
     if not (resumed and (history.stopped_early or resumed["global_step"] == total_steps)):
         _note_start(history, config, datamodule.sampler.num_images, ranks)
@@ -77,6 +81,9 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
         origin = f"resumed at step {resumed['global_step']:,} of {total_steps:,}"
     else:
         module, origin = create_module(job, config, splits.classes)
+    if config.trainer.compile == "auto":
+        steps_left = total_steps - (resumed["global_step"] if resumed else 0)
+        config, history.provenance[-1]["fast_path"] = choose_fast_path(config, module.network, ranks, steps_left)
     if not config.resume:
         label = f"{config.model.name}_{config.data.name}"
         files = [CURVES] if config.logger.name == "local" else [CURVES, PICTURES]

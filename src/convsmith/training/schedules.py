@@ -5,6 +5,8 @@ from itertools import pairwise
 
 from convsmith.config.recipe import RecipeConfig
 
+_MOST_GAIN = 2.5
+
 
 def learning_rate(recipe: RecipeConfig, step: int, steps_per_epoch: int) -> float:
     """The rate of a step, counted from 0. Past the schedule's end it stays at the final one."""
@@ -23,7 +25,10 @@ def learning_rate(recipe: RecipeConfig, step: int, steps_per_epoch: int) -> floa
     elif recipe.schedule == "geometric":
         factor = recipe.decay ** (epoch / max(1, epochs - 1))
     else:
-        factor = (1 + math.cos(math.pi * max(0, step - warmup_steps) / max(1, steps - warmup_steps))) / 2
+        done, length = max(0, step - warmup_steps), max(1, steps - warmup_steps)
+        factor = 1 - done / length if recipe.schedule == "linear" else (1 + math.cos(math.pi * done / length)) / 2
+    if recipe.lr_steps:  # n random steps of size 1/√n go equally far, whatever n is
+        factor *= min(_MOST_GAIN, math.sqrt(recipe.lr_steps / steps))
     return recipe.lr * factor * min(1, (step + 1) / max(1, warmup_steps))
 
 
