@@ -11,19 +11,19 @@ baseline: pyramid
 overrides: [data=cifar10, model=pyramidnet, model.depth=8, recipe=fast, recipe.epochs=2]
 rows:
   - name: pyramid
-    overrides: [model.parameters=75546]
+    overrides: [model.alpha=34.4]
   - name: stagewise
     overrides: [model.growth=stagewise, model.alpha=null]
   - name: multiplicative
-    overrides: [model=pyramidnet_mul, model.parameters=75546]
+    overrides: [model=pyramidnet_mul, model.alpha=3.44]
   - name: pre-activation
-    overrides: [model.parameters=75546, model.first_relu=true, model.final_bn=false]
+    overrides: [model.alpha=34.4, model.first_relu=true, model.final_bn=false]
   - name: projection
-    overrides: [model.parameters=75546, model.shortcut=projection]
+    overrides: [model.alpha=34.4, model.shortcut=projection]
   - name: steerable
-    overrides: [model.parameters=75546, conv=steerable]
+    overrides: [model.alpha=34.4, conv=steerable]
   - name: fc
-    overrides: [model.parameters=75546, head=fc, head.width=256]
+    overrides: [model.alpha=34.4, head=fc, head.width=256]
   - name: bow
     baseline: fc
-    overrides: [model.parameters=75546, head=dense_bow_avg, head.words=256, head.width=256]
+    overrides: [model.alpha=34.4, head=dense_bow_avg, head.words=256, head.width=256]

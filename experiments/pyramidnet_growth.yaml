@@ -23,14 +23,17 @@ rows:
     published: {top1_error: 3.73}
   - name: cifar10-multiplicative-110-a4.75
     overrides: [data=cifar10, model=pyramidnet_mul, model.depth=110, model.alpha=4.75]
+    baseline: cifar10-additive-110-a48
     series: cifar10 multiplicative
     published: {top1_error: 4.62}
   - name: cifar10-multiplicative-110-a8
     overrides: [data=cifar10, model=pyramidnet_mul, model.depth=110, model.alpha=8]
+    baseline: cifar10-additive-110-a84
     series: cifar10 multiplicative
     published: {top1_error: 4.5}
   - name: cifar10-multiplicative-110-a27
     overrides: [data=cifar10, model=pyramidnet_mul, model.depth=110, model.alpha=27]
+    baseline: cifar10-additive-110-a270
     series: cifar10 multiplicative
     published: {top1_error: 4.06}
   - name: cifar100-additive-110-a48
@@ -50,16 +53,19 @@ rows:
     published: {top1_error: 18.25}
   - name: cifar100-multiplicative-110-a4.75
     overrides: [data=cifar100, model=pyramidnet_mul, model.depth=110, model.alpha=4.75]
+    baseline: cifar100-additive-110-a48
     authors: {batchnorm_images: 32}
     series: cifar100 multiplicative
     published: {top1_error: 23.16}
   - name: cifar100-multiplicative-110-a8
     overrides: [data=cifar100, model=pyramidnet_mul, model.depth=110, model.alpha=8]
+    baseline: cifar100-additive-110-a84
     authors: {batchnorm_images: 32}
     series: cifar100 multiplicative
     published: {top1_error: 20.94}
   - name: cifar100-multiplicative-110-a27
     overrides: [data=cifar100, model=pyramidnet_mul, model.depth=110, model.alpha=27]
+    baseline: cifar100-additive-110-a270
     authors: {batchnorm_images: 32}
     series: cifar100 multiplicative
     published: {top1_error: 18.79}

@@ -12,11 +12,13 @@ rows:
     published: {top1_error: 5.82}
   - name: cifar10-pyramidnet
     overrides: [data=cifar10, model=pyramidnet]
+    baseline: cifar10-preact_resnet
     published: {top1_error: 4.58, deviation: 0.06}
   - name: cifar100-preact_resnet
     overrides: [data=cifar100, model=preact_resnet]
     published: {top1_error: 25.06}
   - name: cifar100-pyramidnet
     overrides: [data=cifar100, model=pyramidnet]
+    baseline: cifar100-preact_resnet
     authors: {batchnorm_images: 32}
     published: {top1_error: 23.12, deviation: 0.04}

@@ -2,17 +2,17 @@
 title: ResNet-50 (a) to (h)
 source: >-
   Kobayashi, Analyzing Filters Toward Efficient ConvNet (CVPR 2018), supplement, Tables G to L.
-cost: 8 runs of 90 epochs on ImageNet
+cost: 9 runs on ImageNet, 8 of 90 epochs and 1 of 120
 note: >-
-  The supplement gives no errors. The one for (a) is from Kobayashi's later PyTorch runs
-  (tk1980/LargeMarginInSoftmax), which used another recipe.
+  The supplement gives no errors. The last row has the recipe and the error of Kobayashi's later PyTorch runs
+  (tk1980/LargeMarginInSoftmax).
 authors: {precision: fp32}
 seeds: [0]
+baseline: resnet50_a
 overrides: [data=imagenet]
 rows:
   - name: resnet50_a
     overrides: [model=resnet50_a]
-    published: {top1_error: 23.45}
   - name: resnet50_b
     overrides: [model=resnet50_b]
   - name: resnet50_c
@@ -27,3 +27,6 @@ rows:
     overrides: [model=resnet50_g]
   - name: resnet50_h
     overrides: [model=resnet50_h]
+  - name: resnet50_a-later
+    overrides: [model=resnet50_a, recipe=kobayashi_later]
+    published: {top1_error: 23.45}

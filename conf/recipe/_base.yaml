@@ -26,6 +26,8 @@ flip: true
 alternate_flips: false   # flip each image in every other epoch, not at random
 
 policy: none             # none, autoaugment_cifar10, autoaugment_imagenet or trivialaugment
+color_jitter: 0.0        # brightness, contrast and saturation, each by a factor of 1 ± this
+lighting: 0.0            # the deviation of AlexNet's noise along the principal components of ImageNet's colours
 cutout: 0                # the square's side in pixels
 mixup: 0.0               # the Beta distribution's parameter; 0 is off
 cutmix: 0.0

@@ -1,2 +1,3 @@
 # Make tables and figures of experiment= or of the sweep folder input=.
 name: report
+baseline: null  # the row that the others are compared with; the experiment's by default

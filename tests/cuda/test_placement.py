@@ -38,6 +38,7 @@ SWITCHES = [
     "recipe.policy=trivialaugment data.workers=0 data.extra_test_sizes=[9] logger=tensorboard",
     "optimizer=adamw",
     "optimizer=muon",
+    "recipe=fast recipe.lighting=0.1 recipe.color_jitter=0.4 data.workers=0",
     "trainer.precision=fp16 recipe.sam=0.1 recipe.ema=0.9",
     "trainer.precision=fp16 optimizer=adamw",
     "trainer.precision=fp16 recipe.clip_grad_norm=0.5 run_dir=fp16",

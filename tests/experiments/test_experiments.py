@@ -1,16 +1,31 @@
+import itertools
 import json
 import shutil
 import statistics
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from convsmith.benchmark.estimate import estimate_cost
 from convsmith.config.compose import compose
 from convsmith.config.request import Request
 from convsmith.experiments.experiment import read_experiment
 from convsmith.experiments.jobs import slots
 from convsmith.models.classifier import build_on_meta, count_parameters
-from tests.support import FOLDER, REPOSITORY, TINY, call, make_tree, picture, refuse, result_of, rows_of, succeed
+from tests.support import (
+    FOLDER,
+    REPOSITORY,
+    TINY,
+    call,
+    config_of,
+    make_tree,
+    picture,
+    refuse,
+    result_of,
+    rows_of,
+    succeed,
+)
 
 EXPERIMENT = f"""
 title: Mine <b>
@@ -85,8 +100,15 @@ def test_a_report_before_any_run_shows_the_published_values():
 
 
 def test_a_dry_run_builds_and_writes_nothing():
-    out = succeed("task=sweep", "experiment=resnet50_variants", "task.rows=resnet50_d", "task.dry_run=true")
-    assert "13,379,624" in out and "in all" in out and not Path("runs").exists()
+    out = succeed("task=sweep", "experiment=claims_small", "task.rows=stagewise", "task.dry_run=true")
+    assert "75,546" in out and "in all" in out and not list(Path().iterdir())
+
+
+def test_a_dry_run_multiplies_the_time_of_real_steps(monkeypatch):
+    """The clock says that the first step, of four images, took 0.6 s."""
+    monkeypatch.setattr("convsmith.benchmark.plan.time", SimpleNamespace(time=itertools.count(0, 0.6).__next__))
+    cost = estimate_cost(config_of(*TINY))
+    assert cost.seconds == pytest.approx(10 + 2 * (1438 + 359 / 3) * 0.6 / 4)
 
 
 @pytest.mark.parametrize(
@@ -107,13 +129,21 @@ def test_a_malformed_experiment_is_named(old, new, named):
 
 
 def test_unknown_names_get_a_suggestion():
-    assert "Did you mean additive?" in refuse("task=sweep", "experiment=cifar10_small", "task.rows=aditive")
-    assert "Did you mean cifar10_small?" in refuse("task=report", "experiment=cifar_small")
+    assert "Did you mean stagewise?" in refuse("task=sweep", "experiment=claims_small", "task.rows=stagwise")
+    assert "Did you mean claims_small?" in refuse("task=report", "experiment=claim_small")
 
 
 def test_parallel_jobs_get_gpus_of_their_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots("auto", devices=2, gpus=4)] == ["4,5", "6,7"]
+
+
+def test_more_jobs_than_gpus_share_them_evenly(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots(7, devices=1, gpus=3)] == list("4564564")
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots(3, devices=2, gpus=3)] == ["4,5", "6,4", "5,6"]
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", slots(64, devices=1, gpus=0)[0]["LOKY_MAX_CPU_COUNT"])
+    assert config_of().data.num_workers() == 1
 
 
 def test_a_second_experiment_cannot_drop_the_firsts_rows(swept):

@@ -73,3 +73,19 @@ def width_profile(network: Classifier) -> list[int]:
         layer for _, layer in network.backbone.steerable_layers()
     ]
     return [getattr(layer, "out_channels") for layer in layers]  # noqa: B009
+
+
+def parameters_by_layer(spec: NetworkSpec) -> dict[str, int]:
+    """The backbone by convolution where it has as few as AlexNet, or else by stage; then each layer of the head."""
+    network = build_on_meta(spec)
+    backbone = network.backbone
+    layers = [layer for stage in backbone.stages for layer in stage.children() if count_parameters(layer)]
+    if len(layers) > 5:
+        layers = [stage for stage in backbone.stages if count_parameters(stage)]
+    found = {"stem and tail": count_parameters(backbone) - sum(map(count_parameters, layers))}
+    found |= {f"conv{number}": count_parameters(layer) for number, layer in enumerate(layers, 1)}
+    head = [layer for layer in network.head.children() if count_parameters(layer)]
+    *hidden, last = head if isinstance(network.head, nn.Sequential) else [network.head]
+    found |= {f"head layer {number}": count_parameters(layer) for number, layer in enumerate(hidden, 1)}
+    found["head classifier"] = count_parameters(last)
+    return {name: count for name, count in found.items() if count}

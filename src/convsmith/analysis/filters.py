@@ -5,7 +5,8 @@ principal components (uncentred: the basis spans a subspace through the origin, 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,8 @@ from convsmith.layers.basis import basis_size, dct_basis, steerable_basis
 from convsmith.layers.convert import is_spatial
 from convsmith.models.classifier import Classifier
 from convsmith.models.heads import DCT
+
+_FC6_NAMES = ("classifier.0", "classifier.1", "pre_logits.fc1")  # torchvision's VGG and AlexNet, and timm's VGG
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,21 @@ def convolution_filters(network: Classifier) -> list[Filters]:
     return [Filters.of(name, weight) for name, weight in square if weight.any()]
 
 
+def stored_filters(tensors: Mapping[str, Tensor]) -> tuple[list[Filters], Filters | None]:
+    """The convolutions and fc6 of timm's or torchvision's weights, which takes no network."""
+    in_order = sorted(tensors, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(6), name))
+    weights = {name.removesuffix(".weight"): tensors[name] for name in in_order if name.endswith(".weight")}
+    fc6 = next((weights.pop(name) for name in _FC6_NAMES if name in weights and weights[name].ndim > 1), None)
+    square = {name: w for name, w in weights.items() if w.ndim == 4 and w.shape[2] == w.shape[3] > 1 and w.any()}
+    convolutions = [Filters.of(name, weight) for name, weight in square.items()]
+    if fc6 is None or not square:
+        return convolutions, None
+    channels = len(list(square.values())[-1])
+    side = math.isqrt(fc6[0].numel() // channels)
+    sees_a_map = side > 5 and channels * side**2 == fc6[0].numel()
+    return convolutions, Filters.of("fc6", fc6.reshape(-1, side, side)) if sees_a_map else None
+
+
 def fc6_filters(network: Classifier) -> Filters | None:
     """fc6's weights as one filter for each pair of channels; None without an fc6 that sees a map."""
     spec = network.spec
@@ -101,6 +119,12 @@ def _against(layers: Sequence[Filters], basis: Tensor, counts: Sequence[int]) ->
     pooled = Filters.pooled("", layers)
     kept, best = (pooled.energies(filters).cumsum(0).tolist() for filters in (basis, pooled.components()))
     return [
-        {"order": order, "filters": count, "energy": kept[count - 1], "pca_energy": best[count - 1]}
+        {
+            "order": order,
+            "filters": count,
+            "energy": kept[count - 1],
+            "pca_energy": best[count - 1],
+            "random_energy": count / pooled.size**2,
+        }
         for order, count in enumerate(counts)
     ]

@@ -1,19 +1,26 @@
-"""Guessing a run's time and memory without running it."""
+"""A run's time and memory, from a few of its steps."""
 
-import time
+import math
+import tempfile
 from dataclasses import dataclass
-from functools import cache
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from convsmith.analysis.complexity import totals
+from convsmith.benchmark.images import synthetic_images
+from convsmith.benchmark.loops import run_ours
+from convsmith.benchmark.plan import Contender, Plan, Stopwatch
 from convsmith.config.root import Config
-from convsmith.core.devices import DTYPES, synchronize
+from convsmith.core.devices import DTYPES
 from convsmith.models.classifier import build_on_meta
 
 _PROCESS_MEGABYTES = 1000
-_PASSES_OVER_ACTIVATIONS = 8  # reads and writes of each kept activation, forward and backward
+_STARTUP_SECONDS = 10
+_SLOW_STEP_SECONDS = 0.5  # a larger batch is not tried
+_TIMED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -23,30 +30,7 @@ class Cost:
     megabytes: float
 
 
-@cache
-def device_rates(device: torch.device, precision: str) -> tuple[float, float]:
-    """The multiply-adds a second of a large matrix product, and the bytes a second of a large copy."""
-    side = 8192 if device.type == "cuda" else 1536
-    matrix = torch.randn(side, side, device=device, dtype=DTYPES[precision])
-    source = torch.ones(2**26, device=device)
-    target = source.clone()
-    seconds = []
-    # The same product as a 1×1 convolution goes through another library, which is faster on some processors.
-    image, filters = matrix.view(1, 32, -1, side).permute(0, 3, 1, 2), matrix.view(side, side, 1, 1)
-    for work in (lambda: matrix @ matrix, lambda: torch.conv2d(image, filters), lambda: target.copy_(source)):
-        times = []
-        for _ in range(6):
-            synchronize(device)
-            started = time.perf_counter()
-            work()
-            synchronize(device)
-            times.append(time.perf_counter() - started)
-        seconds.append(min(times))
-    return side**3 / min(seconds[:2]), 2 * source.nbytes / seconds[2]
-
-
 def estimate_cost(config: Config) -> Cost:
-    """Arithmetic at the device's matrix rate, plus moving the activations at its copying rate."""
     config = config.with_num_classes()
     trainer, recipe, precision = config.trainer, config.recipe, config.trainer.training_precision()
     size, ranks = totals(config.network, config.data.image_size), trainer.world_size
@@ -60,10 +44,41 @@ def estimate_cost(config: Config) -> Cost:
     steps = images / recipe.batch_size
     if (limit := trainer.limit_train_batches) is not None:
         steps = min(steps, limit if isinstance(limit, int) else limit * steps)
-    arithmetic, copying = device_rates(trainer.device(), precision)
-    per_image = 3 * size["flops"] / arithmetic + _PASSES_OVER_ACTIVATIONS * activation_bytes / copying
-    passes = recipe.epochs * steps * recipe.batch_size * (2 if recipe.sam else 1)
-    return Cost(size["parameters"], passes * per_image / (ranks if trainer.on_gpu else 1), megabytes)
+    batch = math.ceil(min(recipe.batch_size, images) / ranks)
+    step = _step_seconds(config, batch) * (1 if trainer.on_gpu else ranks)  # CPU ranks share the cores
+    # A forward pass is a third of a step.
+    testing = (config.data.usual_test_images or 0) / recipe.batch_size / (6 if recipe.sam else 3)
+    return Cost(size["parameters"], _STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)
+
+
+def _step_seconds(config: Config, batch: int) -> float:
+    """Real steps on synthetic images, in ever larger batches. Once they are slow, the rest is in proportion."""
+    hardware = {"devices": 1, "num_nodes": 1, "compile": False, "limit_train_batches": None, "checkpoint_minutes": 1e9}
+    config = config.changed(trainer=hardware | {"fast_dev_run": False, "profiler": None})
+    with tempfile.TemporaryDirectory() as scratch:
+        images = synthetic_images(config, Path(scratch))
+
+        def time_steps(size: int, steps: int) -> float:
+            sized = config.changed(recipe={"batch_size": size})
+            plan = Plan(
+                config=sized,
+                contender=Contender(loop="lightning"),
+                measure="step",
+                steps=steps,
+                warmup=1,
+                images="",
+                launched=0.0,
+            )
+            watch = Stopwatch(plan, config.trainer.device())
+            run_ours(images.take(np.resize(np.arange(len(images)), (steps + 2) * size)), watch, Path(scratch))
+            return size / watch.timing().images_per_second
+
+        size = min(batch, 4 * config.trainer.accumulate)
+        while (seconds := time_steps(size, 1)) < _SLOW_STEP_SECONDS and size < batch:
+            size = min(batch, 4 * size)
+        if seconds < _TIMED_SECONDS:
+            seconds = time_steps(size, math.ceil(_TIMED_SECONDS / seconds))
+    return seconds * batch / size
 
 
 def _kept_values(config: Config) -> float:

@@ -21,6 +21,8 @@ _WITH_A_RECIPE_OF_THEIR_OWN = ("train", "benchmark", "check_data")
 
 
 def with_checkpoint(request: Request, weights: Weights, task: str) -> Request:
+    if weights.config is None and task == "filters" and not request.has("model"):
+        return request  # it reads the tensors alone
     if weights.config is None:
         return _with_foreign(request, weights, task)
 

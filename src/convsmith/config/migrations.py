@@ -24,7 +24,7 @@ def _from_version_1(config: dict[str, Any]) -> None:
     if data["kind"] == "folders":
         data |= {"layout": "auto", "train_folder": None, "val_folder": None, "test_folder": None, "ignore": []}
     recipe |= {"ema_warmup": False, "share_last_batch": False, "restarts": [], "full_epochs": None}
-    recipe |= {"lr_steps": None, "alternate_flips": False}
+    recipe |= {"lr_steps": None, "alternate_flips": False, "color_jitter": 0.0, "lighting": 0.0}
     config["model"]["form"] = "small" if data["image_size"] <= 64 else "large"
     if config["conv"]["kind"] == "steerable" and config["conv"]["sigma"] is None:
         config["conv"]["sigma"] = "narrow"

@@ -48,6 +48,8 @@ class RecipeConfig(Schema):
     ema_warmup: bool = True
     share_last_batch: bool = True
     restarts: list[PositiveInt] = Field(default_factory=list)
+    color_jitter: ProperFraction = 0.0
+    lighting: NonNegativeFloat = 0.0
     lr_steps: PositiveInt | None = None
     alternate_flips: bool = False
     full_epochs: PositiveInt | None = None
@@ -62,11 +64,14 @@ class RecipeConfig(Schema):
 
     def train_transform(self, data: DataConfig) -> TrainTransform:
         center = data.eval_transform(data.image_size)
-        return TrainTransform(center, self.crop, self.padding, self.crop_fraction, self.flip, self.policy)
+        return TrainTransform(
+            center, self.crop, self.padding, self.crop_fraction, self.flip, self.policy, self.color_jitter
+        )
 
     def describe(self) -> str:
         parts = [counted(self.epochs, "epoch"), f"batch {self.batch_size}", f"rate {self.lr:g} ({self.schedule})"]
-        switches = "cutout", "mixup", "cutmix", "label_smoothing", "shakedrop", "stochastic_depth", "ema", "sam"
+        augmentations = "color_jitter", "lighting", "cutout", "mixup", "cutmix"
+        switches = *augmentations, "label_smoothing", "shakedrop", "stochastic_depth", "ema", "sam"
         parts += [f"{name} {getattr(self, name):g}" for name in switches if getattr(self, name)]
         if self.policy != "none":
             parts.append(self.policy)

@@ -28,7 +28,7 @@ _TEXT = (
     *("run_dir", "checkpoint", "resume", "input", "experiment", "plugins", "data.root", "data.url"),
     *("hydra.run.dir", "hydra.sweep.dir", "checkpoint_key", "data.train_folder", "data.val_folder", "data.test_folder"),
     *("logger.project", "logger.entity", "logger.group", "logger.run_name", "logger.id"),
-    *("logger.experiment", "logger.tracking_uri"),
+    *("logger.experiment", "logger.tracking_uri", "task.baseline"),
 )
 
 # What users of Lightning and its templates type, and our key for it.

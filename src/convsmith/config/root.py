@@ -182,30 +182,33 @@ class Config(Schema):
         except UserError as error:
             raise UserError(f"{source} is damaged ({error}).") from error
 
+    def method(self) -> dict[str, Any]:
+        """The keys that decide its numbers. Where a key of release 0.1 has no effect, it gets today's value."""
+        values = {key: value for key, value in self.flat().items() if is_method(key)}
+        official = self.data.usual_training_images
+        if not self.recipe.ema:
+            values["recipe.ema_warmup"] = True
+        batch = self.recipe.batch_size
+        if official and not self.data.val_fraction and not 1 < official % batch < batch / 2:
+            values["recipe.share_last_batch"] = True
+        if official and not (self.data.kind == "folders" and self.data.val_fraction):
+            values |= {"data.split_version": 2, "data.decoding_version": 2}
+        if values.get("conv.sigma") == "narrow":
+            layers = build_on_meta(self.network).backbone.steerable_layers()
+            if all(layer.kernel_size == (3, 3) for _, layer in layers):
+                values["conv.sigma"] = None
+        return values
+
+    def flat(self) -> dict[str, Any]:
+        """Each value under the key that a user types."""
+        return dict(_flatten(self.plain()))
+
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The keys of the method in which the two differ, with both values. Another choice of a group is one key."""
-        mine = dict(_flatten(self.plain()))
-        theirs = dict(_flatten(other.plain()))
-        keys = [key for key in mine | theirs if is_method(key)]
-        found = {key: (mine.get(key), theirs.get(key)) for key in keys if mine.get(key) != theirs.get(key)}
-        found = {key: values for key, values in found.items() if self._depends_on(key, values)}
+        mine, theirs = self.method(), other.method()
+        found = {key: (mine.get(key), theirs.get(key)) for key in mine | theirs if mine.get(key) != theirs.get(key)}
         groups = {key.removesuffix(".name"): values for key, values in found.items() if key.endswith(".name")}
         return groups | {key: values for key, values in found.items() if not _is_under(key, tuple(groups))}
-
-    def _depends_on(self, key: str, values: tuple[Any, Any]) -> bool:
-        """Whether a key matters here. Runs of release 0.1 differ in these from today's, mostly to no effect."""
-        official = self.data.usual_training_images
-        match key:
-            case "recipe.ema_warmup":
-                return bool(self.recipe.ema)
-            case "recipe.share_last_batch" if official and not self.data.val_fraction:
-                return 1 < official % self.recipe.batch_size < self.recipe.batch_size / 2
-            case "data.split_version" | "data.decoding_version":
-                return official is None or (self.data.kind == "folders" and bool(self.data.val_fraction))
-            case "conv.sigma" if set(values) == {None, "narrow"}:
-                layers = build_on_meta(self.network).backbone.steerable_layers()
-                return any(layer.kernel_size != (3, 3) for _, layer in layers)
-        return True
 
 
 def is_method(key: str) -> bool:

@@ -1,10 +1,14 @@
-"""What happens to whole batches on the device: normalisation, Cutout, Mixup and CutMix."""
+"""What happens to whole batches on the device: normalisation, lighting noise, Cutout, Mixup and CutMix."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+# For pixels from 0 to 1, as fb.resnet.torch measured them. Each column is a component.
+_COLOR_COMPONENTS = (-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836, -0.6948, 0.4203)
+_COLOR_DEVIATIONS = 0.2175, 0.0188, 0.0045
 
 
 class Normalize:
@@ -28,6 +32,14 @@ class Normalize:
 @lru_cache(maxsize=16)
 def _row(values: tuple[float, ...], width: int, device: torch.device) -> Tensor:
     return torch.tensor(values * width, dtype=torch.float32, device=device)
+
+
+def add_lighting(images: Tensor, deviation: float, std: Sequence[float]) -> Tensor:
+    """Krizhevsky et al. (2012): shift each normalised image along the principal components of ImageNet's colours."""
+    components = _row(tuple(value for row in _COLOR_COMPONENTS for value in row), 1, images.device).view(3, 3)
+    draws = torch.randn(len(images), 1, 3, device=images.device) * deviation * _row(_COLOR_DEVIATIONS, 1, images.device)
+    shifts = 255 * (components * draws).sum(2) / _row(tuple(std), 1, images.device)
+    return images.add_(shifts[:, :, None, None])
 
 
 def cut_out(images: Tensor, side: int) -> Tensor:

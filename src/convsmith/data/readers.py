@@ -44,7 +44,7 @@ def create_reader(
     size, source = transform.center.size, images.source
     in_memory = isinstance(source, ArraySource) and source.pixels.shape[1:3] == (size, size)
     only_shifts = (
-        transform.center.crop == 1 and transform.crop in ("pad", "reflect", "none") and transform.policy == "none"
+        transform.center.crop == 1 and transform.crop in ("pad", "reflect", "none") and not transform.changes_colors
     )
     if in_memory and only_shifts:
         return ResidentReader(images, transform, device)

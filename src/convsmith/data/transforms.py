@@ -42,7 +42,7 @@ class EvalTransform:
 
 @dataclass(frozen=True)
 class TrainTransform:
-    """Crop, then flip, then the policy."""
+    """Crop, then flip, then the policy and colour jitter."""
 
     center: EvalTransform
     crop: Crop = "none"
@@ -50,6 +50,11 @@ class TrainTransform:
     crop_fraction: float = 1
     flip: bool = False
     policy: Policy = "none"
+    color_jitter: float = 0
+
+    @property
+    def changes_colors(self) -> bool:
+        return self.policy != "none" or self.color_jitter > 0
 
     @property
     def margin(self) -> int:
@@ -82,7 +87,7 @@ class TrainTransform:
             padded = self.pad(self.center(image))
             planes = padded[None, top : top + size, left : left + size].permute(0, 3, 1, 2)
         pixels = (planes.flip(3) if mirrored else planes).permute(0, 2, 3, 1)[0]
-        if self.policy == "none":
+        if not self.changes_colors:
             return pixels
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed >> 16)
@@ -97,9 +102,14 @@ class TrainTransform:
     def _policy(self) -> Any:
         from torchvision import transforms
 
+        steps = []
         if self.policy == "trivialaugment":
-            return transforms.TrivialAugmentWide(interpolation=transforms.InterpolationMode.BILINEAR, fill=128)
-        return transforms.AutoAugment(transforms.AutoAugmentPolicy(self.policy.partition("_")[2]), fill=128)
+            steps.append(transforms.TrivialAugmentWide(interpolation=transforms.InterpolationMode.BILINEAR, fill=128))
+        elif self.policy != "none":
+            steps.append(transforms.AutoAugment(transforms.AutoAugmentPolicy(self.policy.partition("_")[2]), fill=128))
+        if self.color_jitter:
+            steps.append(transforms.ColorJitter(self.color_jitter, self.color_jitter, self.color_jitter))
+        return transforms.Compose(steps)
 
 
 def _scale_and_aspect(random: Random, image: Image.Image) -> Box:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convsmith.config.files import CONFIG, read_config
+from convsmith.config.request import Request
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError
 from convsmith.core.signals import STOP_EXIT_CODES
@@ -36,6 +37,12 @@ class Run:
         """As some papers report. No checkpoint and no other figure of ours is chosen so."""
         errors, values = self.curve("test_top1_error"), self.curve(f"test_{metric}")
         return values[errors.index(min(errors))] if errors and values else None
+
+    @property
+    def trains(self) -> bool:
+        if self.config:
+            return bool(self.config.task["name"] == "train")
+        return self.note is None or Request(tuple(self.note.command)).value("task") in (None, "train")
 
     @property
     def data_identity(self) -> str | None:

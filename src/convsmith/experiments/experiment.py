@@ -39,6 +39,7 @@ class Row(Schema):
     baseline: RowName | None = None  # in place of the experiment's
     overrides: list[str] = Field(default_factory=list)
     published: Published | None = None
+    published_last_epoch: Published | None = None  # where `published` is a best epoch's
     published_at: dict[PositiveInt, Published] = Field(default_factory=dict)  # by test size
     authors: Setting = Setting()  # adds to the experiment's
     series: str | None = None  # rows of one series are joined by a line in the figure of error against parameters

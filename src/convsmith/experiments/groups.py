@@ -1,5 +1,6 @@
 """Grouping runs into the rows of a table."""
 
+import math
 import re
 import statistics
 from collections import Counter
@@ -10,11 +11,15 @@ from pathlib import Path
 from convsmith.config.compose import compose
 from convsmith.config.request import Request, key_of
 from convsmith.config.root import Config, is_method
+from convsmith.core.intervals import Difference
 from convsmith.data.identity import key_of as key_of_bytes
 from convsmith.experiments.collection import Run, read_run
 from convsmith.experiments.experiment import Experiment, Published, Setting
+from convsmith.experiments.naming import Settings, short_names, what_differs
 from convsmith.runs.record import fewer_epochs
 from convsmith.runs.result import Result
+
+_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,17 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    baseline: str
+    difference: Difference | None  # of the top-1 errors
+    verdict: str
+
+
+@dataclass(frozen=True)
 class Group:
     """The runs of one table row."""
 
-    name: str
+    row: str
     runs: list[Run]
     published: Published | None = None
     size: int | None = None  # one of data.extra_test_sizes
@@ -39,6 +51,18 @@ class Group:
     series: str | None = None
     intended: str | None = None  # a departure from the recipe that the experiment itself asks for
     authors: Setting = field(default_factory=Setting)
+    baseline: str | None = None  # the row that its experiment compares it with
+    comparison: Comparison | None = None
+    qualifier: str = ""  # where a row has several groups
+    settings: str = ""  # all that differs from other rows, where its name may be short of that
+
+    @property
+    def name(self) -> str:
+        return self.row + self.qualifier
+
+    @property
+    def at_best_epoch(self) -> bool:
+        return bool(self.published and self.published.best_epoch)
 
     @property
     def finished(self) -> list[Run]:
@@ -49,19 +73,32 @@ class Group:
         found = [run.result for run in self.finished if run.result]
         return [result for result in found if self.size is None or str(self.size) in result.other_sizes]
 
-    def estimate(self, metric: str) -> Estimate | None:
+    def values(self, metric: str = "top1_error") -> list[float]:
+        """One for each seed."""
         if self.size is not None:
-            return Estimate.of([result.other_sizes[str(self.size)][metric] for result in self.results])
-        if self.published and self.published.best_epoch:
+            return [result.other_sizes[str(self.size)][metric] for result in self.results]
+        if self.at_best_epoch:
             values = (run.at_best_test_epoch(metric) for run in self.finished)
-            return Estimate.of([value for value in values if value is not None])
-        return Estimate.of([getattr(result, metric) for result in self.results])
+            return [value for value in values if value is not None]
+        return [getattr(result, metric) for result in self.results]
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return Estimate.of(self.values(metric))
+
+    @property
+    def validation(self) -> Estimate | None:
+        results = self.results if self.size is None else []
+        return Estimate.of([result.validation["top1_error"] for result in results if result.validation])
+
+    @property
+    def seconds(self) -> Estimate | None:
+        return Estimate.of([result.seconds for result in self.results if result.seconds])
 
     @property
     def remarks(self) -> str:
         counts = Counter(run.status for run in self.runs if run.status != "finished")
         parts = [f"{count} {status}" for status, count in sorted(counts.items())]
-        if self.published and self.published.best_epoch:
+        if self.at_best_epoch:
             parts.append("best epoch, chosen on test data, as published")
         if not self.comparable:
             parts.append(f"not comparable: {', '.join(self.all_departures)}")
@@ -116,12 +153,12 @@ def _apart(group: Group) -> list[Group]:
     for (data, weights), members in rows.items():
         config = members[0].config
         assert config is not None
-        parts = [group.name]
+        parts = [group.qualifier]
         if len({key[0] for key in rows}) > 1:
             parts.append(f"on {Path(config.data.root or config.data.name).name} ({(data or '')[-6:]})")
         if len({key[1] for key in rows}) > 1:
             parts.append(f"from weights or code {(weights or 'unknown')[:7]}")
-        groups.append(replace(group, name=" ".join(parts), runs=members if groups else members + others))
+        groups.append(replace(group, qualifier=" ".join(parts), runs=members if groups else members + others))
     return groups
 
 
@@ -137,11 +174,21 @@ def experiment_groups(experiment: Experiment, folder: Path, request: Request) ->
         seeds = sorted({*experiment.seeds, *(int(match[1]) for match in extra if match)})
         runs = [read_run(folder / row.folder_name(seed)) for seed in seeds]
         departures, intended = _departures(runs, experiment.request(row, request.only("plugins")))
-        for size, published in ((None, row.published), *row.published_at.items()):
-            name = row.name if size is None else f"{row.name}, at {size}"
-            groups += _apart(
-                Group(name, runs, published, size, departures, row.series, intended, experiment.setting_of(row))
-            )
+        whole = Group(
+            row.name,
+            runs,
+            row.published,
+            departures=departures,
+            series=row.series,
+            intended=intended,
+            authors=experiment.setting_of(row),
+            baseline=row.baseline or experiment.baseline,
+        )
+        groups += _apart(whole)
+        if row.published_last_epoch:
+            groups += _apart(replace(whole, published=row.published_last_epoch, qualifier=", last epoch", series=None))
+        for size, published in row.published_at.items():
+            groups += _apart(replace(whole, published=published, size=size, qualifier=f", at {size}"))
     return groups
 
 
@@ -167,24 +214,39 @@ def _departures(runs: Sequence[Run], meant: Request) -> tuple[list[str], str | N
 
 
 def sweep_groups(runs: Sequence[Run]) -> list[Group]:
-    """Runs share a row when their methods differ in the seed alone."""
-    configs = [run.config for run in runs if run.config]
-    varying = list(dict.fromkeys(key for config in configs for key in _differences(config, configs[0])))
-    by_note = all(run.note and run.note.row for run in runs)
-    rows: dict[str, list[Run]] = {}
+    """Runs share a row when they differ in the seed alone. Rows that all have a validation error are ranked by it."""
+    swept = {key for run in runs if run.note for key in run.note.swept_keys()}
+    rows: dict[str, tuple[Settings, list[Run]]] = {}
     for run in runs:
-        if by_note and run.note:
-            name = run.note.row
-        elif run.config:
-            name = " ".join(f"{key}={_value(run.config, key)}" for key in varying) or run.config.model.name
-        else:
-            name = configs[0].model.name if configs and run.note and not varying else run.folder.name
-        rows.setdefault(name, []).append(run)
-    return [group for name, members in rows.items() for group in _apart(Group(name, members))]
+        if run.config:
+            hardware = {key: value for key, value in run.config.flat().items() if key in swept and not is_method(key)}
+            method = {key: value for key, value in run.config.method().items() if key != "seed"} | hardware
+            rows.setdefault(repr(sorted(method.items())), (method, []))[1].append(run)
+    differing = what_differs([settings for settings, _ in rows.values()])
+    groups = []
+    for (settings, members), name, keys in zip(rows.values(), short_names(differing), differing, strict=True):
+        whole = " ".join(f"{key}={value}" for key, value in keys.items())
+        groups.append(Group(name or settings["model.name"], members, settings=whole))
+    groups = _named_as_swept(groups)
+
+    by_note = {run.note.row: group for group in groups for run in group.runs if run.note}
+    for run in (run for run in runs if not run.config):  # it has not begun, or is damaged
+        row = run.note.row if run.note else run.folder.name
+        if row not in by_note:
+            groups.append(by_note.setdefault(row, Group(row or run.folder.name, [])))
+        by_note[row].runs.append(run)
+    groups = [part for group in groups for part in _apart(group)]
+    if all(group.validation for group in groups if group.results):
+        groups.sort(key=lambda group: group.validation.mean if group.validation else math.inf)
+    return groups
 
 
-def _value(config: Config, key: str) -> object:
-    value: object = config.plain()
-    for part in key.split("."):
-        value = value.get(part) if isinstance(value, dict) else None
-    return value.get("name") if isinstance(value, dict) else value
+def _named_as_swept(groups: list[Group]) -> list[Group]:
+    """What one sweep's command varied is the shortest name. Rows of several commands may differ in more."""
+    if len({run.note and run.note.sweep for group in groups for run in group.runs}) > 1:
+        return groups
+    labels = [{run.note.row if run.note else "" for run in group.runs} for group in groups]
+    names = [min(found) for found in labels if len(found) == 1]
+    if len(set(names) - {""}) < len(groups) or max(map(len, names), default=0) > _LONGEST_NAME:
+        return groups
+    return [replace(group, row=name) for group, name in zip(groups, names, strict=True)]

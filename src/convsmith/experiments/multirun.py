@@ -25,6 +25,7 @@ from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
 from convsmith.distributed.launcher import require_one_task
 from convsmith.distributed.slurm import MOST_REQUEUES, wait_until_ended
 from convsmith.experiments.jobs import SweepJob, announce, run_jobs
+from convsmith.experiments.numbering import number_jobs
 from convsmith.experiments.planning import Planner
 from convsmith.experiments.summary import sweeping
 from convsmith.runs.folder import make_folder, require_no_run
@@ -45,7 +46,8 @@ class _Jobs:
     tunes: bool  # whether the sweeper chooses jobs by their errors
     runs_here: bool
     folder: Path
-    planned: Sequence[SweepJob] = ()  # by number; a job that is not among them is planned when its turn comes
+    names: Sequence[str] = ()  # of the folders, by Hydra's job number
+    planned: Sequence[SweepJob] = ()  # likewise; without them, a job is planned when its turn comes
 
     def checked(self, chosen: Sequence[str]) -> tuple[Job, JobNote]:
         own = [override for override in chosen if not _is_for_hydra(override) and override not in self.shared.overrides]
@@ -61,7 +63,7 @@ class _Jobs:
 
     def __call__(self, _: DictConfig) -> float:
         hydra = HydraConfig.get()
-        folder = Path(self.folder, str(hydra.job.num))
+        folder = self.folder / (self.names[hydra.job.num] if self.names else str(hydra.job.num))
         try:
             if self.planned:
                 planned = self.planned[hydra.job.num]
@@ -141,13 +143,16 @@ def multirun(request: Request, check: Check) -> None:
     if not (earlier or request.has("hydra.sweep.dir")):
         jobs = replace(jobs, folder=make_folder(None, "sweep"))
     placed = Request((*for_hydra, *swept))
-    placed = placed.then(f"hydra.sweep.dir={quoted(jobs.folder)}", "hydra.sweep.subdir='${hydra.job.num}'")
+    placed = placed.then(f"hydra.sweep.dir={quoted(jobs.folder)}", "hydra.sweep.subdir=.")
     with sweeping(jobs.folder, jobs.token), hydra_for(request) as hydra:
         if tunes and any(jobs.folder.glob(f"*/{NOTE}")):
             raise UserError(f"{folder} holds a sweep already, and this sweeper would choose other jobs. Use a new one.")
         mark_for_requeue(jobs.folder, typed)
         planner = Planner(jobs.folder)
-        planned = [planner.plan(job, str(number), note) for number, (job, note) in enumerate(checked)]
+        swept_keys = {key for _, note in checked for key in note.swept_keys()}
+        names = number_jobs(jobs.folder, [planner.in_this_sweep(job) for job, _ in checked], swept_keys)
+        planned = [planner.plan(job, name, note) for name, (job, note) in zip(names, checked, strict=True)]
+        jobs = replace(jobs, names=names)
         announce(planned)
         if settings.launcher._target_.endswith(".BasicLauncher"):  # another would copy every plan to every job
             jobs = replace(jobs, planned=planned)

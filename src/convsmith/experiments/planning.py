@@ -11,6 +11,7 @@ from convsmith.config.request import Request, quoted
 from convsmith.core.errors import UserError
 from convsmith.experiments.inputs import Inputs
 from convsmith.experiments.jobs import SweepJob
+from convsmith.experiments.numbering import essentials
 from convsmith.models.convs import ConvConfig
 from convsmith.runs.notes import JobNote, read_note
 from convsmith.runs.result import has_finished
@@ -27,13 +28,16 @@ class Planner:
         self._inputs = Inputs()
         self._begun_by_version_1 = _begun_by_version_1(folder)
 
+    def in_this_sweep(self, job: Job) -> Job:
+        """With the defaults of the release that began the sweep."""
+        return _with_version_1_defaults(job) if self._begun_by_version_1 and job.config.task["name"] == "train" else job
+
     def plan(self, job: Job, name: str, note: JobNote) -> SweepJob:
         """`job` has been checked. `name` is its folder's."""
         folder = self.folder / name
         if job.config.task["name"] != "train":
             return self._plan_task(job, folder, note)
-        if self._begun_by_version_1:
-            job = _with_version_1_defaults(job)
+        job = self.in_this_sweep(job)
         config, request = job.config, job.request
         resumes = (folder / CONFIG).is_file()
         if resumes:
@@ -55,7 +59,7 @@ class Planner:
         before = read_note(folder)
         if before is None or before.exit_code != 0:
             return SweepJob(folder, note, job.request.then(f"run_dir={quoted(folder)}").arguments())
-        if before.command != note.command:
+        if essentials(before.command) != essentials(note.command):
             raise UserError(f"{folder} holds the output of another command. Choose another sweep folder.")
         if before.inputs not in (None, note.inputs):
             raise UserError(f"{folder} holds the output for other images or weights. Choose another sweep folder.")

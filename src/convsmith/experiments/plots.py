@@ -1,7 +1,8 @@
 """A report's figures."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,29 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from convsmith.core.figures import figure, log_if_wide, series
+from convsmith.core.intervals import half_width
 from convsmith.experiments.groups import Group
 
+_COSTS = {"parameters": "Parameters (millions)", "flops": "Multiply-adds for one image (millions)"}
+_MOST_ROWS = 60
 
-def _legend_height(entries: int) -> float:
-    return 0.18 * math.ceil(entries / 3)
+
+def _legend_columns(names: Iterable[str]) -> int:
+    return max(1, min(4, 100 // (max(map(len, names)) + 8)))
+
+
+def _legend_height(names: Sequence[str]) -> float:
+    return 0.18 * math.ceil(len(names) / _legend_columns(names))
 
 
 def _legend(canvas: Figure, lines: dict[str, Line2D]) -> None:
-    canvas.legend(list(lines.values()), [f" {name}" for name in lines], loc="outside lower center", ncols=3)
+    labels = [f" {name}" for name in lines]
+    canvas.legend(list(lines.values()), labels, loc="outside lower center", ncols=_legend_columns(lines))
 
 
 def _label(group: Group) -> str:
-    return group.name + ("" if group.comparable else " (not comparable)")
+    """Beside a published error, a row says if it cannot be compared with that."""
+    return group.name + (" (not comparable)" if group.published and not group.comparable else "")
 
 
 def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
@@ -31,7 +42,7 @@ def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
     groups = [group for group in groups if group.size is None and any(r.curve("train_loss") for r in group.finished)]
     if not groups:
         return False
-    with figure(path, 8, 3.2 + _legend_height(len(groups))) as canvas:
+    with figure(path, 8, 3.2 + _legend_height(list(map(_label, groups)))) as canvas:
         panels = dict(zip(("train_loss", "test_top1_error"), canvas.subplots(1, 2), strict=True))
         lines = {}
         for number, group in enumerate(groups):
@@ -52,20 +63,20 @@ def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
     return True
 
 
-def draw_error_against_parameters(path: Path, groups: Sequence[Group]) -> bool:
-    """Means with bars of one deviation. Hollow marks are the published errors."""
+def draw_error_against(cost: str, path: Path, groups: Sequence[Group]) -> bool:
+    """`cost` is parameters or flops. Means have bars of one deviation. Hollow marks are the published errors."""
     by_series: dict[str, list[Group]] = {}
     for group in groups:
-        if group.results:
+        if group.values() and (group.size is None or cost == "parameters"):
             joined = group.series if group.comparable and group.size is None else None
             by_series.setdefault(joined or _label(group), []).append(group)
     if not by_series:
         return False
-    with figure(path, 7, 3.6 + _legend_height(len(by_series) + 1)) as canvas:
+    with figure(path, 7, 3.6 + _legend_height([*by_series, "published"])) as canvas:
         axes, lines, hollow = canvas.subplots(), {}, {}
         for number, (name, members) in enumerate(by_series.items()):
-            members.sort(key=lambda group: group.results[0].parameters)
-            sizes = [group.results[0].parameters / 1e6 for group in members]
+            members.sort(key=lambda group: getattr(group.results[0], cost))
+            sizes = [getattr(group.results[0], cost) / 1e6 for group in members]
             errors = [estimate for group in members if (estimate := group.estimate("top1_error"))]
             style: dict[str, Any] = series(number) | ({"linestyle": ""} if len(members) == 1 else {})
             bars = [math.nan if error.deviation is None else error.deviation for error in errors]
@@ -74,8 +85,37 @@ def draw_error_against_parameters(path: Path, groups: Sequence[Group]) -> bool:
                 if group.published:
                     axes.plot(size, group.published.top1_error, style["marker"], color=style["color"], mfc="none")
                     hollow["published"] = Line2D([], [], color="0.3", marker="o", linestyle="", markerfacecolor="none")
-        axes.set(xlabel="Parameters (millions)", ylabel="Top-1 error (%)")
+        axes.set(xlabel=_COSTS[cost], ylabel="Top-1 error (%)")
         axes.margins(0.1)
         log_if_wide(axes, "x")
         _legend(canvas, lines | hollow)
+    return True
+
+
+def draw_seeds(path: Path, groups: Sequence[Group]) -> bool:
+    """Every seed as a dot, with the 95% interval of the mean; beside it, that of the difference from the baseline."""
+    groups = [group for group in groups if group.values()][:_MOST_ROWS]
+    if not groups:
+        return False
+    panels = 2 if any(group.comparison and group.comparison.difference for group in groups) else 1
+    names = [textwrap.fill(_label(group), 40) for group in groups]
+    spacing = 0.16 + 0.16 * max(name.count("\n") + 1 for name in names)
+    with figure(path, 4.6 + 1.6 * panels, 0.9 + spacing * len(groups)) as canvas:
+        errors, *differences = canvas.subplots(1, panels, sharey=True, squeeze=False)[0]
+        for place, group in enumerate(groups):
+            values = group.values()
+            errors.errorbar(
+                np.mean(values), place + 0.15, xerr=half_width(values), fmt="|", color="black", markersize=8
+            )
+            errors.plot(values, [place - 0.15] * len(values), "o", color=series(0)["color"], alpha=0.7)
+            if group.comparison and (found := group.comparison.difference):
+                width = None if found.high is None else found.high - found.value
+                settled = width is not None and width < abs(found.value)
+                fill = series(1)["color"] if settled else "white"
+                differences[0].errorbar(found.value, place, xerr=width, fmt="o", color=series(1)["color"], mfc=fill)
+        errors.set_yticks(range(len(groups)), names)
+        errors.set(xlabel="Top-1 error (%)\neach seed, and the mean's 95% interval", ylim=(len(groups) - 0.5, -0.5))
+        for axes in differences:
+            axes.axvline(0, color="black", linewidth=0.8)
+            axes.set_xlabel("Difference from the baseline (points)\n95% interval; hollow unless it excludes 0")
     return True

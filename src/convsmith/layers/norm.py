@@ -1,6 +1,6 @@
-"""BatchNorm across ranks, and BatchNorm whose running statistics stand still."""
+"""BatchNorm across ranks, and BatchNorm whose running statistics stand still or are estimated anew."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -58,3 +58,18 @@ def convert_sync_batchnorm(network: nn.Module, on_gpu: bool) -> None:
             synchronized = kind(layer.num_features, layer.eps, layer.momentum)
             synchronized.load_state_dict(layer.state_dict(), assign=True)
             network.set_submodule(name, synchronized)
+
+
+@torch.no_grad()
+def estimate_running_stats(network: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Replace the running statistics by their means over `batches`. Unlike `update_bn`, this leaves dropout off."""
+    layers = {layer: layer.momentum for layer in network.modules() if isinstance(layer, _BatchNorm)}
+    network.eval()
+    try:
+        for number, images in enumerate(batches, 1):
+            for layer in layers:
+                layer.train().momentum = 1 / number
+            network(images)
+    finally:
+        for layer, momentum in layers.items():
+            layer.eval().momentum = momentum

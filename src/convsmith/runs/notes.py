@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from convsmith.config.request import key_of
 from convsmith.core.files import write_json
 
 NOTE = "job.json"
@@ -20,6 +21,10 @@ class JobNote(BaseModel):
     @property
     def name(self) -> str:
         return f"{self.row} seed={self.seed}".strip()
+
+    def swept_keys(self) -> list[str]:
+        """Those that its -m varied, but for the seed."""
+        return [key_of(override) for override in self.command if override.removeprefix("++") in self.row]
 
 
 def write_note(folder: Path, note: JobNote) -> None:

@@ -52,6 +52,7 @@ class RunRecord:
         self.sampler = sampler
         self.history = history
         self._config_fields = config_fields(config)
+        self._test_fingerprint = splits.test.in_content_order().fingerprint() if len(splits.test.keys) else None
         self._drawn = time.monotonic()
         self.written = self.result("interrupted")  # the result that goes with the checkpoint
         self.has_saved = False
@@ -88,6 +89,7 @@ class RunRecord:
             left_out_images=self.splits.left_out,
             packed_data=self.splits.packed,
             data_fingerprint=history.data_fingerprint,
+            test_fingerprint=self._test_fingerprint,
             checkpoint_digest=history.checkpoint_digest,
             plugins=history.plugins,
             departures=self.departures(),

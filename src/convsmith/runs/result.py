@@ -52,6 +52,7 @@ class Result(BaseModel):
     packed_data: bool
     data_fingerprint: str | None = None  # format version 1 has neither
     checkpoint_digest: str | None = None
+    test_fingerprint: str | None = None  # of the scored images and their labels alone
     plugins: dict[str, str] = Field(default_factory=dict)  # each file's SHA-256
     departures: list[str]  # why the errors cannot be compared with published ones; empty if they can
     seed: int

@@ -12,8 +12,8 @@ import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from convsmith.analysis.complexity import describe_size, totals
-from convsmith.benchmark.estimate import device_rates
 from convsmith.benchmark.images import packed_copy, synthetic_images
+from convsmith.benchmark.matrix_rate import matrix_rate
 from convsmith.benchmark.peers import peer_network
 from convsmith.benchmark.plan import Contender, Plan, Timing
 from convsmith.benchmark.ratios import LEAST_ROUNDS, Ratio
@@ -178,6 +178,6 @@ def _sum_up(timings: dict[str, list[Timing]], configs: dict[str, Config], option
         }
         if options.measure == "step":  # a backward pass costs two forward ones
             work = 3 * totals(config.network, config.data.image_size)["flops"] * rate
-            row["matrix_rate_%"] = 100 * work / device_rates(trainer.device(), trainer.training_precision())[0]
+            row["matrix_rate_%"] = 100 * work / matrix_rate(trainer.device(), trainer.training_precision())
         rows.append(row)
     return rows

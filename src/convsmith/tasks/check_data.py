@@ -11,7 +11,7 @@ from convsmith.config.root import Config
 from convsmith.core.console import info, show_fields, show_table, warn
 from convsmith.core.errors import NoTrainingImages, UserError
 from convsmith.core.files import write_csv
-from convsmith.data.batch_transforms import Mix, cut_out
+from convsmith.data.batch_transforms import Mix, add_lighting, cut_out
 from convsmith.data.decoding import find_broken
 from convsmith.data.readers import create_reader
 from convsmith.data.samplers import TrainingSampler
@@ -70,6 +70,7 @@ def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
     (batch,) = reader.read(TrainingSampler(len(images), 32, config.seed).batches(0, 1))
     inputs = normalize(batch.pixels)
     if splits.train:
+        inputs = add_lighting(inputs, recipe.lighting, config.data.std)
         inputs = cut_out(inputs, recipe.cutout) if recipe.cutout else inputs
         inputs, _ = Mix(recipe.mixup, recipe.cutmix, 1, len(splits.classes))(inputs, batch.labels)
     names = config.data.readable_names(splits.classes, len(splits.classes))

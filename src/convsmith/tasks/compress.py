@@ -1,5 +1,6 @@
 """task=compress"""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -9,25 +10,31 @@ from torch import Tensor
 
 from convsmith.analysis.filters import Filters
 from convsmith.config.compose import Job
-from convsmith.core.console import info, show_table
+from convsmith.core.console import info, progress, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
 from convsmith.core.processes import command_line
 from convsmith.core.schema import Schema
+from convsmith.data.readers import create_reader
+from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
 from convsmith.layers.basis import basis_size
 from convsmith.layers.convert import to_standard
+from convsmith.layers.norm import estimate_running_stats
 from convsmith.models.classifier import Classifier, count_parameters, create_network
 from convsmith.models.convs import ConvConfig
 from convsmith.runs.folder import require_absent, require_no_run
-from convsmith.training.trained import Evaluator, TrainedModel
+from convsmith.training.trained import Evaluator, TrainedModel, place
+
+_BATCH = 64
 
 
 class Options(Schema):
     order: NonNegativeInt | None
     energy: Annotated[float, Field(gt=0, le=1)] | None
     sigma: PositiveFloat | None
+    batchnorm_images: NonNegativeInt = 4096
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
@@ -53,6 +60,8 @@ def run(job: Job, options: Options) -> None:
     small.load_state_dict(projected.state_dict())
 
     evaluator = Evaluator.of(trained, Ranks(config.trainer.device()))
+    if options.batchnorm_images:
+        _estimate_batchnorm(small, evaluator, options.batchnorm_images)
     networks = {"before": trained.network, "after": small}
     scores = {name: evaluator.score(network) for name, network in networks.items()}
     rows = [
@@ -75,6 +84,26 @@ def run(job: Job, options: Options) -> None:
     if short := [layer for layer in layers if layer["energy"] < (options.energy or 0)]:
         info(f"In {len(short)} of {len(layers)} layers even the highest order keeps less than {options.energy:.0%}.")
     info(f"Wrote {folder}. To fine-tune: {command_line(f'checkpoint={folder}', 'recipe.lr=0.01')}")
+
+
+def _estimate_batchnorm(network: Classifier, evaluator: Evaluator, count: int) -> None:
+    """Projecting changes each layer's output, so the statistics that BatchNorm has stored no longer fit it."""
+    config, device = evaluator.config, evaluator.ranks.device
+    try:
+        images = config.data.load(training=True).train
+        assert images is not None
+        images = images.without(evaluator.images.keys)
+        if len(images) < 2:
+            raise UserError(f"All the images in {config.data.place} are being scored.")
+    except UserError as error:
+        warn(f"BatchNorm keeps its old statistics, which may cost much accuracy, for want of training images. {error}")
+        return
+    sampler = TrainingSampler(len(images), _BATCH, config.seed, limit=math.ceil(count / _BATCH))
+    reader = create_reader(images, config.data.eval_transform(), device, config.data.num_workers())
+    normalize, batches = config.normalizer(), reader.read(sampler.batches(0, sampler.steps_per_epoch))
+    readable = (normalize(batch.pixels) for batch in batches if len(batch.pixels) > 1)
+    estimate_running_stats(place(network, config, device), progress(readable, "BatchNorm", sampler.steps_per_epoch))
+    info(f"Estimated BatchNorm's statistics on {min(len(images), _BATCH * sampler.steps_per_epoch):,} training images.")
 
 
 def _choose_orders(network: Classifier, options: Options) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from convsmith.distributed.launcher import as_launched, require_one_task
 from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
-_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report")}
+_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report", "lesion")}
 _ON_RANKS = ("train", "evaluate")
 _ON_A_DEVICE = (*_ON_RANKS, "benchmark", "compress", "lesion", "predict")
 RESUMABLE = ("train", "sweep", "pack")

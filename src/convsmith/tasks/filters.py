@@ -15,9 +15,10 @@ from convsmith.analysis.filters import (
     dct_energy,
     fc6_filters,
     steerable_energy,
+    stored_filters,
 )
 from convsmith.config.compose import Job
-from convsmith.core.console import info
+from convsmith.core.console import info, show_table
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema, as_list
@@ -25,32 +26,53 @@ from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
 from convsmith.runs.outputs import task_outputs
 from convsmith.training.trained import TrainedModel
 
+_MOST_LAYERS_DRAWN = 120
+
 
 class Options(Schema):
     sigmas: Annotated[list[PositiveFloat], BeforeValidator(as_list), Field(min_length=1)]
 
 
 def run(job: Job, options: Options) -> None:
-    convolutions, fc6s = [], []
+    networks: dict[str, list[Filters]] = {}
+    fc6s = []
     jobs = job.per_checkpoint()
     for number, one in enumerate(jobs, 1):
-        network = TrainedModel.load(one).network
-        prefix = f"{number}: " if len(jobs) > 1 else ""
-        convolutions += [replace(layer, name=prefix + layer.name) for layer in convolution_filters(network)]
-        if fc6 := fc6_filters(network):
-            fc6s.append(replace(fc6, name=prefix + fc6.name))
+        layers, fc6 = _filters_of(one)
+        name = f"{number}: {Path(one.config.checkpoints[0]).name}"
+        networks[name] = [replace(layer, name=f"{number}: {layer.name}") for layer in layers] if jobs[1:] else layers
+        fc6s += [fc6] if fc6 else []
+    convolutions = [layer for layers in networks.values() for layer in layers]
     if not convolutions:
         raise UserError("These weights have no square convolution larger than 1×1 to analyse.")
     source = "filters", [one.weights().digest() for one in jobs]
-    patterns = "filters.csv", "components_*x*.p[nd][gf]", "energy_*x*.p[nd][gf]"
+    patterns = "filters.csv", "networks.csv", "components_*x*.p[nd][gf]", "energy_*x*.p[nd][gf]"
     with task_outputs(job.config.run_dir, "filters", source, patterns) as folder:
-        rows = []
-        for layers in by_size(convolutions).values():
-            rows += _steerable(folder, layers, sorted(options.sigmas))
+        sizes, rows = by_size(convolutions), []
+        counts = [
+            {"network": name, **{f"{size}x{size}": len(by_size(layers).get(size, ())) for size in sizes}}
+            for name, layers in networks.items()
+        ]
+        write_csv(folder / "networks.csv", counts)
+        show_table(counts)
+        for size, layers in sizes.items():
+            try:
+                steerable_basis(size)
+            except UserError:
+                info(f"{size}×{size}: left out, since no whole steerable basis of that size can be computed.")
+                continue
+            rows += _steerable(folder, layers, sorted(options.sigmas), networks)
         for layers in by_size(fc6s).values():
             rows += _dct(folder, layers)
         write_csv(folder / "filters.csv", rows)
     info(f"Wrote {folder}")
+
+
+def _filters_of(job: Job) -> tuple[list[Filters], Filters | None]:
+    if job.weights().config is None and not job.request.has("model"):
+        return stored_filters(job.weights().tensors)
+    network = TrainedModel.load(job).network
+    return convolution_filters(network), fc6_filters(network)
 
 
 def _rows(basis: str, layer: str, size: int, sigma: float | None, curve: Curve) -> list[dict[str, Any]]:
@@ -61,11 +83,13 @@ def _announce(what: str, layers: list[Filters], basis: str, point: Any) -> None:
     mean = f", averaged over {len(layers)} layers" if len(layers) > 1 else ""
     info(
         f"{what}: {point['filters']} {basis} filters keep {point['energy']:.1%} of the energy{mean}; "
-        f"PCA keeps {point['pca_energy']:.1%}."
+        f"PCA keeps {point['pca_energy']:.1%}, and random filters would keep {point['random_energy']:.1%}."
     )
 
 
-def _steerable(folder: Path, layers: list[Filters], sigmas: list[float]) -> list[dict[str, Any]]:
+def _steerable(
+    folder: Path, layers: list[Filters], sigmas: list[float], networks: dict[str, list[Filters]]
+) -> list[dict[str, Any]]:
     size = layers[0].size
     name, sigma, basis = f"{size}x{size}", default_sigma(size), steerable_basis(size)
     by_sigma = {}
@@ -78,7 +102,10 @@ def _steerable(folder: Path, layers: list[Filters], sigmas: list[float]) -> list
         Filters.pooled("PCA, all layers" if len(layers) > 1 else "PCA", layers),
     )
     draw_components(folder / f"components_{name}.png", title, [pooled], basis, "Steerable basis")
-    if len(layers) > 1:
+    if len(networks) > 1:
+        parts = [Filters.pooled(key, own) for key, found in networks.items() if (own := by_size(found).get(size))]
+        draw_components(folder / f"components_{name}_by_network.png", title, [pooled, *parts], basis, "Steerable basis")
+    if 1 < len(layers) <= _MOST_LAYERS_DRAWN:
         draw_components(folder / f"components_{name}_by_layer.png", title, [pooled, *layers], basis, "Steerable basis")
     draw_energy(folder / f"energy_{name}.png", size, by_sigma[sigma], by_sigma, each)
     _announce(f"{size}×{size}", layers, "steerable", by_sigma[sigma][-1])

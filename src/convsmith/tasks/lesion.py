@@ -8,12 +8,15 @@ import numpy as np
 from pydantic import PositiveInt
 
 from convsmith.analysis.lesion import Lesions, deleted, draw_lesions
-from convsmith.config.compose import Job
+from convsmith.config.compose import Job, compose
+from convsmith.config.request import quoted
 from convsmith.core.console import info
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
+from convsmith.experiments.collection import find_runs
+from convsmith.experiments.naming import Settings, short_names, what_differs
 from convsmith.runs.outputs import task_outputs
 from convsmith.training.trained import Evaluator, TrainedModel
 
@@ -23,7 +26,7 @@ class Options(Schema):
 
 
 def run(job: Job, options: Options) -> None:
-    networks = [TrainedModel.load(one) for one in job.per_checkpoint()]
+    networks = [TrainedModel.load(one) for one in _with_checkpoints(job).per_checkpoint()]
     for trained in networks:
         if not trained.network.backbone.deletable_units():
             raise UserError(
@@ -33,36 +36,79 @@ def run(job: Job, options: Options) -> None:
         _thinned(Evaluator.of(trained, Ranks(job.config.trainer.device())), options.images) for trained in networks
     ]
     source = "lesion", [one.weights.digest() for one in networks], [one.splits.fingerprint() for one in evaluators]
-    with task_outputs(job.config.run_dir, "lesion", source, ("lesion.csv", "lesion.png", "lesion.pdf")) as folder:
+    with task_outputs(
+        job.config.run_dir, "lesion", source, ("lesion.csv", "lesion_means.csv", "lesion.p[nd][gf]")
+    ) as folder:
         _study(networks, evaluators, folder)
 
 
+def _with_checkpoints(job: Job) -> Job:
+    """input= stands for every finished run in that folder."""
+    if job.config.input is None:
+        return job
+    if job.config.checkpoint:
+        raise UserError("task=lesion takes checkpoint= or input=, and not both.")
+    runs = [run for run in find_runs(Path(job.config.input)) if run.trains and run.status == "finished"]
+    if not runs:
+        raise UserError(f"{job.config.input} holds no finished training runs.")
+    return compose(job.request.without("input").then(f"checkpoint=[{','.join(quoted(run.folder) for run in runs)}]"))
+
+
+def _seeds_by_row(networks: list[TrainedModel], evaluators: list[Evaluator]) -> dict[str, list[int]]:
+    """Networks share a row when their methods and images are the same, and their seeds are not."""
+    rows: list[tuple[Settings, str, list[int]]] = []
+    for place, (trained, evaluator) in enumerate(zip(networks, evaluators, strict=True)):
+        config = trained.config
+        method = {key: value for key, value in config.method().items() if key not in ("seed", "checkpoint")}
+        row = method, evaluator.splits.fingerprint()
+        for *other, members in rows:
+            if tuple(other) == row and all(networks[member].config.seed != config.seed for member in members):
+                members.append(place)
+                break
+        else:
+            rows.append((*row, [place]))
+    differing = what_differs([method for method, _, _ in rows])
+    described = [{"model": networks[0].config.model.name}] * len(rows)
+    names = short_names(differing if any(differing) else described)
+    return {name: members for name, (_, _, members) in zip(names, rows, strict=True)}
+
+
 def _study(networks: list[TrainedModel], evaluators: list[Evaluator], folder: Path) -> None:
-    names = [_name(trained) for trained in networks]
-    studies = []
-    rows: list[dict[str, Any]] = []
-    for place, (trained, evaluator, name) in enumerate(zip(networks, evaluators, names, strict=True), 1):
-        name = f"{place}: {name}" if names.count(name) > 1 else name
-        units, intact = trained.network.backbone.deletable_units(), evaluator.score(trained.network)
-        about = {"checkpoint": trained.config.checkpoint, "network": name}
-        rows.append({**about, "deleted_unit": None, "downsamples": None, **asdict(intact)})
-        info(f"{name}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")
-        errors = []
-        for number, unit in enumerate(units, 1):
-            with deleted(unit):
-                scores = evaluator.score(trained.network)
-            errors.append(scores.top1_error)
-            rows.append({**about, "deleted_unit": number, "downsamples": unit.stride > 1, **asdict(scores)})
-            info(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' if unit.stride > 1 else ''}")
-        studies.append(Lesions(name, intact.top1_error, errors, [unit.stride > 1 for unit in units]))
+    studies, rows = [], []
+    for name, members in _seeds_by_row(networks, evaluators).items():
+        found = [_delete_each_unit(name, networks[member], evaluators[member]) for member in members]
+        rows += [row for seed in found for row in seed]
+        errors = np.array([[row["top1_error"] for row in seed] for seed in found])
+        studies.append(Lesions(name, errors, [row["downsamples"] for row in found[0][1:]]))
+    means = [
+        {
+            "network": study.name,
+            "seeds": len(study.errors),
+            "deleted_unit": unit or None,
+            "downsamples": study.downsamples[unit - 1] if unit else None,
+            "top1_mean": mean,
+            "top1_deviation": None if study.deviations is None else study.deviations[unit],
+        }
+        for study in studies
+        for unit, mean in enumerate(study.means)
+    ]
     write_csv(folder / "lesion.csv", rows)
+    write_csv(folder / "lesion_means.csv", means)
     draw_lesions(folder / "lesion.png", studies)
     info(f"Wrote {folder}")
 
 
-def _name(trained: TrainedModel) -> str:
-    model, conv = trained.config.model, trained.config.conv
-    return model.describe() if conv.kind == "standard" else f"{model.describe()}, {conv.name}"
+def _delete_each_unit(name: str, trained: TrainedModel, evaluator: Evaluator) -> list[dict[str, Any]]:
+    about = {"checkpoint": trained.config.checkpoint, "network": name}
+    intact = evaluator.score(trained.network)
+    rows = [{**about, "deleted_unit": None, "downsamples": None, **asdict(intact)}]
+    info(f"{name}, seed {trained.config.seed}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")
+    for number, unit in enumerate(trained.network.backbone.deletable_units(), 1):
+        with deleted(unit):
+            scores = evaluator.score(trained.network)
+        rows.append({**about, "deleted_unit": number, "downsamples": unit.stride > 1, **asdict(scores)})
+        info(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' if unit.stride > 1 else ''}")
+    return rows
 
 
 def _thinned(evaluator: Evaluator, images: int | None) -> Evaluator:

@@ -1,26 +1,41 @@
 """task=report"""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from convsmith.config.compose import Job
 from convsmith.config.loggers import WandbConfig
-from convsmith.core.console import info, show_table, warn
+from convsmith.core.console import counted, info, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv, write_text
+from convsmith.core.schema import Name, Schema
 from convsmith.experiments.collection import find_runs
+from convsmith.experiments.comparisons import compared
 from convsmith.experiments.experiment import COPY, Experiment, find_experiment, read_experiment
 from convsmith.experiments.groups import Group, experiment_groups, sweep_groups
-from convsmith.experiments.plots import draw_error_against_parameters, draw_mean_curves
+from convsmith.experiments.plots import draw_error_against, draw_mean_curves, draw_seeds
 from convsmith.experiments.tables import for_reading, latex, markdown, markdown_text, numbers
 from convsmith.runs.folder import require_no_run
 from convsmith.runs.outputs import task_outputs
 
 _EXPLANATION = "Test errors after the last epoch: the mean ± the sample deviation of n runs."
-_FIGURES = {"curves": draw_mean_curves, "error_against_parameters": draw_error_against_parameters}
+_ON_BASELINES = "Brackets hold Welch's 95% interval. Of many equal rows, one in twenty will seem to differ by chance."
+_FIGURES: dict[str, Callable[[Path, Sequence[Group]], bool]] = {
+    "seeds": draw_seeds,
+    "curves": draw_mean_curves,
+    "error_against_parameters": partial(draw_error_against, "parameters"),
+    "error_against_flops": partial(draw_error_against, "flops"),
+}
 
 
-def run(job: Job, _: object) -> None:
+class Options(Schema):
+    baseline: Name | None = None
+
+
+def run(job: Job, options: Options) -> None:
     source, experiment, groups = _collect(job)
+    groups = compared(groups, options.baseline)
     folder = Path(job.config.run_dir or source / "report")
     require_no_run(folder)
     # A report inside its sweep's folder stays that sweep's wherever the two are moved.
@@ -53,7 +68,7 @@ def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[G
     page = [
         f"# {markdown_text(experiment.title if experiment else source.name)}",
         *(markdown_text(text) for text in about if text),
-        _EXPLANATION,
+        f"{_EXPLANATION} {_ON_BASELINES}" if any(group.comparison for group in groups) else _EXPLANATION,
         markdown(readable).rstrip(),
         *(f"![{path.stem.replace('_', ' ')}]({path.name})" for path in figures),
     ]
@@ -85,4 +100,7 @@ def _collect(job: Job) -> tuple[Path, Experiment | None, list[Group]]:
         return source, experiment, experiment_groups(experiment, source, job.request)
     if not (runs := find_runs(source)):
         raise UserError(f"{source} holds no runs.")
-    return source, None, sweep_groups(runs)
+    trained = [run for run in runs if run.trains]
+    if 0 < len(trained) < len(runs):
+        info(f"Left out {counted(len(runs) - len(trained), 'folder')} of other tasks than training.")
+    return source, None, sweep_groups(trained or runs)

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from convsmith.benchmark.estimate import estimate_cost
 from convsmith.config.compose import Job
 from convsmith.core.console import duration, info, progress, show_table
 from convsmith.core.errors import UserError
@@ -89,6 +88,8 @@ def _check_folder(folder: Path, file: Path, experiment: Experiment) -> None:
 
 
 def _estimate(checked: list[tuple[Row, Job]], planned: list[SweepJob]) -> None:
+    from convsmith.benchmark.estimate import estimate_cost  # it imports Lightning
+
     rows: list[dict[str, Any]] = []
     total = 0.0
     for row, job in progress(checked, "Estimating"):
@@ -105,4 +106,4 @@ def _estimate(checked: list[tuple[Row, Job]], planned: list[SweepJob]) -> None:
             }
         )
     show_table(rows)
-    info(f"About {duration(total)} in all, one job at a time. These are rough estimates; task=benchmark measures.")
+    info(f"About {duration(total)} in all, one job at a time. Times are from a few uncompiled steps here.")

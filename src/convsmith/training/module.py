@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from convsmith.config.root import Config
 from convsmith.core.devices import tf32_convolutions
 from convsmith.core.errors import UserError
-from convsmith.data.batch_transforms import Mix, cut_out
+from convsmith.data.batch_transforms import Mix, add_lighting, cut_out
 from convsmith.data.loaders import rank_and_world_size
 from convsmith.data.readers import Batch
 from convsmith.data.samplers import split_evenly
@@ -117,6 +117,8 @@ class ClassifierModule(LightningModule):
         images, labels = self.normalize(batch.pixels), batch.labels
         if len(labels) == 1:  # unreadable files can leave one image, on which BatchNorm cannot train
             images, labels = images[:0], labels[:0]
+        if self.recipe.lighting:
+            images = add_lighting(images, self.recipe.lighting, self.config.data.std)
         if self.recipe.cutout:
             images = cut_out(images, self.recipe.cutout)
         images, targets = self.mix(images, labels)

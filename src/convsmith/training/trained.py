@@ -127,6 +127,7 @@ class Evaluator:
             packed_data=self.splits.packed,
             left_out_images=self.splits.left_out,
             data_fingerprint=self.splits.fingerprint(),
+            test_fingerprint=self.splits.test.in_content_order().fingerprint(),
             checkpoint_digest=trained.weights.digest(),
             departures=self.departures(trained),
             provenance=provenance(self.ranks, "fp32"),

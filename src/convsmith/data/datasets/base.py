@@ -59,6 +59,10 @@ class DataConfig(Schema):
         """For estimates, where it is known without reading any data."""
         return None
 
+    @property
+    def usual_test_images(self) -> int | None:
+        return None
+
     def eval_transform(self, size: int | None = None) -> EvalTransform:
         return EvalTransform(size or self.evaluation_size, self.test_crop, self.interpolation, self.squash)
 

@@ -30,6 +30,10 @@ class CifarConfig(DataConfig):
     def usual_training_images(self) -> int:
         return 50_000
 
+    @property
+    def usual_test_images(self) -> int:
+        return 10_000
+
     def read(self, training: bool) -> Tree:
         from torchvision.datasets import CIFAR10, CIFAR100  # for the official names and checksums
 

@@ -18,6 +18,10 @@ class DigitsConfig(DataConfig):
     def usual_training_images(self) -> int:
         return 1438
 
+    @property
+    def usual_test_images(self) -> int:
+        return 359
+
     def read(self, training: bool) -> Tree:
         from sklearn.datasets import load_digits
 

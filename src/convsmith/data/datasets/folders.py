@@ -39,6 +39,10 @@ class FoldersConfig(DataConfig):
     def usual_training_images(self) -> int | None:
         return self.official_counts[1] if self.official_counts else None
 
+    @property
+    def usual_test_images(self) -> int | None:
+        return self.official_counts[2] if self.official_counts else None
+
     def read(self, training: bool) -> Tree:
         tree = self.read_tree(training)
         if training and tree.train is None:
