@@ -105,7 +105,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(*gc.get_threshold()[:2], 500)  # full collections, which find nothing, are a fifth of the imports
     atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
     try:
-        with quiet_libraries(), raise_on_signals(), exit_on_second_ctrl_c(), memory_advice():
+        second_ctrl_c = nullcontext() if has_parent else exit_on_second_ctrl_c()  # children end with their parent
+        with quiet_libraries(), raise_on_signals(), second_ctrl_c, memory_advice():
             _run(arguments, has_parent)
     except Interrupted as stop:
         return stop.exit_code

@@ -78,6 +78,7 @@ def test_two_tasks_with_sruns_variables():
     assert_like_one_process("run", 2)
 
 
+@pytest.mark.slow
 def test_a_users_own_ddp_trainer_is_the_commands():
     """Lightning starts the ranks. Its default DDP broadcasts buffers, and one rank has no validation image."""
     seeded = EXPECTED["seeded"]["two_ranks"]

@@ -92,13 +92,14 @@ def test_the_example_goes_on_after_a_pre_emption(on_two_ranks, dawdling):
 
 
 def test_the_time_limit_saves_and_requeues_and_typing_it_again_overwrites_nothing(on_one_rank, dawdling):
-    script = f"convsmith task=summary run_dir=size && convsmith {' '.join(RUN)} run_dir=run && echo ended >> ends"
+    train = f"convsmith {' '.join(RUN)} run_dir=run"
+    script = f"convsmith task=evaluate checkpoint={on_one_rank} run_dir=scored && {train} && echo ended >> ends"
     job = slurm("sbatch", "--parsable", "--time=1", "--open-mode=append", f"--wrap={script}")
     output = ends(job)
     assert "Requeueing" in output and "was written before" in output and field(job, "Restarts") == "1"
     assert Path("ends").read_text() == "ended\n"
     assert_same_run(on_one_rank, "run")
-    assert "already holds a run" in ends(slurm("sbatch", "--parsable", f"--wrap={script}"), "FAILED")
+    assert "already holds a run" in ends(slurm("sbatch", "--parsable", f"--wrap={train}"), "FAILED")
 
 
 def test_sbatchs_warning_signal_requeues_an_array_task_on_two_nodes(on_two_ranks, dawdling):

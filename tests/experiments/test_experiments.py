@@ -39,13 +39,16 @@ rows:
 """
 
 
+@pytest.mark.parametrize(
+    "rows", [slice(-2, None), pytest.param(slice(None), marks=pytest.mark.slow)], ids=["last", "all"]
+)
 @pytest.mark.parametrize("file", sorted((REPOSITORY / "experiments").iterdir()), ids=lambda file: file.stem)
-def test_every_row_builds_and_no_two_are_the_same(file):
+def test_rows_build_and_no_two_are_the_same(file, rows):
     experiment = read_experiment(file)
-    configs = [compose(experiment.request(row, Request())).config.with_num_classes() for row in experiment.rows]
+    configs = [compose(experiment.request(row, Request())).config.with_num_classes() for row in experiment.rows[rows]]
     assert all(count_parameters(build_on_meta(config.network)) > 10_000 for config in configs)
     assert len({config.model_dump_json() for config in configs}) == len(configs)
-    assert experiment.cost.startswith(f"{len(configs) * len(experiment.seeds)} runs")
+    assert experiment.cost.startswith(f"{len(experiment.rows) * len(experiment.seeds)} runs")
 
 
 @pytest.fixture(scope="module")

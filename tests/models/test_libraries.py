@@ -101,6 +101,7 @@ def test_timms_card_gives_the_network_and_its_input(arch, card):
     assert torch.equal(load_model("hub")(expected[None]), peer(expected[None]))
 
 
+@pytest.mark.slow
 def test_timms_weights_serve_every_task():
     peer = saved_by_timm("test_resnet")
     wnids = ImageNetInfo().label_names()

@@ -250,6 +250,7 @@ def test_an_installed_package_registers_through_its_entry_point(monkeypatch):
     assert config_of("head=installed").head.part == "installed"
 
 
+@pytest.mark.slow
 def test_the_walkthrough_runs_as_it_is_written():
     page = (REPOSITORY / "docs/extending.md").read_text()
     for file, language in (("squeeze_excite.py", "python"), ("squeeze_excite.yaml", "yaml")):

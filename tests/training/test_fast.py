@@ -62,6 +62,7 @@ def test_each_image_is_flipped_in_every_other_epoch():
     assert (first != second).all() and (first == third).all() and 20 < first.sum() < 44
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "network",
     [

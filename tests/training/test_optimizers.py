@@ -57,6 +57,7 @@ def test_resuming_is_exact_with_clipping_ema_and_sam(optimizer):
     assert_same_run("run", "whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_two_ranks_learn_as_two_passes_do(optimizer):
     run = *TINY, "recipe.epochs=1", f"optimizer={optimizer}"

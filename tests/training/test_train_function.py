@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -202,3 +203,14 @@ def test_a_checkpoint_is_read_once(digits_run, monkeypatch, task):
     if task == "train":
         succeed("resume=out", "recipe.epochs=2")
         assert len(reads) == 2 and checkpoint_of("out")["global_step"] > 0
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_step(capsys):
+    def hang(_):
+        for _ in range(30):
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(0.6)
+
+    with pytest.raises(KeyboardInterrupt):
+        convsmith.train(*TINY, "run_dir=run", callbacks=[At(25, hang)])
+    assert checkpoint_of("run")["global_step"] == 23 and "from the last checkpoint" in capsys.readouterr().out

@@ -15,7 +15,7 @@ from convsmith.core.figures import figure, series
 
 Curve = Sequence[Mapping[str, float]]
 
-_PER_ROW = 14
+_PER_ROW = 15
 
 
 def _tile(axes: Axes, pixels: Tensor, energy: float) -> None:

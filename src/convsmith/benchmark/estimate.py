@@ -26,7 +26,7 @@ _TIMED_SECONDS = 0.5
 @dataclass(frozen=True)
 class Cost:
     parameters: int
-    seconds: float | None  # unknown where the number of images is
+    seconds: float | None  # unknown where the number of images is, or the row does not fit this GPU
     megabytes: float
 
 
@@ -45,7 +45,10 @@ def estimate_cost(config: Config) -> Cost:
     if (limit := trainer.limit_train_batches) is not None:
         steps = min(steps, limit if isinstance(limit, int) else limit * steps)
     batch = math.ceil(min(recipe.batch_size, images) / ranks)
-    step = _step_seconds(config, batch) * (1 if trainer.on_gpu else ranks)  # CPU ranks share the cores
+    try:
+        step = _step_seconds(config, batch) * (1 if trainer.on_gpu else ranks)  # CPU ranks share the cores
+    except torch.OutOfMemoryError:
+        return Cost(size["parameters"], None, megabytes)
     # A forward pass is a third of a step.
     testing = (config.data.usual_test_images or 0) / recipe.batch_size / (6 if recipe.sam else 3)
     return Cost(size["parameters"], _STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)

@@ -109,8 +109,9 @@ def _unknown_key(key: str, values: dict[str, Any]) -> UserError:
         return UserError(f"{key} is not a setting. Did you mean {owners[0]}.{name}?")
     if group in GROUPS:
         choice = f" of {group}={values[group]['name']}" if "name" in values[group] else ""
-        keys = [f"{group}.{known}" for known in values[group] if known not in ("name", "kind", "part")]
-        advice = suggest(key, keys, 0.85) if keys else "It has none."
+        keys = sorted(known for known in values[group] if known not in ("name", "kind", "part"))
+        listing = f"Choose from: {', '.join(keys)}." if keys else "It has none."
+        advice = suggest(key, [f"{group}.{known}" for known in keys], 0.85, listing)
         return UserError(f"{key} is not a setting{choice}. {advice}")
     if group.startswith("callbacks."):
         return UserError(f"{key} is not a setting. Choose its callback with callbacks=, or add it as +{key}=VALUE.")

@@ -49,6 +49,10 @@ class Interrupted(BaseException):
         self.exit_code = 128 + signal_number
 
 
+class Aborted(Interrupted):
+    """A second signal ended the work before it could be saved."""
+
+
 def suggest(word: str, choices: Iterable[str], likeness: float = 0.75, otherwise: str = "") -> str:
     """A sentence that offers the nearest of `choices`, or else all of them."""
     names = sorted(choices)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from subprocess import Popen
 
-from convsmith.core.errors import Interrupted
+from convsmith.core.errors import Aborted, Interrupted
 
 TIME_LIMIT_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)  # sbatch's usual warning, and submitit's
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *TIME_LIMIT_SIGNALS)
@@ -54,15 +54,19 @@ def raise_on_signals() -> Iterator[None]:
 
 @contextmanager
 def defer_signals(forward_to: Sequence[Popen[bytes]] = ()) -> Iterator[list[int]]:
-    """Each is only added to the list, and passed on to the processes that `forward_to` then holds."""
+    """Each is only added to the list, and passed on to the processes that `forward_to` then holds.
+
+    In a notebook or script, a second Ctrl-C raises `Aborted`.
+    """
     received: list[int] = []
     first_ctrl_c = float("inf")
+    in_a_users_program = signal.getsignal(signal.SIGINT) is signal.default_int_handler  # the command has its own way
 
     def note(number: int) -> None:
         nonlocal first_ctrl_c
-        if number == signal.SIGINT and not forward_to:
-            if time.monotonic() - first_ctrl_c > _ECHO_SECONDS:  # a notebook's second interrupt
-                raise Interrupted(number)
+        if number == signal.SIGINT and in_a_users_program and not forward_to:
+            if time.monotonic() - first_ctrl_c > _ECHO_SECONDS:
+                raise Aborted(number)
             first_ctrl_c = min(first_ctrl_c, time.monotonic())
         received.append(number)
         for process in forward_to:

@@ -150,7 +150,8 @@ def multirun(request: Request, check: Check) -> None:
         mark_for_requeue(jobs.folder, typed)
         planner = Planner(jobs.folder)
         swept_keys = {key for _, note in checked for key in note.swept_keys()}
-        names = number_jobs(jobs.folder, [planner.in_this_sweep(job) for job, _ in checked], swept_keys)
+        as_stored = [replace(job, config=planner.in_this_sweep(job).config) for job, _ in checked]
+        names = number_jobs(jobs.folder, as_stored, swept_keys)
         planned = [planner.plan(job, name, note) for name, (job, note) in zip(names, checked, strict=True)]
         jobs = replace(jobs, names=names)
         announce(planned)

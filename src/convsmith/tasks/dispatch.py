@@ -19,6 +19,7 @@ from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
 _READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report", "lesion")}
 _ON_RANKS = ("train", "evaluate")
 _ON_A_DEVICE = (*_ON_RANKS, "benchmark", "compress", "lesion", "predict")
+_NEVER_REPEATED = ("evaluate", "compress", "export", "predict")  # in one folder
 RESUMABLE = ("train", "sweep", "pack")
 
 
@@ -41,11 +42,11 @@ class Task:
         return self.job
 
     def run(self) -> None:
-        if self.name not in _ON_RANKS:
+        if self.name not in (*_ON_RANKS, "check"):
             require_one_task(f"task={self.name}")
         # A requeued script repeats all its commands. Those that have finished must not fail on their own files.
         request, run_dir = self.job.request, self.job.config.run_dir
-        runs_once = self.name not in RESUMABLE and run_dir
+        runs_once = self.name in _NEVER_REPEATED and run_dir
         if runs_once and (folder := folder_before_requeue(request, run_dir)):
             info(f"{folder} was written before this job was requeued.")
             return

@@ -84,7 +84,7 @@ class ClassifierModule(LightningModule):
         self.config.check_batch(self.trainer.world_size)
         if not self.training:  # as it is after load_from_checkpoint
             self.train()
-        if hardware.compile:
+        if hardware.compile not in (False, "auto"):  # the command has replaced auto by its choice
             compiled = compile_forward(self.network, hardware.compile)
             # An epoch's last batch has another size. It runs eagerly, which saves compiling a second time.
             share = split_evenly(self.recipe.batch_size, self.trainer.world_size)[self.global_rank]

@@ -11,7 +11,7 @@ from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
 from convsmith.config.files import read_config, write_config
 from convsmith.core.console import info
-from convsmith.core.errors import Interrupted, Resumable, UserError, first_line, memory_advice
+from convsmith.core.errors import Aborted, Interrupted, Resumable, UserError, first_line, memory_advice
 from convsmith.core.files import atomic
 from convsmith.core.plugins import plugin_sources
 from convsmith.core.processes import command_line
@@ -99,7 +99,9 @@ def _record_stop(job: Job, run: Run, error: BaseException, was_finished: bool) -
     command = command_line(
         *job.request.only("plugins", "callbacks", "callbacks.").arguments(), f"resume={record.folder}"
     )
-    if isinstance(error, Interrupted):
+    if isinstance(error, Aborted):
+        info(f"Stopped. To go on from the last checkpoint:\n  {command}")
+    elif isinstance(error, Interrupted):
         info(f"Stopped and saved at step {run.module.global_step:,}. To go on:\n  {command}")
     else:
         status = "interrupted" if was_finished or isinstance(error, Resumable) else "failed"
