@@ -53,14 +53,20 @@ def test_logits_and_gradients_are_those_of_the_cpu_in_float64(accelerator, netwo
     config = config_of(f"model={model}", *overrides)
     device, images, labels = config.trainer.device(), torch.randn(8, 3, 32, 32), torch.arange(8)
     reference = roughen(create_model(model, *overrides)).double()
-    placed = place(copy.deepcopy(reference).float(), config, device)
-    with tf32_convolutions(False):
-        logits, expected = placed(images.to(device)), reference(images.double())
-        F.cross_entropy(logits, labels.to(device)).backward(), F.cross_entropy(expected, labels).backward()
-    gradients = ([parameter.grad for parameter in each.parameters()] for each in (placed, reference))
-    errors = distance([logits], [expected]), distance(*gradients)
-    print("logits are {:.1e} away, and gradients {:.1e}".format(*errors))
-    assert errors[0] < 1e-3 and errors[1] < 5e-2  # a ReLU that rounds to its other side moves a gradient
+    on_cpu = copy.deepcopy(reference).float()
+    placed = place(copy.deepcopy(on_cpu), config, device)
+
+    def logits_and_gradients(network):
+        like = next(network.parameters())
+        with tf32_convolutions(False):
+            logits = network(images.to(like))
+            F.cross_entropy(logits, labels.to(like.device)).backward()
+        return [logits], [parameter.grad for parameter in network.parameters()]
+
+    expected = logits_and_gradients(reference)
+    errors, usual = (list(map(distance, logits_and_gradients(each), expected)) for each in (placed, on_cpu))
+    print("logits are {:.1e} away and gradients {:.1e}; in fp32 on the CPU, {:.1e} and {:.1e}".format(*errors, *usual))
+    assert errors[0] < 1e-3 and errors[1] < 0.02 + 4 * usual[1]  # a ReLU that rounds to its other side moves a gradient
 
 
 @pytest.mark.parametrize(("precision", "most"), [("bf16", 5e-2), ("fp16", 1e-2)])
