@@ -2,7 +2,7 @@
 title: The papers' claims at small scale
 source: >-
   Ours, sized for a CPU.
-cost: 24 runs of 2 epochs, about five minutes each on one core
+cost: 24 runs of 2 epochs, about six minutes each on one core
 note: >-
   Eight layers and two epochs favour whatever learns quickly, where the papers compare deep networks at convergence.
   The first three rows have about equal numbers of parameters.
