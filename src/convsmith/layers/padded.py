@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from convsmith.layers.steerable import SteerableConv2d
+from convsmith.layers.winograd import winograd_conv, winograd_pays
 
 
 def run_padded(layer: nn.Module, x: Tensor, multiple: int) -> Tensor:
@@ -16,6 +17,8 @@ def run_padded(layer: nn.Module, x: Tensor, multiple: int) -> Tensor:
     if isinstance(layer, nn.Conv2d | SteerableConv2d):
         extra = (0, 0, 0, 0, 0, x.shape[1] - layer.in_channels, 0, -layer.out_channels % multiple)
         weight = F.pad(layer.weight, extra) if any(extra) else layer.weight
+        if layer.stride == (1, 1) and winograd_pays(x, weight):
+            return winograd_conv(x, weight)
         return F.conv2d(x, weight, None, layer.stride, layer.padding)
     if isinstance(layer, nn.BatchNorm2d) and x.shape[1] > layer.num_features:
         return _batch_norm(layer, x)
