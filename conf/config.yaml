@@ -20,7 +20,7 @@ checkpoint: null  # a run folder, a weights file or hf:OWNER/NAME
 checkpoint_key: null  # which network, where another project's file holds several
 resume: null      # a run folder to continue
 experiment: null  # a name in experiments/, or a YAML file
-input: null       # what predict, report and lesion read
+input: null       # what predict, features, report and lesion read
 
 hydra:
   output_subdir: null

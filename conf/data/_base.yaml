@@ -3,7 +3,8 @@ test_size: null       # the side of evaluation images; image_size by default
 extra_test_sizes: []  # further sides, evaluated once at the end
 test_crop: 1.0        # the centre crop's share of the short side
 interpolation: bilinear  # bicubic, lanczos or nearest
-squash: false         # resize both sides of a test image alike before the crop
+fit: crop             # crop, pad, squash, or auto: pad if most images are over twice as long as wide
+auto_fit: null        # what auto chose; training fills it in
 class_names: null     # readable names, by label; the data's own by default
 val_fraction: 0.0     # the share of the training images held out for tuning; auto: 0.1, or the data's own
 split_seed: 0         # decides held-out images, whatever the run's seed

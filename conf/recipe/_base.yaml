@@ -21,9 +21,13 @@ full_epochs: null        # the recipe's own length, where the command line gives
 
 crop: pad                # pad, reflect, resized, aspect or none
 padding: 4               # pad, reflect: black or mirrored pixels on each side
+least_area: 0.08         # resized: the smallest crop's share of the image
 crop_fraction: 0.875     # aspect: the crop's share of the largest box that fits
 flip: true
 alternate_flips: false   # flip each image in every other epoch, not at random
+
+balance: none            # sample draws each class equally often; loss weighs each class the same
+freeze: none             # stem, stage1, stage2 and so on freeze all up to there; backbone leaves the head alone to train
 
 policy: none             # none, autoaugment_cifar10, autoaugment_imagenet or trivialaugment
 color_jitter: 0.0        # brightness, contrast and saturation, each by a factor of 1 ± this

@@ -1,3 +1,4 @@
-# Classify the image or folder input= with checkpoint=.
+# Classify the images or folders of input= with checkpoint=.
 name: predict
-top: 5  # classes per image
+top: 5           # classes per image
+heatmaps: false  # draw what speaks for each image's class; for a BoW head, also each class's words

@@ -84,7 +84,7 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
         raise UserError("trainer.compile=auto needs the command or convsmith.train. With a Trainer, choose a mode.")
     job.config.check_network()
     splits = load_training_splits(job)
-    config = job.config.with_num_classes(len(splits.classes))
+    config = job.config.fitted_to(splits)
     module, origin = create_module(job, config, splits.classes)
     if origin:
         info(f"Weights: {origin}")

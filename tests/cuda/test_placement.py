@@ -36,7 +36,7 @@ SWITCHES = [
     "recipe.crop=pad recipe.cutmix=1 recipe.stochastic_depth=0.5 recipe.label_smoothing=0.1 recipe.sync_batchnorm=true",
     "recipe.sam=0.1 recipe.clip_grad_norm=1 trainer.accumulate=2 trainer.activation_checkpointing=true",
     "recipe.policy=trivialaugment data.workers=0 data.extra_test_sizes=[9] logger=tensorboard",
-    "optimizer=adamw",
+    "optimizer=adamw recipe.balance=loss recipe.freeze=stage1",
     "optimizer=muon",
     "recipe=fast recipe.lighting=0.1 recipe.color_jitter=0.4 data.workers=0",
     "trainer.precision=fp16 recipe.sam=0.1 recipe.ema=0.9",

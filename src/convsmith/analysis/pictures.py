@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -11,16 +10,9 @@ from torch import Tensor
 from torchvision.utils import make_grid
 
 from convsmith.analysis.complexity import width_profile
-from convsmith.core.figures import figure
+from convsmith.core.figures import figure, short
 from convsmith.layers.convert import is_spatial
 from convsmith.models.classifier import Classifier
-
-
-@dataclass(frozen=True)
-class Mistake:
-    pixels: Tensor
-    label: int
-    prediction: int
 
 
 @torch.no_grad()
@@ -44,18 +36,17 @@ def draw_widths(path: Path, network: Classifier) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def draw_images(path: Path, images: Sequence[Tensor] | Tensor, captions: Sequence[str]) -> None:
-    """(side, side, 3) uint8 images, eight to a row."""
-    rows = math.ceil(len(images) / 8)
-    with figure(path, 12, 1.8 * rows, pdf=False) as canvas:
-        for place, (pixels, caption) in enumerate(zip(images, captions, strict=True), 1):
-            axes = canvas.add_subplot(rows, 8, place)
-            axes.imshow(pixels.cpu().numpy(), interpolation="nearest")
-            lines = (line[:24].encode(errors="replace").decode() for line in caption.splitlines())
-            axes.set_title("\n".join(lines), fontsize=8)
-            axes.set_axis_off()
-
-
-def draw_mistakes(path: Path, mistakes: Sequence[Mistake], names: Sequence[str]) -> None:
-    captions = [f"{names[mistake.label]}\ntaken for {names[mistake.prediction]}" for mistake in mistakes]
-    draw_images(path, [mistake.pixels for mistake in mistakes], captions)
+def draw_images(
+    path: Path, images: Sequence[Tensor] | Tensor, captions: Sequence[Sequence[str]], columns: int = 8
+) -> None:
+    """(height, width, 3) uint8 images, each below the lines of its caption."""
+    rows, lines = math.ceil(len(images) / columns), max(map(len, captions))
+    height = 1.05 + 0.11 * lines  # of a row, where an image is 1 high
+    with figure(path, 1.5 * columns, 1.4 * height * rows, pdf=False, layout=False) as canvas:
+        axes = canvas.add_axes((0, 0, 1, 1))  # axes for each image would take ten times as long
+        for place, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
+            left, bottom = 1.07 * (place % columns), height * (place // columns + 1)
+            axes.imshow(pixels.cpu().numpy(), interpolation="nearest", extent=(left, left + 1, bottom, bottom - 1))
+            axes.text(left + 0.5, bottom - 1.02, "\n".join(map(short, caption)), fontsize=8, ha="center", va="bottom")
+        axes.set(xlim=(-0.04, 1.07 * columns - 0.03), ylim=(height * rows + 0.03, 0))
+        axes.set_axis_off()

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from convsmith.config.root import Config
-from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.decoding import Decoder
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.index import FileSource, Names
@@ -21,7 +21,7 @@ def synthetic_images(config: Config, scratch: Path) -> ImageSet:
     """Noise in memory, or JPEG files of ImageNet's usual size where the data set is made of files."""
     random, side = np.random.default_rng(0), config.data.image_size
     labels = random.integers(config.data.num_classes, size=256)
-    if not isinstance(config.data, FoldersConfig):
+    if not isinstance(config.data, FilesConfig):
         return ImageSet.whole(ArraySource(random.integers(256, size=(256, side, side, 3), dtype=np.uint8)), labels)
     names = [f"{number}.jpg" for number in range(len(labels))]
     for name in names:

@@ -53,6 +53,7 @@ def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
         module.config = config
     record = RunRecord(scratch, config, splits, datamodule.sampler, History("", provenance=[{}]))
     trainer = create_trainer(record, Ranks(watch.device), [], [LocalLogger(scratch, 0)], [_Timer(watch)])
+    trainer.limit_val_batches = 0
     with suppress(_Timed):
         trainer.fit(module, datamodule=datamodule)
 

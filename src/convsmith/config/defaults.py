@@ -100,6 +100,8 @@ def _default_recipe(request: Request) -> object:
     for name in (data.get("name"), _BENCHMARKS.get((str(data.get("recipe")), data.get("edition")))):
         if isinstance(by_data, dict) and name in by_data:
             return by_data[name]
+    if data.get("recipe") == "folder" and request.value("checkpoint") not in (None, "null"):
+        return "finetune"
     return data.get("recipe")
 
 

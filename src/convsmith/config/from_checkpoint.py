@@ -14,7 +14,7 @@ from convsmith.weights.layouts import has_large_stem, is_pyramidnet, is_resnet50
 _NETWORK_GROUPS = ("model", "conv", "head")
 METHOD_GROUPS = (*_NETWORK_GROUPS, "data", "recipe", "optimizer")
 _PREPROCESSING = (
-    *("image_size", "test_crop", "interpolation", "squash", "mean", "std"),
+    *("image_size", "test_crop", "interpolation", "fit", "auto_fit", "mean", "std"),
     *("class_names", "bit_depth", "decoding_version"),
 )
 _WITH_A_RECIPE_OF_THEIR_OWN = ("train", "benchmark", "check_data")

@@ -25,10 +25,11 @@ def _from_version_1(config: dict[str, Any]) -> None:
         data |= {"layout": "auto", "train_folder": None, "val_folder": None, "test_folder": None, "ignore": []}
     recipe |= {"ema_warmup": False, "share_last_batch": False, "restarts": [], "full_epochs": None}
     recipe |= {"lr_steps": None, "alternate_flips": False, "color_jitter": 0.0, "lighting": 0.0}
+    recipe |= {"least_area": 0.08, "balance": "none", "freeze": "none"}
     config["model"]["form"] = "small" if data["image_size"] <= 64 else "large"
     if config["conv"]["kind"] == "steerable" and config["conv"]["sigma"] is None:
         config["conv"]["sigma"] = "narrow"
-    data |= {"interpolation": "bilinear", "squash": False}
+    data |= {"interpolation": "bilinear", "fit": "crop", "auto_fit": None}
     optimizer = {"name": "sgd", "kind": "sgd", "default_lr": None, "default_weight_decay": None}
     config |= {"checkpoint_key": None, "plugins": [], "optimizer": optimizer}
 

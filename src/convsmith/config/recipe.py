@@ -1,14 +1,30 @@
 """The method: optimiser, schedule, augmentation and regularisers."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from convsmith.core.console import counted
 from convsmith.core.errors import UserError
 from convsmith.core.schema import Fraction, ProperFraction, Schema
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.transforms import Crop, Policy, TrainTransform
+
+
+def _frozen_part(value: Any) -> str:
+    text = "none" if value is None else f"stage{value}" if type(value) is int else str(value)
+    if not re.fullmatch(r"none|stem|stage[1-9]\d{0,2}|backbone", text):
+        raise UserError(f"There is no recipe.freeze={value}. Choose none, stem, stage1, stage2 and so on, or backbone.")
+    return text
 
 
 class RecipeConfig(Schema):
@@ -53,6 +69,9 @@ class RecipeConfig(Schema):
     lr_steps: PositiveInt | None = None
     alternate_flips: bool = False
     full_epochs: PositiveInt | None = None
+    least_area: Annotated[float, Field(gt=0, le=1)] = 0.08
+    balance: Literal["none", "sample", "loss"] = "none"
+    freeze: Annotated[str, BeforeValidator(_frozen_part)] = "none"
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -65,7 +84,14 @@ class RecipeConfig(Schema):
     def train_transform(self, data: DataConfig) -> TrainTransform:
         center = data.eval_transform(data.image_size)
         return TrainTransform(
-            center, self.crop, self.padding, self.crop_fraction, self.flip, self.policy, self.color_jitter
+            center,
+            self.crop,
+            self.padding,
+            self.crop_fraction,
+            self.flip,
+            self.policy,
+            self.color_jitter,
+            self.least_area,
         )
 
     def describe(self) -> str:
@@ -75,6 +101,10 @@ class RecipeConfig(Schema):
         parts += [f"{name} {getattr(self, name):g}" for name in switches if getattr(self, name)]
         if self.policy != "none":
             parts.append(self.policy)
+        if self.balance != "none":
+            parts.append(f"classes balanced by {self.balance}")
+        if self.freeze != "none":
+            parts.append("frozen backbone" if self.freeze == "backbone" else f"frozen up to {self.freeze}")
         if self.sync_batchnorm:
             parts.append("synchronised BatchNorm")
         return f"{self.name}: {', '.join(parts)}"

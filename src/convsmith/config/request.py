@@ -22,11 +22,12 @@ from convsmith.core.yaml_limits import MOST_DEPTH, check_yaml
 
 GROUPS = ("task", "model", "conv", "head", "data", "recipe", "optimizer", "trainer", "logger", "callbacks")
 
-_LISTS_OF_PATHS = ("checkpoint", "plugins")
+_LISTS_OF_PATHS = ("checkpoint", "plugins", "input")
 _FOLDERS_TO_WRITE = ("run_dir", "hydra.run.dir", "hydra.sweep.dir")  # a sweep has one, whatever commas it holds
 _TEXT = (
     *("run_dir", "checkpoint", "resume", "input", "experiment", "plugins", "data.root", "data.url"),
     *("hydra.run.dir", "hydra.sweep.dir", "checkpoint_key", "data.train_folder", "data.val_folder", "data.test_folder"),
+    *("data.labels", "data.image_column", "data.label_column", "data.split_column", "data.group_column"),
     *("logger.project", "logger.entity", "logger.group", "logger.run_name", "logger.id"),
     *("logger.experiment", "logger.tracking_uri", "task.baseline"),
 )

@@ -19,6 +19,8 @@ from convsmith.core.registry import by_kind
 from convsmith.core.schema import Name, PathText, Schema, as_list, validate
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.shapes import choose_fit
+from convsmith.data.splits import Splits
 from convsmith.models.backbone import Execution
 from convsmith.models.budget import meet_budget
 from convsmith.models.classifier import AnyConv, AnyHead, AnyModel, NetworkSpec, build_on_meta
@@ -59,7 +61,16 @@ _NOT_METHOD = (
         "optimizer.default_weight_decay",
         "data.class_names",
     ),
-    *("data.root", "data.workers", "data.url", "data.md5", "data.max_unreadable"),
+    *(
+        "data.root",
+        "data.labels",
+        "data.encoding",
+        "data.auto_fit",
+        "data.workers",
+        "data.url",
+        "data.md5",
+        "data.max_unreadable",
+    ),
 )
 
 
@@ -81,7 +92,7 @@ class Config(Schema):
     checkpoint_key: Name | None
     resume: PathText | None
     experiment: str | None
-    input: PathText | None
+    input: PathText | Annotated[list[PathText], Field(min_length=1)] | None
 
     @property
     def network(self) -> NetworkSpec:
@@ -98,6 +109,10 @@ class Config(Schema):
     @property
     def checkpoints(self) -> list[str]:
         return [self.checkpoint] if isinstance(self.checkpoint, str) else self.checkpoint or []
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.input] if isinstance(self.input, str) else self.input or []
 
     @property
     def plugin_parts(self) -> dict[str, str]:
@@ -137,9 +152,17 @@ class Config(Schema):
         config = self.changed(data={"num_classes": num_classes or self.data.num_classes})
         return config.changed(model=meet_budget(config.network).model)
 
+    def fitted_to(self, splits: Splits) -> Self:
+        """With all that the data decides: the number of classes, and what `data.fit=auto` stands for."""
+        config = self.with_num_classes(len(splits.classes))
+        if self.data.fit != "auto" or splits.train is None:
+            return config
+        return config.changed(data={"auto_fit": choose_fit(splits.train)})
+
     def check_network(self) -> None:
         """Build the network without its memory, and try the sizes that it will be given."""
         network = build_on_meta(self.with_num_classes().network)
+        network.freeze(self.recipe.freeze)
         for size in (self.data.evaluation_size, *self.data.extra_test_sizes):
             network.check_size(size)
         network.backbone.execute(self.execution(torch.device("cpu")))

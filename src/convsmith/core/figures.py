@@ -38,10 +38,10 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def figure(path: Path, width: float, height: float, pdf: bool = True) -> Iterator[Figure]:
+def figure(path: Path, width: float, height: float, pdf: bool = True, layout: bool = True) -> Iterator[Figure]:
     """Draw inside the block. It is saved as the PNG `path`, and beside it as a PDF."""
     with mpl.rc_context(_STYLE):
-        canvas = Figure((width, height), layout="constrained")
+        canvas = Figure((width, height), layout="constrained" if layout else None)
         yield canvas
         _add_fallback_fonts(canvas)
         for suffix in ("png", "pdf") if pdf else ("png",):
@@ -79,6 +79,12 @@ def _installed_fonts() -> list[tuple[str, FT2Font]]:
             if (font := FT2Font(path)).scalable:  # colour emoji fonts are not, and cannot be drawn
                 fonts.append((path, font))
     return fonts
+
+
+def short(name: str) -> str:
+    """A class's or file's name, as a label can hold it."""
+    text = " ".join(name.split()).encode(errors="replace").decode()
+    return text if len(text) <= 24 else f"{text[:15]}…{text[-8:]}"
 
 
 def series(number: int) -> dict[str, Any]:

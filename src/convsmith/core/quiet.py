@@ -12,7 +12,7 @@ _WARNINGS = (
     # Lightning's advice on what the command has decided already
     r"Checkpoint directory .* exists and is not empty",
     r"GPU available but not used",
-    r"Total length of `list` across ranks is zero",  # timed steps have no evaluation
+    r"Found \d+ module\(s\) in eval mode at the start of training",  # recipe.freeze
     r"The number of training batches .* is smaller than the logging interval",
     r"The `srun` command is available on your system but is not used",
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",

@@ -21,6 +21,16 @@ def deciding_signal(received: Sequence[int]) -> int:
     return next((number for number in received if number in TIME_LIMIT_SIGNALS), received[0])
 
 
+class _CtrlCs:
+    def __init__(self) -> None:
+        self._first = float("inf")
+
+    def is_second(self) -> bool:
+        """Notes one, and says whether it is a new one after the first, and not that one's echo."""
+        self._first = min(self._first, time.monotonic())
+        return time.monotonic() - self._first > _ECHO_SECONDS
+
+
 def _in_main_thread() -> bool:
     """No other thread may set handlers."""
     return threading.current_thread() is threading.main_thread()
@@ -59,15 +69,12 @@ def defer_signals(forward_to: Sequence[Popen[bytes]] = ()) -> Iterator[list[int]
     In a notebook or script, a second Ctrl-C raises `Aborted`.
     """
     received: list[int] = []
-    first_ctrl_c = float("inf")
+    ctrl_cs = _CtrlCs()
     in_a_users_program = signal.getsignal(signal.SIGINT) is signal.default_int_handler  # the command has its own way
 
     def note(number: int) -> None:
-        nonlocal first_ctrl_c
-        if number == signal.SIGINT and in_a_users_program and not forward_to:
-            if time.monotonic() - first_ctrl_c > _ECHO_SECONDS:
-                raise Aborted(number)
-            first_ctrl_c = min(first_ctrl_c, time.monotonic())
+        if number == signal.SIGINT and in_a_users_program and not forward_to and ctrl_cs.is_second():
+            raise Aborted(number)
         received.append(number)
         for process in forward_to:
             process.send_signal(number)
@@ -86,15 +93,12 @@ def exit_on_second_ctrl_c() -> Iterator[None]:
     os.set_blocking(writing, False)
 
     def watch() -> None:
-        first = float("inf")
+        ctrl_cs = _CtrlCs()
         with open(reading, "rb", buffering=0) as numbers:
             while number := numbers.read(1):
-                if number[0] != signal.SIGINT:
-                    continue
-                if time.monotonic() - first > _ECHO_SECONDS:
+                if number[0] == signal.SIGINT and ctrl_cs.is_second():
                     os.write(2, b"\nEnded at once. The last checkpoint is whole, and resume= goes on from it.\n")
                     os._exit(128 + signal.SIGINT)
-                first = min(first, time.monotonic())
 
     threading.Thread(target=watch, daemon=True).start()
     before = signal.set_wakeup_fd(writing)

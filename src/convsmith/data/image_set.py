@@ -8,6 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 from PIL import Image
 
+from convsmith.data.groups import held_out_groups
 from convsmith.data.identity import key_of, no_keys
 
 
@@ -50,10 +51,11 @@ class ImageSet:
     rows: np.ndarray
     labels: np.ndarray
     keys: np.ndarray = field(default_factory=no_keys)  # empty until `identified`
+    groups: np.ndarray = field(default_factory=no_keys)  # a key for each image's group, where there are groups
 
     @classmethod
-    def whole(cls, source: Source, labels: Sequence[int] | np.ndarray) -> Self:
-        return cls(source, np.arange(len(labels)), np.asarray(labels, np.int64))
+    def whole(cls, source: Source, labels: Sequence[int] | np.ndarray, groups: Sequence[int] = ()) -> Self:
+        return cls(source, np.arange(len(labels)), np.asarray(labels, np.int64), groups=np.array(groups, np.uint64))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,11 +70,17 @@ class ImageSet:
         return replace(self, keys=self.source.keys(sampled)[self.rows])
 
     def take(self, indices: np.ndarray) -> Self:
-        keys = self.keys[indices] if len(self.keys) else self.keys
-        return replace(self, rows=self.rows[indices], labels=self.labels[indices], keys=keys)
+        keys, groups = (values[indices] if len(values) else values for values in (self.keys, self.groups))
+        return replace(self, rows=self.rows[indices], labels=self.labels[indices], keys=keys, groups=groups)
 
     def without(self, keys: np.ndarray) -> Self:
         return self.take(np.flatnonzero(~np.isin(self.keys, keys)))
+
+    def without_groups_of(self, keys: np.ndarray) -> Self:
+        """Without these images, and without any other of their groups."""
+        if not len(self.groups):
+            return self.without(keys)
+        return self.take(np.flatnonzero(~np.isin(self.groups, self.groups[np.isin(self.keys, keys)])))
 
     def in_content_order(self) -> Self:
         """The same order whatever the files are called."""
@@ -95,6 +103,9 @@ class ImageSet:
         Copies of an image count as one, and stay together. An image's place in the draw depends on that image alone,
         so adding files moves few others across. `by_name` tells images apart by their names, as format version 1 did.
         """
+        if len(self.groups) and fraction < 1:
+            held = held_out_groups(self.labels, self.keys, self.groups, fraction, (purpose, seed))
+            return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
         if by_name:
             firsts = groups = np.arange(len(self))
         else:

@@ -98,12 +98,21 @@ def images_under(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -
             yield from images_under(folder / name, f"{prefix}{name}/", (*above, real))
 
 
-def unlabelled_images(path: Path, decoder: Decoder) -> ImageSet:
-    """One image, or all below a folder."""
-    folder, names = (path, Names(images_under(path))) if path.is_dir() else (path.parent, Names([path.name]))
-    if not len(names):
-        raise UserError(f"{path} holds no images.")
-    return ImageSet.whole(FileSource(str(folder), names, decoder), [0] * len(names))
+def unlabelled_images(paths: Sequence[str], decoder: Decoder) -> ImageSet:
+    """Each of these images, and all below these folders. They are named from the folder that holds them all."""
+    places = [Path(path) for path in paths]
+    top = Path(os.path.commonpath([place if place.is_dir() else place.parent for place in places]))
+    names: list[str] = []
+    for place in places:
+        if not place.exists():
+            raise UserError(f"There is no file or folder {place}.")
+        name = place.relative_to(top).as_posix()
+        found = list(images_under(place, "" if place == top else f"{name}/")) if place.is_dir() else [name]
+        if not found:
+            raise UserError(f"{place} holds no images.")
+        names += found
+    source = FileSource(str(top), Names(dict.fromkeys(names)), decoder)
+    return ImageSet.whole(source, [0] * len(source.names))
 
 
 def class_folders(folder: Path, skip: Sequence[str] = ()) -> dict[str, str]:

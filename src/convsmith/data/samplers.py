@@ -32,6 +32,7 @@ class TrainingSampler:
     limit: int | float | None = None  # batches per epoch: a count or a share
     share_last_batch: bool = True
     alternate_flips: bool = False
+    balanced_by: np.ndarray | None = None  # the images' labels, if each class is to be drawn equally often
     epoch: int = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -67,7 +68,8 @@ class TrainingSampler:
             epoch, batch = divmod(step, self.steps_per_epoch)
             if step == start or batch == 0:
                 random = np.random.default_rng([self.seed, 0, epoch])
-                order = random.permutation(self.num_images)
+                drawn = np.arange(self.num_images) if self.balanced_by is None else _balanced(self.balanced_by, random)
+                order = random.permutation(drawn)
                 seeds = random.integers(1 << 62, size=self.num_images)
                 if self.alternate_flips:  # a seed's lowest bit decides the flip
                     flipped_first = np.random.default_rng([self.seed, 3]).integers(2, size=self.num_images)
@@ -78,6 +80,17 @@ class TrainingSampler:
             first += sum(shares[:rank])
             mine = slice(first, first + shares[rank])
             yield IndexBatch(order[mine], seeds[mine], total)
+
+
+def _balanced(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """As many images as there are, in equal shares by class. None comes again before all of its class have come."""
+    by_class = np.argsort(labels, kind="stable")
+    classes = np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1)
+    share, rest = divmod(len(labels), len(classes))
+    counts = share + (random.permutation(len(classes)) < rest)
+    return np.concatenate(
+        [np.resize(random.permutation(members), count) for members, count in zip(classes, counts, strict=True)]
+    )
 
 
 def evaluation_batches(num_images: int, batch_size: int, rank: int = 0, world_size: int = 1) -> list[IndexBatch]:

@@ -15,27 +15,44 @@ from torch import Tensor
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest"]
 Crop = Literal["pad", "reflect", "resized", "aspect", "none"]
 Policy = Literal["none", "autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"]
+Fit = Literal["crop", "pad", "squash", "squash_and_crop"]  # the last is what some of timm's networks expect
 Box = tuple[int, int, int, int]
 
 _LONGEST = 50  # times the short side
+_LEAST_SCALE = 0.8  # of an image that training keeps whole
 
 
 @dataclass(frozen=True)
 class EvalTransform:
-    """The centre `size` pixels of the image once its short side is `size / crop`, as torchvision computes them."""
+    """An image as a square. `crop` takes the centre once the short side is `size / crop`, as torchvision does."""
 
     size: int
     crop: float
     interpolation: Interpolation = "bilinear"
-    squash: bool = False  # both sides become `size / crop`
+    fit: Fit = "crop"
+    fill: tuple[int, int, int] = (0, 0, 0)
+
+    @property
+    def keeps_whole(self) -> bool:
+        return self.fit in ("pad", "squash")
+
+    def whole(self, image: Image.Image, scale: float = 1, across: float = 0.5, down: float = 0.5) -> Tensor:
+        """The image at `scale` of the largest size that fits, with these shares of the margin before it."""
+        shares = (1, 1) if self.fit == "squash" else (side / max(image.size) for side in image.size)
+        width, height = (max(1, round(self.size * scale * share)) for share in shares)
+        canvas = Image.new("RGB", (self.size, self.size), self.fill)
+        corner = round(across * (self.size - width)), round(down * (self.size - height))
+        canvas.paste(image.resize((width, height), Image.Resampling[self.interpolation.upper()]), corner)
+        return _pixels(canvas)
 
     def __call__(self, image: Image.Image) -> Tensor:
-        if not self.squash and max(image.size) > _LONGEST * min(
-            image.size
-        ):  # enlarged whole, a thin strip could fill the memory
-            image = image.crop(_centered(image, *(min(side, _LONGEST * min(image.size)) for side in image.size)))
+        if self.keeps_whole:
+            return self.whole(image)
+        longest = _LONGEST * min(image.size)
+        if self.fit == "crop" and max(image.size) > longest:  # enlarged whole, a thin strip could fill the memory
+            image = image.crop(_centered(image, *(min(side, longest) for side in image.size)))
         short = round(self.size / self.crop)
-        width, height = (short if self.squash else int(short * side / min(image.size)) for side in image.size)
+        width, height = (int(short * side / min(image.size)) if self.fit == "crop" else short for side in image.size)
         image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         return _pixels(image.crop(_centered(image, self.size, self.size)))
 
@@ -51,6 +68,7 @@ class TrainTransform:
     flip: bool = False
     policy: Policy = "none"
     color_jitter: float = 0
+    least_area: float = 0.08
 
     @property
     def changes_colors(self) -> bool:
@@ -77,9 +95,14 @@ class TrainTransform:
     def __call__(self, image: Image.Image, seed: int) -> Tensor:
         size = self.center.size
         top, left, mirrored = self.shifts(seed)
-        if self.crop in ("resized", "aspect"):
+        if self.crop in ("resized", "aspect") and self.center.keeps_whole:  # it is shrunk and moved, and not cut
             random = Random(seed)
-            shape = _scale_and_aspect(random, image) if self.crop == "resized" else self._aspect(random, image)
+            whole = self.center.whole(image, random.uniform(_LEAST_SCALE, 1), random.random(), random.random())
+            planes = whole[None].permute(0, 3, 1, 2)
+        elif self.crop in ("resized", "aspect"):
+            random = Random(seed)
+            resized = self.crop == "resized"
+            shape = _scale_and_aspect(random, image, self.least_area) if resized else self._aspect(random, image)
             planes = _pixels(image.crop(shape))[None].permute(0, 3, 1, 2)
             mode = "bicubic" if self.center.interpolation == "bicubic" else "bilinear"
             planes = F.interpolate(planes, (size, size), mode=mode, antialias=True)  # vectorised for uint8
@@ -112,10 +135,10 @@ class TrainTransform:
         return transforms.Compose(steps)
 
 
-def _scale_and_aspect(random: Random, image: Image.Image) -> Box:
-    """Szegedy et al.'s crop: 8% to 100% of the area, an aspect from 3/4 to 4/3, and the centre after ten misses."""
+def _scale_and_aspect(random: Random, image: Image.Image, least_area: float) -> Box:
+    """Szegedy et al.'s crop: a share of the area, an aspect from 3/4 to 4/3, and the centre after ten misses."""
     for _ in range(10):
-        area = image.width * image.height * random.uniform(0.08, 1)
+        area = image.width * image.height * random.uniform(least_area, 1)
         aspect = math.exp(random.uniform(math.log(3 / 4), math.log(4 / 3)))
         width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < width <= image.width and 0 < height <= image.height:

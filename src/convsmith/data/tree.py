@@ -1,6 +1,6 @@
 """What a data set holds, before any images are held out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from convsmith.data.identity import MOST_BYTES_READ_WHOLE
@@ -21,6 +21,7 @@ class Tree:
     skipped: tuple[str, ...] = ()  # the unreadable images that packing left out
     departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
     notes: tuple[str, ...] = ()  # on folders that are not used
+    columns: dict[str, str] = field(default_factory=dict)  # of the table that labels it, by role
 
     @property
     def parts(self) -> dict[str, ImageSet]:

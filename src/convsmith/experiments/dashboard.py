@@ -36,7 +36,8 @@ def make_dashboard(entity: str, project: str) -> Any:
         wr.LinePlot(title=name, x=STEP, y=[f"trainer/{name}"]) for name in ("lr", "images_per_second", "peak_memory_mb")
     ]
     pictures: list[Any] = [
-        wr.MediaBrowser(media_keys=[f"pictures/{name}"]) for name in ("first_filters", "widths", "mistakes")
+        wr.MediaBrowser(media_keys=[f"pictures/{name}"])
+        for name in ("first_filters", "widths", "mistakes", "confusion")
     ]
     sections = [
         ws.Section(name="Error against cost", panels=trade_off, is_open=True),

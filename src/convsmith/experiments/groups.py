@@ -86,6 +86,13 @@ class Group:
         return Estimate.of(self.values(metric))
 
     @property
+    def mean_class_error(self) -> Estimate | None:
+        """Of the last epoch at the usual size. Format version 1 has none."""
+        values = [result.mean_class_error for result in self.results if result.mean_class_error is not None]
+        whole = len(values) == len(self.results) and self.size is None and not self.at_best_epoch
+        return Estimate.of(values) if whole else None
+
+    @property
     def validation(self) -> Estimate | None:
         results = self.results if self.size is None else []
         return Estimate.of([result.validation["top1_error"] for result in results if result.validation])
@@ -98,6 +105,9 @@ class Group:
     def remarks(self) -> str:
         counts = Counter(run.status for run in self.runs if run.status != "finished")
         parts = [f"{count} {status}" for status, count in sorted(counts.items())]
+        if guesses := sum(result.no_better_than_guessing for result in self.results if self.size is None):
+            some = f" in {guesses} of {len(self.results)} runs" if guesses < len(self.results) else ""
+            parts.append(f"no better than always guessing the commonest class{some}")
         if self.at_best_epoch:
             parts.append("best epoch, chosen on test data, as published")
         if not self.comparable:

@@ -46,13 +46,13 @@ class Inputs:
         """For a task other than training."""
         config = job.config
         found = [one.weights().digest() for one in job.per_checkpoint()] if config.checkpoint else []
-        if config.task["name"] in _READ_IMAGES:
+        if config.task["name"] in _READ_IMAGES or (config.task["name"] == "features" and not config.inputs):
             key = config.data.model_dump_json()
             if key not in self._fingerprints:
-                self._fingerprints[key] = _of_tree(config.data.read(config.task["name"] == "pack"))
+                self._fingerprints[key] = _of_tree(config.data.read(config.task["name"] in ("pack", "features")))
             found.append(self._fingerprints[key])
-        if config.task["name"] == "predict" and config.input:
-            images = unlabelled_images(Path(config.input), Decoder())
+        if config.task["name"] in ("predict", "features") and config.inputs:
+            images = unlabelled_images(config.inputs, Decoder())
             found.append(_of_tree(Tree([], None, images)))
         return found
 

@@ -78,9 +78,11 @@ def _with_version_1_defaults(job: Job) -> Job:
     """The jobs that a sweep has left must use the method of those that it has done."""
     if job.request.value("recipe") == "fast":
         job = compose(Request(_FAST_OF_VERSION_1, job.request.config_dirs).then(*job.request.overrides))
+    if job.config.recipe.name == "finetune" and not job.request.has("recipe"):
+        job = compose(job.request.then("recipe=folder"))
     config = job.config
     defaults: dict[str, dict[str, object]] = {
-        "data": {"split_version": 1, "decoding_version": 1},
+        "data": {"split_version": 1, "decoding_version": 1, "fit": "crop"},
         "recipe": {"share_last_batch": False, "ema_warmup": False},
     }
     if config.trainer.precision == "auto" and not config.trainer.on_gpu:

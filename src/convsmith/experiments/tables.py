@@ -29,6 +29,7 @@ def numbers(group: Group) -> dict[str, Any]:
     """A row at full precision. There is no difference where the runs are not comparable."""
     top1, top5, published = group.estimate("top1_error"), group.estimate("top5_error"), group.published
     comparison, validation = group.comparison, group.validation
+    by_class = group.mean_class_error
     difference = comparison and comparison.difference
     return {
         "row": group.name,
@@ -54,6 +55,8 @@ def numbers(group: Group) -> dict[str, Any]:
         "baseline_high": difference and difference.high,
         "verdict": comparison and comparison.verdict,
         "settings": group.settings,
+        "mean_class_mean": by_class and by_class.mean,
+        "mean_class_deviation": by_class and by_class.deviation,
     }
 
 
@@ -83,6 +86,7 @@ def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
             "Verdict": row["verdict"] or "",
             "Published": spread(row["published_top1"], row["published_deviation"]),
             "Difference": signed(row["difference"]),
+            "Mean class error (%)": spread(row["mean_class_mean"], row["mean_class_deviation"]),
             "Top-5 error (%)": spread(row["top5_mean"], row["top5_deviation"]),
             "Published top-5": spread(row["published_top5"], None),
             "Remarks": row["remarks"],
@@ -90,6 +94,8 @@ def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
         for row in map(numbers, groups)
     ]
     kept = [key for key in rows[0] if key == "Top-1 error (%)" or any(row[key] for row in rows)]
+    if all(row["Mean class error (%)"] in ("", row["Top-1 error (%)"]) for row in rows):  # as with even classes
+        kept = [key for key in kept if key != "Mean class error (%)"]
     return [{key: row[key] for key in kept} for row in rows]
 
 

@@ -121,6 +121,9 @@ class Backbone(nn.Module):
         elif self.zero_linear_bias and isinstance(layer, nn.Linear) and layer.bias is not None:
             nn.init.zeros_(layer.bias)
 
+    def stage_modules(self) -> list[nn.Module]:
+        return list(self.stages)
+
     def units(self) -> list[ResidualUnit]:
         return [layer for layer in self.modules() if isinstance(layer, ResidualUnit)]
 

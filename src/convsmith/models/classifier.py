@@ -1,7 +1,7 @@
 """A whole network: a backbone, the way its filters are parameterised, and a head."""
 
 from itertools import count
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
 from pydantic import PositiveInt, SerializeAsAny
@@ -15,6 +15,7 @@ from convsmith.layers.foreign import own_modules
 from convsmith.layers.shakedrop import ShakeDrop
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE, BackboneConfig, BuildFor
 from convsmith.models.convs import Conv
+from convsmith.models.freezing import frozen_layers
 from convsmith.models.heads import Head
 from convsmith.models.libraries import LibraryBackbone, LibraryConfig
 
@@ -63,12 +64,28 @@ class Classifier(nn.Module):
         self.head = spec.head.build(self.backbone.features(spec.image_size), spec.num_classes)
         self._initialize()
         self._add_branch_noise()
+        self._frozen: list[str] = []
 
     def forward(self, images: Tensor) -> Tensor:
         if self.spec.head.fixes_map_size and not torch.compiler.is_compiling():
             for side in {*images.shape[2:]} - {self.spec.image_size}:
                 self.check_size(side)
         return self.head(self.backbone(images))
+
+    def freeze(self, part: str) -> None:
+        """The layers up to `part` (none, stem, stageN or backbone) stop learning, and stay in evaluation mode."""
+        self._frozen = frozen_layers(self.backbone, part, self.classifier_prefixes())
+        for name in self._frozen:
+            for parameter in self.get_submodule(name).parameters(recurse=False):
+                parameter.requires_grad_(False)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in map(self.get_submodule, self._frozen):
+            if not any(parameter.requires_grad for parameter in layer.parameters()):
+                layer.training = False
+        return self
 
     def classifier_prefixes(self) -> tuple[str, ...]:
         """How the names of the tensors begin that depend on the classes."""

@@ -1,5 +1,6 @@
 """A backbone around any module: one that a user registered, or a library's model."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -39,6 +40,14 @@ class WrappedBackbone(Backbone):
                 "Leave the pooling and the classifier to the head."
             )
         return output.shape[1], output.shape[2]
+
+    def stage_modules(self) -> list[nn.Module]:
+        """By the names that timm and torchvision give them."""
+        children = dict(self.module.named_children())
+        if numbered := [child for name, child in children.items() if re.fullmatch(r"(layer|stage|s)\d+", name)]:
+            return numbered
+        lists = (children.get(name) for name in ("stages", "blocks", "layers", "trunk_output", "features"))
+        return next((list(found.children()) for found in lists if found is not None), [])
 
     def steerable_layers(self) -> Iterator[tuple[str, nn.Module]]:
         left_alone = unconvertible(self.module)

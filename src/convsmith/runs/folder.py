@@ -18,6 +18,12 @@ RESULT = "result.json"
 METRICS = "metrics.csv"
 LOG = "log.csv"
 CURVES = "curves.png"
+PER_CLASS, PREDICTIONS, CONFUSION, MISTAKES = ERROR_FILES = (
+    "per_class.csv",
+    "predictions.csv",
+    "confusion.png",
+    "mistakes.png",
+)
 PICTURES = "pictures"
 PLUGINS = "plugins"
 LAST = "checkpoints/last.ckpt"

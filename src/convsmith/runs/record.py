@@ -31,6 +31,7 @@ class History:
     stopped_early: bool = False  # by a callback
     checkpoint_digest: str | None = None  # of the weights that it was fine-tuned from
     plugins: dict[str, str] = field(default_factory=dict)  # each file's SHA-256
+    owns_error_files: bool = False  # format version 1 wrote none, so files of those names are someone else's
 
     @property
     def best(self) -> Best | None:
@@ -78,7 +79,6 @@ class RunRecord:
         last = history.epochs[-1] if history.epochs else {}
         return Result(
             status=status,
-            **_columns(last, "test_"),
             validation=_columns(last, "val_") or None,
             epochs=last.get("step", 0) // self.sampler.steps_per_epoch,
             schedule_epochs=recipe.schedule_epochs or recipe.epochs,
@@ -97,7 +97,7 @@ class RunRecord:
             provenance=history.provenance[-1],
             earlier_provenance=history.provenance[:-1],
             **self._config_fields,
-            **fields,
+            **_columns(last, "test_") | fields,
         )
 
     def departures(self) -> list[str]:

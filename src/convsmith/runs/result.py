@@ -35,6 +35,8 @@ class Result(BaseModel):
     error: str | None = None
     top1_error: float | None = None
     top5_error: float | None = None
+    mean_class_error: float | None = None
+    guessing_error: float | None = None  # of always answering with the test images' commonest class
     loss: float | None = None
     samples: int = 0
     epochs: int | None
@@ -59,6 +61,10 @@ class Result(BaseModel):
     seconds: float | None = None
     provenance: dict[str, Any]
     earlier_provenance: list[dict[str, Any]] = Field(default_factory=list)  # before each resume=
+
+    @property
+    def no_better_than_guessing(self) -> bool:
+        return self.guessing_error is not None and (self.top1_error or 0) >= self.guessing_error
 
 
 def config_fields(config: Config) -> dict[str, Any]:

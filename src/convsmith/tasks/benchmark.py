@@ -25,7 +25,7 @@ from convsmith.core.errors import UserError, suggest
 from convsmith.core.files import write_json
 from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.schema import Schema, as_list
-from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.data.datasets.files import FilesConfig
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.outputs import task_outputs
 from convsmith.runs.provenance import provenance
@@ -67,7 +67,7 @@ def run(job: Job, options: Options) -> None:
 
 def _benchmark(job: Job, options: Options, folder: Path) -> None:
     config, real = job.config, job.request.has("data.root")
-    read = config.data.read_tree if isinstance(config.data, FoldersConfig) else config.data.read  # none is held out
+    read = config.data.read_tree if isinstance(config.data, FilesConfig) else config.data.read  # none is held out
     found = read(True) if real else None
     config = config.with_num_classes(len(found.classes) if found else None)
     device = config.trainer.device()

@@ -30,7 +30,7 @@ def run(job: Job, _: object) -> None:
     source = "check_data", config.data.name, config.data.root
     files = "classes.csv", "unreadable.csv", "batch.png"
     with task_outputs(config.run_dir, f"check_{config.data.name}", source, files) as folder:
-        _check(config, splits, folder)
+        _check(config.fitted_to(splits), splits, folder)
 
 
 def _check(config: Config, splits: Splits, folder: Path) -> None:
@@ -42,7 +42,7 @@ def _check(config: Config, splits: Splits, folder: Path) -> None:
         for label, name in enumerate(splits.classes)
     ]
     write_csv(folder / "classes.csv", rows)
-    show_fields({"Data": f"{config.data.name}: {splits.describe()}", "Folder": folder})
+    show_fields({"Data": config.data.describe(splits), "Folder": folder})
     show_table(rows[:_CLASSES_ON_SCREEN])
     if len(rows) > _CLASSES_ON_SCREEN:
         info(f"classes.csv has all {len(rows):,}.")
@@ -67,7 +67,8 @@ def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
     images = splits.train or splits.test
     transform = recipe.train_transform(config.data) if splits.train else config.data.eval_transform()
     reader = create_reader(images, transform, torch.device("cpu"), workers=0)
-    (batch,) = reader.read(TrainingSampler(len(images), 32, config.seed).batches(0, 1))
+    balanced_by = images.labels if recipe.balance == "sample" else None
+    (batch,) = reader.read(TrainingSampler(len(images), 32, config.seed, balanced_by=balanced_by).batches(0, 1))
     inputs = normalize(batch.pixels)
     if splits.train:
         inputs = add_lighting(inputs, recipe.lighting, config.data.std)
@@ -75,4 +76,4 @@ def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
         inputs, _ = Mix(recipe.mixup, recipe.cutmix, 1, len(splits.classes))(inputs, batch.labels)
     names = config.data.readable_names(splits.classes, len(splits.classes))
     if len(inputs):
-        draw_images(path, normalize.undo(inputs), [names[label] for label in batch.labels.tolist()])
+        draw_images(path, normalize.undo(inputs), [[names[label]] for label in batch.labels.tolist()])

@@ -24,7 +24,7 @@ from convsmith.layers.convert import to_standard
 from convsmith.layers.norm import estimate_running_stats
 from convsmith.models.classifier import Classifier, count_parameters, create_network
 from convsmith.models.convs import ConvConfig
-from convsmith.runs.folder import require_absent, require_no_run
+from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
 from convsmith.training.trained import Evaluator, TrainedModel, place
 
 _BATCH = 64
@@ -45,7 +45,7 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     require_no_run(job.config.run_dir)
-    require_absent(job.config.run_dir, "compress.csv", "layers.csv", "compress.png", "compress.pdf")
+    require_absent(job.config.run_dir, "compress.csv", "layers.csv", "compress.png", "compress.pdf", *ERROR_FILES)
     trained = TrainedModel.load(job)
     if trained.config.conv.kind == "plugin":
         raise UserError(f"task=compress projects standard or steerable filters, not conv={trained.config.conv.name}.")

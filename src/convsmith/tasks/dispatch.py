@@ -16,10 +16,10 @@ from convsmith.distributed.launcher import as_launched, require_one_task
 from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
-_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "report", "lesion")}
+_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "features", "report", "lesion")}
 _ON_RANKS = ("train", "evaluate")
-_ON_A_DEVICE = (*_ON_RANKS, "benchmark", "compress", "lesion", "predict")
-_NEVER_REPEATED = ("evaluate", "compress", "export", "predict")  # in one folder
+_ON_A_DEVICE = (*_ON_RANKS, "benchmark", "compress", "lesion", "predict", "features")
+_NEVER_REPEATED = ("evaluate", "compress", "export", "predict", "features")  # in one folder
 RESUMABLE = ("train", "sweep", "pack")
 
 

@@ -1,20 +1,29 @@
 """task=evaluate"""
 
+from pathlib import Path
+
 from convsmith.analysis.complexity import describe_size
 from convsmith.config.compose import Job
 from convsmith.core.console import info, show_fields
+from convsmith.core.errors import require_extra
 from convsmith.distributed.launcher import on_ranks
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import require_no_run
+from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
+from convsmith.runs.result import read_result
+from convsmith.training.messages import show_class_errors
+from convsmith.training.metrics import Scores
 from convsmith.training.trained import Evaluator, TrainedModel
 
 
 def check(job: Job, _: object) -> None:
     job.weights()
+    if job.config.logger.name in ("tensorboard", "mlflow"):
+        require_extra(job.config.logger.name)
 
 
 def run(job: Job, _: object) -> None:
     require_no_run(job.config.run_dir)
+    require_absent(job.config.run_dir, *ERROR_FILES)
     on_ranks(job, _evaluate)
 
 
@@ -28,7 +37,7 @@ def _evaluate(job: Job, ranks: Ranks) -> None:
                 "Network": config.network.describe(),
                 "Size": describe_size(config.network, config.data.evaluation_size),
                 "Weights": config.checkpoints[0],
-                "Data": f"{config.data.name}: {evaluator.splits.describe()}",
+                "Data": config.data.describe(evaluator.splits),
             }
         )
     scores = evaluator.score(network)
@@ -38,4 +47,15 @@ def _evaluate(job: Job, ranks: Ranks) -> None:
             info(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
         if departures := evaluator.departures(trained):
             info(f"Not comparable with published errors: {'; '.join(departures)}.")
-    ranks.on_main(lambda: info(f"Wrote {evaluator.save(trained, scores, others) / 'result.json'}"))
+    ranks.on_main(lambda: _report(trained, scores, evaluator.save(trained, scores, others)))
+
+
+def _report(trained: TrainedModel, scores: Scores, folder: Path) -> None:
+    assert scores.predictions is not None
+    result = read_result(folder)
+    show_class_errors(result, scores.predictions, trained.class_names)
+    info(f"Wrote {folder / 'result.json'}")
+    if trained.config.logger.name != "local":
+        from convsmith.training.uploads import upload_evaluation  # Lightning takes seconds to import
+
+        upload_evaluation(trained.config, folder, scores, result)

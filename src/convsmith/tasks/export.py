@@ -11,6 +11,7 @@ from convsmith.core.console import info
 from convsmith.core.files import atomic, write_json
 from convsmith.core.registry import MISSING
 from convsmith.core.schema import Schema, as_list
+from convsmith.data.datasets.base import DataConfig
 from convsmith.runs.folder import make_folder, require_absent
 from convsmith.training.trained import TrainedModel
 from convsmith.weights.checkpoints import header
@@ -32,11 +33,11 @@ def run(job: Job, options: Options) -> None:
     if data.kind == "plugin":  # its keys may hold paths
         config["data"] |= dict.fromkeys(data.model_extra or (), MISSING)
     config["data"]["root"] = data.root and "data"
+    if data.kind == "table":
+        config["data"]["labels"] = config["data"]["labels"] and Path(config["data"]["labels"]).name
     preprocessing = {
-        "resize_short_side": round(data.evaluation_size / data.test_crop),
+        **_resizing(data),
         "interpolation": f"{data.interpolation}, antialiased",
-        **({"squash": "both sides become resize_short_side"} if data.squash else {}),
-        "centre_crop": data.evaluation_size,
         "input": "float32 NCHW, RGB: (pixel - mean) / std, with pixels from 0 to 255",
         "mean": data.mean,
         "std": data.std,
@@ -62,6 +63,17 @@ def run(job: Job, options: Options) -> None:
             file.write(contents)
         info(f"Wrote {folder / name} ({len(contents) / 1e6:,.1f} MB)")
     write_json(folder / "model.json", about)
+
+
+def _resizing(data: DataConfig) -> dict[str, Any]:
+    size, scaled = data.evaluation_size, round(data.evaluation_size / data.test_crop)
+    by_fit: dict[str, dict[str, Any]] = {
+        "crop": {"resize_short_side": scaled, "centre_crop": size},
+        "pad": {"resize_long_side": size, "centre_on_square_of_color": list(data.eval_transform().fill)},
+        "squash": {"resize_both_sides": size},
+        "squash_and_crop": {"resize_both_sides": scaled, "centre_crop": size},
+    }
+    return by_fit[data.chosen_fit]
 
 
 def _holds(path: Path, values: dict[str, Any]) -> bool:

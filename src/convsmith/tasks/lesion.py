@@ -1,6 +1,6 @@
 """task=lesion"""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +44,14 @@ def run(job: Job, options: Options) -> None:
 
 def _with_checkpoints(job: Job) -> Job:
     """input= stands for every finished run in that folder."""
-    if job.config.input is None:
+    if not job.config.inputs:
         return job
     if job.config.checkpoint:
         raise UserError("task=lesion takes checkpoint= or input=, and not both.")
-    runs = [run for run in find_runs(Path(job.config.input)) if run.trains and run.status == "finished"]
+    found = (run for folder in job.config.inputs for run in find_runs(Path(folder)))
+    runs = [run for run in found if run.trains and run.status == "finished"]
     if not runs:
-        raise UserError(f"{job.config.input} holds no finished training runs.")
+        raise UserError(f"{', '.join(job.config.inputs)} holds no finished training runs.")
     return compose(job.request.without("input").then(f"checkpoint=[{','.join(quoted(run.folder) for run in runs)}]"))
 
 
@@ -101,12 +102,12 @@ def _study(networks: list[TrainedModel], evaluators: list[Evaluator], folder: Pa
 def _delete_each_unit(name: str, trained: TrainedModel, evaluator: Evaluator) -> list[dict[str, Any]]:
     about = {"checkpoint": trained.config.checkpoint, "network": name}
     intact = evaluator.score(trained.network)
-    rows = [{**about, "deleted_unit": None, "downsamples": None, **asdict(intact)}]
+    rows = [{**about, "deleted_unit": None, "downsamples": None, **intact.numbers()}]
     info(f"{name}, seed {trained.config.seed}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")
     for number, unit in enumerate(trained.network.backbone.deletable_units(), 1):
         with deleted(unit):
             scores = evaluator.score(trained.network)
-        rows.append({**about, "deleted_unit": number, "downsamples": unit.stride > 1, **asdict(scores)})
+        rows.append({**about, "deleted_unit": number, "downsamples": unit.stride > 1, **scores.numbers()})
         info(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' if unit.stride > 1 else ''}")
     return rows
 

@@ -10,7 +10,7 @@ from convsmith.config.compose import Job
 from convsmith.core.console import info
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.schema import Schema
-from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.pack.writer import write_pack
 from convsmith.runs.folder import locked, make_folder
 
@@ -23,8 +23,10 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     data = job.config.data
-    if not isinstance(data, FoldersConfig):
-        raise UserError(f"task=pack packs image files: use data=imagenet or data=folder, not data={data.name}.")
+    if not isinstance(data, FilesConfig):
+        raise UserError(
+            f"task=pack packs image files: use data=imagenet, data=folder or data=table, not data={data.name}."
+        )
     tree, root = data.read_tree(training=True), Path(data.root or "").resolve()
     if tree.pack:
         raise UserError(f"{root} is a pack already. Pack the original images.")
@@ -41,4 +43,5 @@ def run(job: Job, options: Options) -> None:
     megabytes = sum(file.stat().st_size for file in target.glob("*.tar")) / 1e6
     left_out = f", leaving out {len(skipped):,}" if skipped else ""
     info(f"Packed {images:,} images into {megabytes:,.0f} MB{left_out}.")
-    info(f"To use them: data={data.name} {shlex.quote(f'data.root={target}')}")
+    reader = "folder" if data.kind == "table" else data.name  # the pack has taken the table in
+    info(f"To use them: data={reader} {shlex.quote(f'data.root={target}')}")

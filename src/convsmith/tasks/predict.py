@@ -6,13 +6,15 @@ from typing import Any
 from pydantic import PositiveInt
 
 from convsmith.config.compose import Job
+from convsmith.config.files import CONFIG
 from convsmith.core.console import info, progress, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.data.index import unlabelled_images
 from convsmith.data.loaders import EvalLoader
-from convsmith.runs.folder import make_folder, require_absent
+from convsmith.runs.folder import PREDICTIONS, make_folder, require_absent
+from convsmith.runs.heatmaps import HEATMAP_FILES, HeatmapWriter
 from convsmith.training.evaluation import evaluating
 from convsmith.training.trained import TrainedModel, place
 
@@ -21,45 +23,67 @@ _ROWS_ON_SCREEN = 20
 
 class Options(Schema):
     top: PositiveInt
+    heatmaps: bool = False
 
 
 def check(job: Job, _: Options) -> None:
-    if job.config.input is None:
-        raise UserError("task=predict needs input=: an image, or a folder of images.")
-    if not Path(job.config.input).exists():
-        raise UserError(f"There is no file or folder {job.config.input}.")
+    if not job.config.inputs:
+        raise UserError("task=predict needs input=: an image, a folder of images, or several as [a,b].")
+    for path in job.config.inputs:
+        if not Path(path).exists():
+            raise UserError(f"There is no file or folder {path}.")
 
 
 def run(job: Job, options: Options) -> None:
-    require_absent(job.config.run_dir, "predictions.csv")
-    images = unlabelled_images(Path(job.config.input or ""), job.data_for_prediction().decoder())
+    run_dir = job.config.run_dir
+    if run_dir and Path(run_dir, CONFIG).exists():
+        raise UserError(f"{run_dir} holds a run, which has a {PREDICTIONS} of its own. Choose another run_dir.")
+    require_absent(run_dir, PREDICTIONS, *(HEATMAP_FILES if options.heatmaps else ()))
+    images = unlabelled_images(job.config.inputs, job.data_for_prediction().decoder())
     trained = TrainedModel.load(job)
     config, names, device = trained.config, trained.class_names, job.config.trainer.device()
     network = place(trained.network, config, device)
     loader = EvalLoader(images, config.data.eval_transform(), device, config.data.num_workers())
     normalize = config.normalizer()
-    output = make_folder(config.run_dir, "predict") / "predictions.csv"
+    folder = make_folder(run_dir, "predict")
+    heatmaps = HeatmapWriter(folder, network, images, names) if options.heatmaps else None
 
-    rows = []
+    rows: list[dict[str, Any]] = []
     with evaluating(network):
         for batch in progress(loader, "Predicting"):
             for fault in batch.broken:
                 warn(f"Skipped: {fault}")
-            best = network(normalize(batch.pixels)).softmax(1).topk(min(options.top, len(names)))
-            for index, shares, labels in zip(batch.indices, best.values.tolist(), best.indices.tolist(), strict=True):
-                row: dict[str, Any] = {"file": images.name(index)}
-                for number, (label, share) in enumerate(zip(labels, shares, strict=True), 1):
-                    row |= {f"class_{number}": names[label], f"probability_{number}": round(share, 6)}
-                rows.append(row)
+            if not len(batch.indices):
+                continue
+            inputs = normalize(batch.pixels)
+            shares, labels = network(inputs).softmax(1).topk(min(options.top, len(names)))
+            found = [
+                _row(images.name(index), [names[label] for label in its_labels], its_shares)
+                for index, its_labels, its_shares in zip(batch.indices, labels.tolist(), shares.tolist(), strict=True)
+            ]
+            if heatmaps:
+                files = heatmaps.add(batch, inputs, labels[:, 0])
+                found = [row | {"heatmap": file} for row, file in zip(found, files, strict=True)]
+            rows += found
     if not rows:
-        raise UserError(f"No image in {config.input} could be read.")
-    write_csv(output, rows)
+        raise UserError(f"No image in {', '.join(config.inputs)} could be read.")
+    write_csv(folder / PREDICTIONS, rows)
     show_table([_for_reading(row) for row in rows[:_ROWS_ON_SCREEN]])
     skipped = f", without {len(images) - len(rows):,} unreadable" if len(rows) < len(images) else ""
-    info(f"Wrote {output} ({len(rows):,} of {len(images):,} images{skipped})")
+    info(f"Wrote {folder / PREDICTIONS} ({len(rows):,} of {len(images):,} images{skipped})")
+    if heatmaps:
+        heatmaps.finish(config.data.eval_transform())
+        info(f"Wrote {', '.join(name for name in HEATMAP_FILES if (folder / name).exists())} beside it")
+
+
+def _row(file: str, classes: list[str], shares: list[float]) -> dict[str, Any]:
+    row: dict[str, Any] = {"file": file}
+    for number, (name, share) in enumerate(zip(classes, shares, strict=True), 1):
+        row |= {f"class_{number}": name, f"probability_{number}": round(share, 6)}
+    return row
 
 
 def _for_reading(row: dict[str, Any]) -> dict[str, str]:
-    file, *values = row.values()
+    file, *values = (value for key, value in row.items() if key != "heatmap")
     pairs = zip(values[::2], values[1::2], strict=True)
     return {"file": file, "classes": ", ".join(f"{name} {share:.1%}" for name, share in pairs)}

@@ -91,10 +91,13 @@ def _collect(job: Job) -> tuple[Path, Experiment | None, list[Group]]:
     config = job.config
     if not (config.input or config.experiment):
         raise UserError("task=report needs experiment=NAME, or input= with a sweep's folder.")
-    if config.input and not Path(config.input).is_dir():
-        raise UserError(f"There is no folder {config.input}.")
-    file = find_experiment(config.experiment, job.request) if config.experiment else Path(config.input or "", COPY)
-    source = Path(config.input or Path("runs", file.stem)).absolute()
+    if len(config.inputs) > 1:
+        raise UserError("task=report takes one folder as input=. Put the runs, or links to them, into one.")
+    given = next(iter(config.inputs), "")
+    if given and not Path(given).is_dir():
+        raise UserError(f"There is no folder {given}.")
+    file = find_experiment(config.experiment, job.request) if config.experiment else Path(given, COPY)
+    source = Path(given or Path("runs", file.stem)).absolute()
     if config.experiment or file.is_file():
         experiment = read_experiment(file) if config.experiment else read_experiment(file).without_code()
         return source, experiment, experiment_groups(experiment, source, job.request)

@@ -13,8 +13,15 @@ from convsmith.weights.loading import load_for_fine_tuning
 def create_datamodule(config: Config, splits: Splits) -> ImageDataModule:
     assert splits.train is not None
     recipe, limit = config.recipe, config.trainer.limit_train_batches
+    balanced_by = splits.train.labels if recipe.balance == "sample" else None
     sampler = TrainingSampler(
-        len(splits.train), recipe.batch_size, config.seed, limit, recipe.share_last_batch, recipe.alternate_flips
+        len(splits.train),
+        recipe.batch_size,
+        config.seed,
+        limit,
+        recipe.share_last_batch,
+        recipe.alternate_flips,
+        balanced_by,
     )
     return ImageDataModule(config.data, splits, config.recipe.train_transform(config.data), sampler)
 

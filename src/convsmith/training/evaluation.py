@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from convsmith.core.console import progress
@@ -14,7 +13,7 @@ from convsmith.data.batch_transforms import Normalize
 from convsmith.data.loaders import EvalLoader, rank_and_world_size
 from convsmith.data.readers import Batch
 from convsmith.layers.steerable import hold_filters
-from convsmith.training.metrics import ErrorMetrics, Scores
+from convsmith.training.metrics import EvaluationMetrics, Scores
 
 
 @contextmanager
@@ -31,17 +30,17 @@ def evaluating(network: nn.Module) -> Iterator[None]:
         network.train(was_training)
 
 
-def score_batch(metrics: ErrorMetrics, batch: Batch, logits: Tensor) -> None:
+def score_batch(metrics: EvaluationMetrics, batch: Batch, logits: Tensor) -> None:
     if batch.missing:
         raise Resumable(f"The evaluation image {batch.missing}.")
     if batch.broken:
         raise broken_evaluation_image(batch.broken[0])
-    metrics.update(logits, batch.labels, F.cross_entropy(logits, batch.labels, reduction="sum"))
+    metrics.record(batch, logits)
 
 
 def evaluate(network: nn.Module, loader: EvalLoader, normalize: Normalize) -> Scores:
     """Without a Trainer. Every rank calls this, and each image counts once."""
-    metrics = ErrorMetrics().to(next(network.parameters()).device)
+    metrics = EvaluationMetrics().to(next(network.parameters()).device)
     rank, _ = rank_and_world_size()
     with evaluating(network):
         for batch in progress(loader, "Evaluating") if rank == 0 else loader:

@@ -1,6 +1,11 @@
 """What a run prints before and after its epochs."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from convsmith.analysis.complexity import describe_size
+from convsmith.analysis.predictions import Predictions
 from convsmith.core.console import info, show_fields
 from convsmith.core.devices import device_name
 from convsmith.distributed.ranks import Ranks
@@ -23,7 +28,7 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         "Network": config.network.describe(),
         "Size": describe_size(config.network, config.data.image_size),
         "Weights": origin,
-        "Data": f"{config.data.name}: {record.splits.describe()}",
+        "Data": config.data.describe(record.splits),
         "Recipe": f"{config.recipe.describe()}, {config.optimizer.name}, seed {config.seed}",
         "Device": f"{device}, {config.trainer.training_precision()}",
         "Path": fast_path and f"{fast_path['chosen']} ({'; '.join(candidates)})",
@@ -44,3 +49,22 @@ def show_result(result: Result, other_sizes: dict[int, Scores]) -> None:
         info(f"Best epoch, chosen on {best.selected_on} data: {best.epoch}, test error {best.top1_error:.2f}%")
     if result.departures:
         info(f"Not comparable with published errors: {'; '.join(result.departures)}.")
+
+
+def show_class_errors(result: Result, predictions: Predictions, names: Sequence[str]) -> None:
+    classes, counts, errors = predictions.class_errors()
+    worst = errors.argmax()
+    highest = f"; the highest is {errors[worst]:.2f}%, on '{names[classes[worst]]}'" if errors[worst] else ""
+    info(f"Mean error over the classes: {predictions.mean_class_error:.2f}%{highest}")
+    if result.no_better_than_guessing:
+        info(
+            f"This is no better than always guessing the commonest class, '{names[classes[counts.argmax()]]}', "
+            f"which gives {result.guessing_error:.2f}% error."
+        )
+    favorite = int(np.bincount(predictions.predicted).argmax())
+    given, due = (predictions.predicted == favorite).sum(), (predictions.labels == favorite).sum()
+    if given > max(result.samples / 2, 1.5 * due):
+        info(
+            f"It gave {given:,} of the {result.samples:,} images to '{names[favorite]}', which has {due:,}. "
+            "More epochs, a pretrained checkpoint= or recipe.balance=sample may help."
+        )

@@ -4,14 +4,12 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
 from io import BytesIO
 from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
@@ -28,7 +26,8 @@ from convsmith.models.classifier import Classifier, create_network
 from convsmith.training.evaluation import evaluating, score_batch
 from convsmith.training.fast_path import compile_forward
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
-from convsmith.training.metrics import ErrorMetrics
+from convsmith.training.losses import class_weights, summed_loss
+from convsmith.training.metrics import ErrorMetrics, EvaluationMetrics
 from convsmith.training.optimizers import ascended, start_momentum_at_zero, update_average
 from convsmith.training.schedules import average_decay, learning_rate
 from convsmith.training.trained import place
@@ -54,15 +53,17 @@ class ClassifierModule(LightningModule):
         self.recipe = recipe = self.config.recipe
         self.classes = classes
         self.network = network or create_network(self.config.network, self.config.seed)
+        self.network.freeze(recipe.freeze)
         self.average = copy.deepcopy(self.network).requires_grad_(False) if recipe.ema else None
         self.normalize = self.config.normalizer()
         self.mix = Mix(recipe.mixup, recipe.cutmix, recipe.mix_probability, self.config.data.num_classes)
         self.train_metrics = ErrorMetrics()
-        self.val_metrics = ErrorMetrics()
-        self.test_metrics = ErrorMetrics()
+        self.val_metrics = EvaluationMetrics()
+        self.test_metrics = EvaluationMetrics()
         self.last_lr = 0.0
         self.departures: list[str] = []  # of the run so far, for the evaluations of its checkpoints
         self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
+        self._class_weights: Tensor | None = None
 
     @property
     def evaluated(self) -> Classifier:
@@ -78,6 +79,7 @@ class ClassifierModule(LightningModule):
         for network in {self.network, self.evaluated}:
             if stage == "fit" and self.recipe.sync_batchnorm and self.trainer.world_size > 1:
                 convert_sync_batchnorm(network, on_gpu=device.type == "cuda")
+                network.freeze(self.recipe.freeze)  # the new layers too
             place(network, self.config, device)
         if stage != "fit":
             return
@@ -100,6 +102,9 @@ class ClassifierModule(LightningModule):
 
     def on_train_start(self) -> None:
         start_epoch_afresh(self.trainer)
+        if self.recipe.balance == "loss":
+            labels = self.trainer.datamodule.splits.train.labels  # type: ignore[attr-defined]
+            self._class_weights = class_weights(labels, self.config.data.num_classes).to(self.device)
         self._set_learning_rate()
         if self.trainer.precision == "16-mixed":
             start_momentum_at_zero(self.trainer.optimizers[0])
@@ -155,8 +160,7 @@ class ClassifierModule(LightningModule):
             start += size
             with self._no_sync() if number < passes else nullcontext():
                 logits = self._training_logits(images[part]).float()
-                smoothing = self.recipe.label_smoothing
-                summed = F.cross_entropy(logits, targets[part], reduction="none", label_smoothing=smoothing).sum()
+                summed = summed_loss(logits, targets[part], self.recipe.label_smoothing, self._class_weights)
                 loss = summed * (world_size / total)  # DDP divides by the ranks
                 with torch.autocast(self.device.type, enabled=False):
                     self.manual_backward(loss)
@@ -240,7 +244,7 @@ class ClassifierModule(LightningModule):
     def _log_scores(self, split: str, metrics: ErrorMetrics) -> None:
         scores = metrics.scores()
         if scores.samples:
-            self.log_numbers({f"{split}/{name}": value for name, value in asdict(scores).items()})
+            self.log_numbers({f"{split}/{name}": value for name, value in scores.numbers().items()})
 
     def log_numbers(self, numbers: Mapping[str, float]) -> None:
         """`self.log` at an epoch's end, without its rounding to float32. The ranks' largest value counts."""

@@ -23,7 +23,7 @@ from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import CURVES, LAST, METRICS, PICTURES, PLUGINS, locked, new_run
+from convsmith.runs.folder import CURVES, ERROR_FILES, LAST, METRICS, PICTURES, PLUGINS, locked, new_run, require_absent
 from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, RunRecord
 from convsmith.runs.requeue import mark_for_requeue
@@ -58,7 +58,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
         last = ranks.on_main(lambda: _read_last_checkpoint(config, folder))
     splits = ranks.on_main(lambda: _read_data(job, last))
     check_monitors(callbacks, validated=splits.val is not None)
-    config = config.with_num_classes(len(splits.classes))
+    config = config.fitted_to(splits)
     datamodule = create_datamodule(config, splits)
     datamodule.test_every_epoch = True
     datamodule.rank_cores = ranks.cores
@@ -75,6 +75,10 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
         ranks.on_main(lambda: info(f"{folder} has finished already. A larger recipe.epochs adds epochs."))
         return ranks.on_main(lambda: read_result(folder))
 
+    if config.resume and not (resumed and history.owns_error_files):
+        ranks.on_main(lambda: require_absent(folder, *ERROR_FILES))
+    history.owns_error_files = True
+
     origin: str | None
     if resumed:
         module = ClassifierModule(config.to_stored(), splits.classes)
@@ -88,7 +92,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
         label = f"{config.model.name}_{config.data.name}"
         files = [CURVES] if config.logger.name == "local" else [CURVES, PICTURES]
         files += [f"{PLUGINS}/{name}" for name in history.plugins]
-        folder = ranks.on_main(lambda: held.enter_context(new_run(config.run_dir, label, *files)))
+        folder = ranks.on_main(lambda: held.enter_context(new_run(config.run_dir, label, *files, *ERROR_FILES)))
         ranks.on_main(lambda: mark_for_requeue(folder, job.request))
     if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
         config = config.changed(logger=config.logger.identity())

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
+from convsmith.analysis.predictions import Predictions
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
 from convsmith.config.files import read_config, write_config
@@ -17,15 +17,16 @@ from convsmith.core.plugins import plugin_sources
 from convsmith.core.processes import command_line
 from convsmith.core.signals import defer_signals
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.folder import LAST, PICTURES, PLUGINS
+from convsmith.runs.error_files import write_error_files
+from convsmith.runs.folder import LAST, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
-from convsmith.training.callbacks.pictures import Pictures
 from convsmith.training.evaluation import evaluate
 from convsmith.training.loggers.create import create_dashboard_logger
 from convsmith.training.loggers.local import LocalLogger
-from convsmith.training.messages import show_header, show_result
+from convsmith.training.messages import show_class_errors, show_header, show_result
 from convsmith.training.prepare import Run, prepare_run
 from convsmith.training.trainer import create_trainer
+from convsmith.training.uploads import upload_errors, upload_network
 
 
 def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
@@ -40,7 +41,7 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
         # A finished run stays as it is until an added step has been saved.
         finished_config = ranks.on_main(lambda: read_config(folder) if has_finished(folder) else None)
         loggers: list[Logger] = [DummyLogger()]
-        dashboard, pictures, exit_code = None, None, 1
+        dashboard, exit_code = None, 1
         try:
             if ranks.main:
                 for name, source in plugin_sources(config.plugins).items() if run.resumed is None else ():
@@ -55,14 +56,13 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
                 if dashboard := create_dashboard_logger(config, folder, run.first_step):
                     dashboard.contain_errors()
                     loggers.append(dashboard)
-                    class_names = config.data.readable_names(record.splits.classes, config.data.num_classes)
-                    callbacks.append(pictures := Pictures(dashboard, folder / PICTURES, class_names))
             with memory_advice():
                 trainer = create_trainer(record, ranks, signals, loggers, callbacks, run.resumed)
                 trainer.fit(run.module, datamodule=run.datamodule, ckpt_path=folder / LAST if run.resumed else None)
                 result = _finish(run, ranks)
-            if pictures:
-                pictures.upload(run.module)
+            if dashboard:
+                upload_errors(dashboard, folder, run.module.global_step - 1)
+                upload_network(dashboard, folder, run.module.evaluated, run.module.global_step - 1)
             exit_code = 0
             return result
         except (Interrupted, Exception) as error:
@@ -85,12 +85,32 @@ def _finish(run: Run, ranks: Ranks) -> Result:
         size: evaluate(network, run.datamodule.test_dataloader(size), run.module.normalize)
         for size in run.record.config.data.extra_test_sizes
     }
-    by_size = {str(size): asdict(scores) for size, scores in other_sizes.items()}
-    result = ranks.on_main(lambda: run.record.write("finished", other_sizes=by_size))
+    record, data, predictions = run.record, run.record.config.data, _last_predictions(run, ranks)
+    names = data.readable_names(record.splits.classes, data.num_classes)
+    ranks.on_main(
+        lambda: write_error_files(record.folder, predictions, record.splits.test, names, data.eval_transform())
+    )
+    fields = {
+        "other_sizes": {str(size): scores.numbers() for size, scores in other_sizes.items()},
+        "mean_class_error": predictions.mean_class_error,
+        "guessing_error": predictions.guessing_error,
+    }
+    result = ranks.on_main(lambda: record.write("finished", **fields))
     if ranks.main:
         show_result(result, other_sizes)
-        info(f"Wrote {run.record.folder}")
+        show_class_errors(result, predictions, names)
+        info(f"Wrote {record.folder}")
     return result
+
+
+def _last_predictions(run: Run, ranks: Ranks) -> Predictions:
+    module = run.module
+    if predictions := module.test_metrics.to(ranks.device).scores().predictions:
+        return predictions
+    # It had taken its last step, and been evaluated, before it was resumed.
+    predictions = evaluate(module.evaluated, run.datamodule.test_dataloader(), module.normalize).predictions
+    assert predictions is not None
+    return predictions.first(run.record.history.epochs[-1]["test_samples"])
 
 
 def _record_stop(job: Job, run: Run, error: BaseException, was_finished: bool) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +18,8 @@ from convsmith.data.loaders import EvalLoader
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.models.classifier import Classifier, create_network
-from convsmith.runs.folder import LAST, new_run
+from convsmith.runs.error_files import write_error_files
+from convsmith.runs.folder import ERROR_FILES, LAST, new_run
 from convsmith.runs.provenance import provenance
 from convsmith.runs.result import Result, config_fields, read_result, write_result
 from convsmith.training.evaluation import evaluate
@@ -118,12 +119,14 @@ class Evaluator:
     ) -> Path:
         """A run folder for a network that was tested and not trained."""
         config = trained.config
+        assert scores.predictions is not None
         result = Result(
             status="finished",
-            **asdict(scores),
+            **scores.numbers(),
+            guessing_error=scores.predictions.guessing_error,
             **config_fields(config),
             epochs=trained.weights.epochs,
-            other_sizes={str(size): asdict(found) for size, found in other_sizes.items()},
+            other_sizes={str(size): found.numbers() for size, found in other_sizes.items()},
             packed_data=self.splits.packed,
             left_out_images=self.splits.left_out,
             data_fingerprint=self.splits.fingerprint(),
@@ -132,7 +135,9 @@ class Evaluator:
             departures=self.departures(trained),
             provenance=provenance(self.ranks, "fp32"),
         )
-        with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}") as folder:
+        with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}", *ERROR_FILES) as folder:
+            transform = config.data.eval_transform()
+            write_error_files(folder, scores.predictions, self.images, trained.class_names, transform)
             if with_weights:
                 tensors = trained.network.state_dict()
                 checkpoint = weights_checkpoint(tensors, config.to_stored(), trained.classes)

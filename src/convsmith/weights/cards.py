@@ -44,7 +44,7 @@ class ModelCard(BaseModel):
             "image_size": size,
             "test_crop": size / math.floor(size / (given.crop_pct or 0.875)),  # timm rounds the short side down
             "interpolation": given.interpolation,
-            "squash": given.crop_mode == "squash",
+            **({"fit": "squash_and_crop"} if given.crop_mode == "squash" else {}),
             "mean": [round(255 * value, 9) for value in given.mean],
             "std": [round(255 * value, 9) for value in given.std],
         }

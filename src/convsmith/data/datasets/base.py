@@ -13,9 +13,9 @@ from convsmith.core.schema import Fraction, PathText, ProperFraction, Schema
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.decoding import Decoder
 from convsmith.data.identity import SeenImages, no_keys
-from convsmith.data.image_set import ArraySource
+from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.splits import Splits
-from convsmith.data.transforms import EvalTransform, Interpolation
+from convsmith.data.transforms import EvalTransform, Fit, Interpolation
 from convsmith.data.tree import Tree
 
 Side = Annotated[int, Field(ge=1, le=4096)]
@@ -39,7 +39,8 @@ class DataConfig(Schema):
     upright: bool
     workers: Annotated[int, Field(ge=0, le=256)] | None
     interpolation: Interpolation = "bilinear"
-    squash: bool = False
+    fit: Fit | Literal["auto"] = "crop"
+    auto_fit: Fit | None = None
     bit_depth: Annotated[int, Field(ge=1, le=32)] | None = None
     max_unreadable: Fraction = 0.01
     split_version: Literal[1, 2] = 2
@@ -63,8 +64,22 @@ class DataConfig(Schema):
     def usual_test_images(self) -> int | None:
         return None
 
+    @property
+    def chosen_fit(self) -> Fit:
+        return (self.auto_fit or "crop") if self.fit == "auto" else self.fit
+
     def eval_transform(self, size: int | None = None) -> EvalTransform:
-        return EvalTransform(size or self.evaluation_size, self.test_crop, self.interpolation, self.squash)
+        red, green, blue = map(round, self.mean)
+        fill = red, green, blue  # which normalising turns to zero
+        return EvalTransform(size or self.evaluation_size, self.test_crop, self.interpolation, self.chosen_fit, fill)
+
+    def describe(self, splits: Splits) -> str:
+        padded = (
+            "; most are long, so they are padded and not cropped"
+            if (self.fit, self.auto_fit) == ("auto", "pad")
+            else ""
+        )
+        return f"{self.name}: {splits.describe()}{padded}"
 
     def normalizer(self) -> Normalize:
         return Normalize(self.mean, self.std)
@@ -104,7 +119,7 @@ class DataConfig(Schema):
             share = self.test_share(tree, training)
             train, test = train.split(1 if whole else share, self.split_seed, "test", by_name)
             if not len(test):
-                raise UserError(f"No class in {self.place} has two different images, so none can be held out to test.")
+                raise UserError(f"{_too_few(train)} None in {self.place} can be held out to test.")
         splits = Splits(tree, None, test, by_name=by_name, departures=tree.departures, notes=tree.notes)
 
         seen = seen or SeenImages()
@@ -145,17 +160,22 @@ class DataConfig(Schema):
             return splits
         train, val = splits.train.split(fraction, self.split_seed, "validation", splits.by_name)
         if not len(val):
-            raise UserError("data.val_fraction needs a class with at least two different training images.")
+            raise UserError(f"{_too_few(train)} None can be held out for data.val_fraction.")
         reason = f"{len(val):,} training images were held out for validation"
         return replace(splits, train=train, val=val, departures=(*splits.departures, reason))
 
     def _without(self, learned: np.ndarray, splits: Splits) -> Splits:
-        test = splits.test if splits.tree.official else splits.test.without(learned)
+        test = splits.test
+        if not splits.tree.official:
+            test = test.without_groups_of(learned) if splits.held_out else test.without(learned)
         left_out = len(splits.test) - len(test)
         if not left_out:
             return splits
         if not len(test):
-            raise UserError(f"Every test image in {self.place} is also a training image, so none can be scored.")
+            grouped = " or in the group of one" if len(splits.test.groups) else ""
+            raise UserError(
+                f"Every test image in {self.place} is also a training image{grouped}, so none can be scored."
+            )
         text = f"{counted(left_out, 'image')} that the network learns from left out of the score"
         # Where the test images are all that the run did not train on, this is the split itself and no departure.
         departures = splits.departures if splits.held_out and splits.train is None else (*splits.departures, text)
@@ -171,3 +191,9 @@ class DataConfig(Schema):
         if isinstance(names, list) and len(names) == count:
             return names
         return classes or [str(label) for label in range(count)]
+
+
+def _too_few(images: ImageSet) -> str:
+    if len(images.groups):
+        return "Every group holds all the images of some class."
+    return "No class has two different images."

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from convsmith.core.errors import NoTrainingImages, UserError
+from convsmith.core.errors import UserError
 from convsmith.core.registry import register_kind
 from convsmith.core.schema import Name, as_list
-from convsmith.data.datasets.base import DataConfig
+from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.datasets.labels import find_labels, has_labels, image_key
 from convsmith.data.datasets.layout import (
     KAGGLE_NESTING,
@@ -20,14 +20,12 @@ from convsmith.data.datasets.layout import (
 )
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource, Names, class_folders, contents, index_classes
-from convsmith.data.pack.reader import is_pack, read_pack
 from convsmith.data.tree import Tree
 
 
 @register_kind("data")
-class FoldersConfig(DataConfig):
+class FoldersConfig(FilesConfig):
     kind: Literal["folders"]
-    test_fraction: Annotated[float, Field(gt=0, le=1)] | None
     official_counts: Annotated[list[PositiveInt], Field(min_length=3, max_length=3)] | None
     layout: Literal["auto", "classes"] = "auto"
     train_folder: Name | None = None
@@ -44,15 +42,7 @@ class FoldersConfig(DataConfig):
         return self.official_counts[2] if self.official_counts else None
 
     def read(self, training: bool) -> Tree:
-        tree = self.read_tree(training)
-        if training and tree.train is None:
-            raise NoTrainingImages(
-                f"There is no train/ in {self.root}. Training needs one, with a folder for each class."
-            )
-        if training and len(tree.classes) < 2:
-            raise UserError(f"{self.root} has only the class '{tree.classes[0]}'. Training needs at least two.")
-        if not training and tree.test is not None:
-            tree = replace(tree, train=None, val=None)
+        tree = super().read(training)
         if self.official_counts is None:
             return tree
         found = {"classes": tree.classes, "training images": tree.train, "test images": tree.test or ()}
@@ -63,27 +53,10 @@ class FoldersConfig(DataConfig):
         ]
         return replace(tree, official=not shortfalls, departures=(*tree.departures, *shortfalls))
 
-    def test_share(self, tree: Tree, training: bool) -> float:
-        if self.test_fraction is None and tree.bare and not training:
-            return 1
-        if self.test_fraction is None:
-            raise UserError(
-                f"There is no val/ in {self.root}. Add one, or hold images out with data.test_fraction=0.2."
-            )
-        if self.test_fraction == 1 and training:
-            raise UserError("data.test_fraction=1 leaves nothing to train on.")
-        return self.test_fraction
+    def lacks(self, split: str) -> str:
+        return f"There is no {split}/ in {self.root}."
 
-    def read_tree(self, training: bool) -> Tree:
-        """The images as they lie under the root."""
-        if self.root is None:
-            raise UserError(f"data={self.name} needs data.root: the folder that holds the images.")
-        root = Path(self.root)
-        if not root.is_dir():
-            raise UserError(f"There is no folder {root}. Set data.root to the images. data=digits needs none.")
-        if is_pack(root):
-            return read_pack(root, self.upright)
-
+    def index(self, root: Path, training: bool) -> Tree:
         layout = self._find_layout(root)
         skip = layout.not_classes
         tree = Tree([], None, None, bare=layout.train == layout.base, notes=layout.notes)

@@ -1,7 +1,5 @@
 """Labels for a flat folder: from ImageNet's devkit, Kaggle's LOC_val_solution.csv or Caffe's val.txt."""
 
-import csv
-import json
 import re
 import tarfile
 import unicodedata
@@ -11,6 +9,7 @@ from io import BytesIO
 from pathlib import Path
 
 from convsmith.core.errors import UserError, first_line
+from convsmith.data.datasets.sheets import as_text, read_bytes, read_rows
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _TRUTH, _META = "data/ILSVRC2012_validation_ground_truth.txt", "data/meta.mat"
@@ -51,7 +50,8 @@ def has_labels(folder: Path, places: Sequence[Path], role: str) -> bool:
         return False
     # A list of names alone labels nothing. Nor does Caffe's test.txt, which gives every image the class 0.
     entries = (
-        _NAME_THEN_NUMBER.fullmatch(line) or _NUMBER_THEN_NAME.fullmatch(line) for _, line in _lines(_read(listing))
+        _NAME_THEN_NUMBER.fullmatch(line) or _NUMBER_THEN_NAME.fullmatch(line)
+        for _, line in _lines(read_bytes(listing))
     )
     return len({entry["number"] for entry in entries if entry}) > 1
 
@@ -62,7 +62,7 @@ def find_labels(folder: Path, places: Sequence[Path], training_classes: list[str
     listing = _first(places, f"{folder.name}.txt")
     if listing is None or folder.name == "val":
         if truth := _first(places, *_TRUTHS):
-            return _from_devkit(truth, _read(truth), _read(truth.with_name("meta.mat")))
+            return _from_devkit(truth, read_bytes(truth), read_bytes(truth.with_name("meta.mat")))
         if archive := _first(places, _ARCHIVE):
             return _from_devkit(archive, *_members(archive, _TRUTH, _META))
         if solution := _first(places, _SOLUTION):
@@ -75,13 +75,6 @@ def find_labels(folder: Path, places: Sequence[Path], training_classes: list[str
     )
 
 
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-
-
 def _members(archive: Path, *names: str) -> list[bytes]:
     try:
         with tarfile.open(archive) as tar:
@@ -92,15 +85,14 @@ def _members(archive: Path, *names: str) -> list[bytes]:
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:
     """The lines that say something, with their numbers."""
-    text = data.decode(json.detect_encoding(data), "replace")
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(as_text(data).splitlines(), 1):
         line = line.strip(_AROUND)
         if line.strip(_AROUND + "\"'") and not re.match(r"""["']?(sep=|#(?!\S*\.\w{3,4}\W+\d))""", line):
             yield number, line
 
 
 def _wnids(path: Path) -> list[str]:
-    wnids = [found[0] for _, line in _lines(_read(path)) if (found := _WNID.search(line))]
+    wnids = [found[0] for _, line in _lines(read_bytes(path)) if (found := _WNID.search(line))]
     if not wnids or len(set(wnids)) < len(wnids):
         raise UserError(f"{path} should name each class once, on a line that starts like n01440764.")
     return wnids
@@ -127,18 +119,22 @@ def _from_devkit(file: Path, truth: bytes, meta: bytes) -> Labels:
 
 
 def _from_kaggle(file: Path, wnids: list[str] | None) -> Labels:
+    def headings(fields: list[str]) -> list[str]:
+        return [re.sub(r"[\W_]", "", field.lower()) for field in fields]
+
+    def is_first(fields: list[str]) -> bool:
+        return len(fields) > 1 and ("imageid" in headings(fields) or any(_WNID.match(f.strip("'")) for f in fields))
+
     by_image: dict[str, str] = {}
     image_column = None  # counted from the end, since an index in front may have no heading
-    for number, line in _lines(_read(file)):
-        delimiter = next((mark for mark in "\t;," if mark in line), " ")
-        fields = [field.strip(" '") for field in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-        headings = [re.sub(r"[\W_]", "", field.lower()) for field in fields]
-        if "imageid" in headings:
-            image_column = headings.index("imageid") - len(fields)
+    for number, cells in read_rows(file, is_first, delimiters="\t;, "):
+        fields = [cell.strip(" '") for cell in cells if cell]
+        if fields[0].startswith("#"):
+            continue
+        if "imageid" in headings(fields):
+            image_column = headings(fields).index("imageid") - len(fields)
             continue
         labels = [field for field in fields if _WNID.match(field)]
-        if not labels and not by_image and image_column is None:
-            continue  # a title, or other headings
         others = [field for field in fields if field not in labels]
         if not (labels and others) or len(fields) < -(image_column or 0):
             raise UserError(f"{file}, line {number}: expected an image and a class such as n01440764.")
@@ -149,7 +145,7 @@ def _from_kaggle(file: Path, wnids: list[str] | None) -> Labels:
 def _numbered_images(file: Path) -> Iterator[tuple[int, str, int]]:
     """Each entry of a Caffe list: its line, its image and its class number, in either order."""
     begun = False
-    for number, line in _lines(_read(file)):
+    for number, line in _lines(read_bytes(file)):
         if line.count('"') == 2 and line[0] == line[-1] == '"':  # a spreadsheet took the line for one cell
             line = line[1:-1]
         entry = _NAME_THEN_NUMBER.fullmatch(line) or _NUMBER_THEN_NAME.fullmatch(line)

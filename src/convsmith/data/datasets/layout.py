@@ -60,7 +60,7 @@ def find_layout(
     folders = [_Folder(name, *_opened(base / name), role, True) for role, name in named.items()]
     for name in names:
         if name not in ignore and name not in named.values():
-            role, certain = _role_by_name(name)
+            role, certain = role_by_name(name)
             opened = _opened(base / name) if role or len(names) <= _MOST_SPLITS else (base / name, [])
             folders.append(_Folder(name, *opened, None if role in named else role, certain))
 
@@ -105,7 +105,8 @@ def _opened(path: Path) -> tuple[Path, list[str]]:
     return path, subfolders
 
 
-def _role_by_name(name: str) -> tuple[str | None, bool]:
+def role_by_name(name: str) -> tuple[str | None, bool]:
+    """The split that a name stands for, and whether it says nothing else."""
     words = [re.sub(r"(?<=.)(set|data|images)$", "", word) for word in re.findall(r"[a-z]+", name.lower())]
     roles = {_ROLES[word] for word in words if word in _ROLES}
     if len(roles) != 1:

@@ -103,6 +103,7 @@ def read_pack(folder: Path, upright: bool) -> Tree:
         skipped=tuple(skipped),
         departures=(f"packed data: short side at most {manifest['size']}, JPEG quality {manifest['quality']}",),
         notes=tuple(manifest.get("notes", ())),
+        columns=manifest.get("columns", {}),
     )
 
 
@@ -111,7 +112,7 @@ def _read_shards(folder: Path, shards: list[str] | None, skipped: list[str]) -> 
         return None
     tars = [folder / f"{shard}.tar" for shard in shards]
     columns: dict[str, list[Any]] = {
-        name: [] for name in ("names", "shards", "offsets", "lengths", "labels", "checksums", "keys")
+        name: [] for name in ("names", "shards", "offsets", "lengths", "labels", "checksums", "keys", "groups")
     }
     for number, tar in enumerate(tars):
         index = read_json(tar.with_suffix(".json"))
@@ -124,4 +125,4 @@ def _read_shards(folder: Path, shards: list[str] | None, skipped: list[str]) -> 
     places = np.array([columns[name] for name in ("shards", "offsets", "lengths")], np.int64).T
     checksums, keys = (np.array(columns[name], np.uint64) if columns[name] else None for name in ("checksums", "keys"))
     source = PackSource(list(map(str, tars)), Names(columns["names"]), places, checksums, keys)
-    return ImageSet.whole(source, columns["labels"])
+    return ImageSet.whole(source, columns["labels"], columns["groups"])

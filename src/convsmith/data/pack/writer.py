@@ -16,6 +16,7 @@ from convsmith.core.errors import NewerFormat, UserError
 from convsmith.core.files import atomic, file_digest, write_json
 from convsmith.core.machine import cores
 from convsmith.data.decoding import BrokenImage, Decoder, MissingImage
+from convsmith.data.identity import key_of
 from convsmith.data.image_set import ImageSet
 from convsmith.data.pack.reader import FORMAT_VERSION, MANIFEST, read_json, sealed
 from convsmith.data.tree import Tree
@@ -34,8 +35,9 @@ def write_pack(tree: Tree, folder: Path, size: int, quality: int, shard_images: 
         "bare": tree.bare,
         "sampled": tree.sampled,
         "notes": tree.notes,
+        "columns": tree.columns,
         "shards": {part: list(named) for part, named in shards.items()},
-        "sources": {part: images.in_content_order().fingerprint() for part, images in tree.parts.items()},
+        "sources": {part: _identity(images.in_content_order()) for part, images in tree.parts.items()},
     }
     _check_folder(folder, manifest, settings, tree)
     write_json(folder / MANIFEST, sealed({**manifest, "complete": False}))
@@ -43,12 +45,16 @@ def write_pack(tree: Tree, folder: Path, size: int, quality: int, shard_images: 
     for part, named in shards.items():  # training images last, since any other that is broken is an error
         for name, images in named.items():
             tar = folder / f"{name}.tar"
-            source = f"{images.fingerprint()} {list(settings.values())}"
+            source = f"{_identity(images)} {list(settings.values())}"
             if not _is_intact(tar, source):
                 _write_shard(images, tar, source, size, quality, strict=part != "train")
             skipped += read_json(tar.with_suffix(".json"))["skipped"]
     write_json(folder / MANIFEST, sealed({**manifest, "complete": True}))
     return skipped
+
+
+def _identity(images: ImageSet) -> str:
+    return images.fingerprint() + (f"-{key_of(images.groups):016x}" if len(images.groups) else "")
 
 
 def _cut(images: ImageSet, part: str, shard_images: int) -> dict[str, ImageSet]:
@@ -99,7 +105,7 @@ def _write_shard(images: ImageSet, path: Path, source: str, size: int, quality: 
         return buffer.getvalue()
 
     index: dict[str, Any] = {
-        name: [] for name in ("names", "labels", "keys", "offsets", "lengths", "checksums", "skipped")
+        name: [] for name in ("names", "labels", "keys", "groups", "offsets", "lengths", "checksums", "skipped")
     }
     pool = ThreadPoolExecutor(cores())  # Pillow releases the interpreter lock
     try:
@@ -119,6 +125,7 @@ def _write_shard(images: ImageSet, path: Path, source: str, size: int, quality: 
                 index["names"].append(images.name(position))
                 index["labels"].append(int(images.labels[position]))
                 index["keys"].append(int(images.keys[position]))
+                index["groups"] += images.groups[position : position + 1].tolist()
                 index["lengths"].append(len(data))
                 index["checksums"].append(zlib.crc32(data))
     finally:

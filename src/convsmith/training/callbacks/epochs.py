@@ -1,5 +1,4 @@
 import time
-from dataclasses import asdict
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -30,7 +29,7 @@ class EpochRecorder(Callback):
         for split, metric in metrics.items():
             scores = metric.scores()
             if scores.samples:
-                row |= {f"{split}_{name}": value for name, value in asdict(scores).items()}
+                row |= {f"{split}_{name}": value for name, value in scores.numbers().items()}
         costs = {
             "images_per_second": row["train_samples"] / self.training_seconds,
             "seconds": self._tick(),

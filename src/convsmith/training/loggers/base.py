@@ -16,6 +16,9 @@ class DashboardLogger(Logger):
     def log_pictures(self, paths: Mapping[str, Path], step: int) -> None:
         raise NotImplementedError
 
+    def log_tables(self, paths: Mapping[str, Path], step: int) -> None:
+        """CSV files, where the logger has a place for them."""
+
     def finish(self, exit_code: int, result: Mapping[str, Any]) -> None:
         """End with the run's true state. Lightning's `finalize` comes earlier, and takes a stop for a failure."""
 
@@ -32,7 +35,7 @@ class DashboardLogger(Logger):
                     warn(f"{type(self).__name__} has failed, which does not affect the run: {first_line(error)}")
                 warned = True
 
-        for name in ("log_metrics", "log_pictures", "log_graph", "save", "finalize", "finish"):
+        for name in ("log_metrics", "log_pictures", "log_tables", "log_graph", "save", "finalize", "finish"):
             setattr(self, name, partial(contained, getattr(self, name)))
 
 

@@ -50,6 +50,10 @@ class MLflowLogger(loggers.MLFlowLogger, DashboardLogger):
         for path in paths.values():
             self.experiment.log_artifact(self.run_id, str(path), "pictures")
 
+    def log_tables(self, paths: Mapping[str, Path], step: int) -> None:
+        for path in paths.values():
+            self.experiment.log_artifact(self.run_id, str(path), "tables")
+
     def finalize(self, status: str = "success") -> None:
         """Lightning calls this before the result is written, which must not wait for a server."""
 

@@ -1,7 +1,9 @@
+import csv
 import os
 import shlex
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +24,17 @@ _LONGEST_NAME = 128
 def _within_limit(name: str) -> str:
     """A shortened name ends in a checksum, so that different ones stay different."""
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 9]}-{zlib.crc32(ascii(name).encode()):08x}"
+
+
+def _table(path: Path) -> wandb.Table:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        columns, *rows = islice(csv.reader(file), 1 + wandb.Table.MAX_ARTIFACT_ROWS)
+    is_number = [column in ("samples", "top1_error", "probability_1") for column in columns]
+
+    def typed(cell: str, number: bool) -> Any:
+        return (float(cell) if cell else None) if number else cell
+
+    return wandb.Table(list(columns), [list(map(typed, row, is_number)) for row in rows])
 
 
 def logged_in() -> bool:
@@ -78,6 +91,9 @@ class WandbLogger(loggers.WandbLogger, DashboardLogger):
 
     def log_pictures(self, paths: Mapping[str, Path], step: int) -> None:
         self.log_metrics({name: wandb.Image(str(path)) for name, path in paths.items()}, step)
+
+    def log_tables(self, paths: Mapping[str, Path], step: int) -> None:
+        self.log_metrics({name: _table(path) for name, path in paths.items()}, step)
 
     def log_report(self, rows: Sequence[Mapping[str, Any]], figures: Sequence[Path]) -> None:
         table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])

@@ -1,0 +1,50 @@
+"""What data sets of image files share: a root that may be a pack, and test images that may have to be held out."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from convsmith.core.errors import NoTrainingImages, UserError
+from convsmith.data.datasets.base import DataConfig
+from convsmith.data.pack.reader import is_pack, read_pack
+from convsmith.data.tree import Tree
+
+
+class FilesConfig(DataConfig):
+    test_fraction: Annotated[float, Field(gt=0, le=1)] | None
+
+    def index(self, root: Path, training: bool) -> Tree:
+        """The images under a root that is not a pack."""
+        raise NotImplementedError
+
+    def lacks(self, split: str) -> str:
+        """A sentence for an error."""
+        raise NotImplementedError
+
+    def read_tree(self, training: bool) -> Tree:
+        """The images as they lie under the root."""
+        if self.root is None:
+            raise UserError(f"data={self.name} needs data.root: the folder that holds the images.")
+        root = Path(self.root)
+        if not root.is_dir():
+            raise UserError(f"There is no folder {root}. Set data.root to the images. data=digits needs none.")
+        return read_pack(root, self.upright) if is_pack(root) else self.index(root, training)
+
+    def read(self, training: bool) -> Tree:
+        tree = self.read_tree(training)
+        if training and tree.train is None:
+            raise NoTrainingImages(f"{self.lacks('train')} Training needs images of each class there.")
+        if training and len(tree.classes) < 2:
+            raise UserError(f"{self.root} has only the class '{tree.classes[0]}'. Training needs at least two.")
+        return tree if training or tree.test is None else replace(tree, train=None, val=None)
+
+    def test_share(self, tree: Tree, training: bool) -> float:
+        if self.test_fraction is None and tree.bare and not training:
+            return 1
+        if self.test_fraction is None:
+            raise UserError(f"{self.lacks('val')} Add one, or hold images out with data.test_fraction=0.2.")
+        if self.test_fraction == 1 and training:
+            raise UserError("data.test_fraction=1 leaves nothing to train on.")
+        return self.test_fraction

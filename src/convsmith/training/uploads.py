@@ -1,0 +1,42 @@
+"""What a dashboard gets at the end of a run or an evaluation."""
+
+from pathlib import Path
+
+from convsmith.analysis.pictures import draw_first_filters, draw_widths
+from convsmith.config.loggers import ServiceConfig
+from convsmith.config.root import Config
+from convsmith.core.console import warn
+from convsmith.core.errors import first_line
+from convsmith.models.classifier import Classifier
+from convsmith.runs.folder import CONFUSION, MISTAKES, PER_CLASS, PICTURES, PREDICTIONS
+from convsmith.runs.result import Result
+from convsmith.training.loggers.base import DashboardLogger
+from convsmith.training.loggers.create import create_dashboard_logger
+from convsmith.training.metrics import Scores
+
+
+def upload_errors(logger: DashboardLogger, folder: Path, step: int) -> None:
+    pictures = [folder / name for name in (CONFUSION, MISTAKES)]
+    logger.log_pictures({f"pictures/{path.stem}": path for path in pictures if path.is_file()}, step)
+    logger.log_tables({f"tables/{Path(name).stem}": folder / name for name in (PER_CLASS, PREDICTIONS)}, step)
+
+
+def upload_network(logger: DashboardLogger, folder: Path, network: Classifier, step: int) -> None:
+    filters, widths = (folder / PICTURES / f"{name}.png" for name in ("first_filters", "widths"))
+    try:
+        draw_first_filters(filters, network)
+        draw_widths(widths, network)
+        logger.log_pictures({f"pictures/{path.stem}": path for path in (filters, widths)}, step)
+    except Exception as error:  # the training is done, and no picture of someone's own network is worth its result
+        warn(f"The network's pictures were not logged: {first_line(error)}")
+
+
+def upload_evaluation(config: Config, folder: Path, scores: Scores, result: Result) -> None:
+    if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
+        config = config.changed(logger=config.logger.identity())
+    if logger := create_dashboard_logger(config, folder, first_step=0):
+        logger.contain_errors()
+        logger.log_metrics({f"test/{name}": value for name, value in scores.numbers().items()}, 0)
+        upload_errors(logger, folder, 0)
+        logger.finalize("success")
+        logger.finish(0, result.model_dump())
