@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help install run test test-slow lint gpu-check docs
+.PHONY: help install run run-cifar test test-slow lint gpu-check docs
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
@@ -15,6 +15,9 @@ install: .venv/.installed ## Create .venv and install convsmith with every extra
 
 run: install ## Train a bottleneck PyramidNet on the digits; add overrides with ARGS="..."
 	$(BIN)/python -m src.run model=pyramidnet_bottleneck data=digits $(ARGS)
+
+run-cifar: install ## Train pyramidnet_fast on CIFAR-10, which it downloads
+	$(BIN)/python -m src.run model=pyramidnet_fast $(ARGS)
 
 test: install ## Run the tests
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)

@@ -20,6 +20,7 @@ FAULTY = f"{PYRAMID} plugins={Path(__file__).with_name('faulty.py')} head=faulty
 NETWORKS = [
     "model=pyramidnet_bottleneck model.depth=11 model.alpha=6 conv=steerable trainer.pad_widths=true",
     "model=pyramidnet_mul model.depth=8 model.shortcut=identity_projection head=bow_resnet head.words=8",
+    "model=pyramidnet_fast model.alpha=1",
     "model=preact_resnet model.depth=8",
     "model=resnet model.depth=8",
     "model=wide_resnet model.depth=10 model.width=1 model.dropout=0.1",

@@ -18,7 +18,7 @@ def test_parameters(overrides):
     assert count_parameters(build_on_meta(config_of(*overrides.split()).network)) == COUNTS[overrides]
 
 
-@pytest.mark.parametrize("model", ["resnet50_a", "alexnet", "pyramidnet"])
+@pytest.mark.parametrize("model", ["resnet50_a", "alexnet", "pyramidnet", "pyramidnet_fast"])
 def test_flops_are_pytorchs_multiply_adds(model):
     spec = config_of(f"model={model}", "data=imagenet").network
     with FlopCounterMode(display=False) as counter:

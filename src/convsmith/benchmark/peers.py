@@ -31,6 +31,7 @@ def peer_network(spec: NetworkSpec) -> nn.Module:
         standard
         and isinstance(model, PyramidNetConfig)
         and model.is_own
+        and model.kind == "pyramidnet"
         and (model.shortcut, model.first_relu, model.final_bn, spec.head.name)
         == ("identity_zeros", False, True, "linear")
         and spec.image_size in (32, 224)

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_LEAST_CHANNELS = 64, 96  # on the narrower and the wider side; with fewer, the transforms cost what the rest saves
+_LEAST_CHANNELS = 56, 96  # on the narrower and the wider side; with fewer, the transforms cost what the rest saves
 _MOST_THREADS = 4  # the chunks are too small to keep more busy
-_TILES_PER_CHUNK = 256  # few enough to stay in the cache
+_TILES_PER_CHUNK = 128  # few enough to stay in the cache
 
 
 def _powers(count: int) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -116,6 +117,8 @@ class PyramidUnit(ResidualUnit):
 
 
 class PyramidNet(Backbone):
+    first_stage_halves = False
+
     def __init__(
         self,
         widths: Sequence[Sequence[int]],
@@ -126,20 +129,23 @@ class PyramidNet(Backbone):
     ) -> None:
         """`branch` takes the input's channels, the width and the stride, and gives `expansion` times the width."""
         super().__init__()
-        self.stem = conv_bn(3, 16, 3, relu=False) if small else imagenet_stem()
-        self.reduction = (1 if small else 4) << (len(widths) - 1)
+        self.stem, channels, self.stem_stride = self.build_stem(small)
         self.shortcut_kind = shortcut
-        channels = 16 if small else 64
         for index, stage_widths in enumerate(widths):
             self.stages.append(stage := Stage())
             for position, width in enumerate(stage_widths):
-                stride = 2 if index and not position else 1
+                stride = 2 if (index or self.first_stage_halves) and not position else 1
                 stage.append(
                     PyramidUnit(branch(channels, width, stride), channels, expansion * width, stride, shortcut)
                 )
                 channels = expansion * width
         self.tail = bn_relu(channels)
         self.out_channels = channels
+        self.reduction = self.stem_stride * math.prod(unit.stride for unit in self.units())
+
+    def build_stem(self, small: bool) -> tuple[nn.Module, int, int]:
+        """With its channels and its stride."""
+        return (conv_bn(3, 16, 3, relu=False), 16, 1) if small else (imagenet_stem(), 64, 4)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.stages(self.stem(x))
@@ -151,7 +157,7 @@ class PyramidNet(Backbone):
         return math.ceil(image_size / self.reduction)
 
     def check_plugins(self, image_size: int) -> None:
-        size = math.ceil(image_size / (self.reduction >> (len(self.stages) - 1)))
+        size = math.ceil(image_size / self.stem_stride)
         for unit in self.units():
             assert isinstance(unit, PyramidUnit)
             before, size = size, math.ceil(size / unit.stride)
@@ -215,21 +221,23 @@ class PyramidNetConfig(BackboneConfig):
             raise UserError(f"The key {key} of the unit {self.unit} is taken by the PyramidNet. Rename it.")
         return part.options(self.model_extra or {})
 
+    def plan(self, small: bool) -> tuple[int, str, tuple[int, ...]]:
+        """The stem's width, the kind of unit, and the units per stage."""
+        return 16 if small else 64, *layout(self.depth, self.unit, small)
+
     def build(self, target: BuildFor) -> Backbone:
         small = target.small
-        unit, counts = layout(self.depth, self.unit, small)
-        widths = unit_widths(self.growth, self.alpha or 0, 16 if small else 64, counts)
+        stem, unit, counts = self.plan(small)
+        widths = unit_widths(self.growth, self.alpha or 0, stem, counts)
         if self.shortcut == "preactivated":
             return PreActResNet(widths, small, bottleneck=unit == "bottleneck")
-        options = {} if self.is_own else self.unit_options()
+        return PyramidNet(widths, small, partial(self.branch, unit), 4 if unit == "bottleneck" else 1, self.shortcut)
 
-        def branch(in_channels: int, width: int, stride: int) -> nn.Module:
-            if self.is_own:
-                return pyramid_branch(in_channels, width, stride, unit, self.first_relu, self.final_bn)
-            module = REGISTRY.find("unit", unit).factory(in_channels, width, stride, **options)
-            return as_foreign(module, f"model.unit={unit}")
-
-        return PyramidNet(widths, small, branch, 4 if unit == "bottleneck" else 1, self.shortcut)
+    def branch(self, unit: str, in_channels: int, width: int, stride: int) -> nn.Module:
+        if self.is_own:
+            return pyramid_branch(in_channels, width, stride, unit, self.first_relu, self.final_bn)
+        module = REGISTRY.find("unit", unit).factory(in_channels, width, stride, **self.unit_options())
+        return as_foreign(module, f"model.unit={unit}")
 
     def describe(self) -> str:
         growth = "" if self.alpha is None else f", {self.growth} α {self.alpha:g}"

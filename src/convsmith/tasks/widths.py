@@ -7,7 +7,7 @@ from convsmith.core.console import info
 from convsmith.core.errors import UserError
 from convsmith.core.figures import figure, series
 from convsmith.core.files import write_csv
-from convsmith.models.pyramidnet import Growth, PyramidNetConfig, layout, unit_widths
+from convsmith.models.pyramidnet import Growth, PyramidNetConfig, unit_widths
 from convsmith.runs.outputs import task_outputs
 
 
@@ -16,7 +16,7 @@ def run(job: Job, _: object) -> None:
     model = spec.model
     if not isinstance(model, PyramidNetConfig):
         raise UserError(f"task=widths compares the growth rules of a PyramidNet, and {model.name} is none.")
-    stem, (_, counts) = 16 if spec.small else 64, layout(model.depth, model.unit, spec.small)
+    stem, _, counts = model.plan(spec.small)
     last = unit_widths(model.growth, model.alpha or 0, stem, counts)[-1][-1]
     alphas: dict[Growth, float] = {"stagewise": 0, "additive": last - stem, "multiplicative": last / stem}
     alphas[model.growth] = model.alpha or 0

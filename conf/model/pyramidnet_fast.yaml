@@ -1,0 +1,14 @@
+# Ours, for small images in little time. It has one form, and the keys of pyramidnet.yaml.
+name: pyramidnet_fast
+kind: pyramidnet_fast
+depth: 8
+unit: basic
+growth: multiplicative
+alpha: 12
+parameters: null
+first_relu: true
+final_bn: true
+shortcut: identity_zeros
+input_size: 32
+form: null
+recipes: {cifar10: fast, cifar100: fast}

@@ -1,0 +1,38 @@
+import copy
+
+import pytest
+import torch
+
+import convsmith
+from convsmith.analysis.complexity import totals
+from convsmith.layers.whitening import PatchComponents
+from convsmith.models.backbone import Execution
+from tests.support import config_of
+
+
+def test_its_default_run_is_within_airbenchs_arithmetic():
+    config = config_of("model=pyramidnet_fast")
+    assert config.recipe.name == "fast"
+    assert 6 * totals(config.network, 32)["flops"] * 50_000 * config.recipe.epochs < 0.29e15
+
+
+def test_the_first_layer_is_an_orthonormal_basis_with_both_signs_and_never_learns():
+    stem = convsmith.create_model("pyramidnet_fast").backbone.stem
+    assert torch.equal(stem.components.weight, PatchComponents().weight) and not list(stem.components.parameters())
+    basis, negatives = stem.components.weight.flatten(1).chunk(2)
+    torch.testing.assert_close(basis @ basis.T, torch.eye(12))
+    assert torch.equal(basis, -negatives)
+
+
+@pytest.mark.parametrize("side", [32, 15])
+def test_the_cpus_fast_path_computes_the_same_function(side):
+    plain = convsmith.create_model("pyramidnet_fast", "model.alpha=7", "seed=0")
+    fast = copy.deepcopy(plain).to(memory_format=torch.channels_last)
+    fast.backbone.execute(Execution(8, fuse_shortcuts=True))
+    images = torch.randn(32, 3, side, side, generator=torch.Generator().manual_seed(0))
+    logits = [network(images) for network in (plain, fast)]
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=1e-4)
+    for found in logits:
+        found.square().sum().backward()
+    one, other = (torch.cat([p.grad.flatten() for p in network.parameters()]) for network in (plain, fast))
+    assert (one - other).norm() < 1e-2 * one.norm()  # a max-pool may break a near tie the other way
