@@ -11,4 +11,4 @@ final_bn: true
 shortcut: identity_zeros
 input_size: 32
 form: null
-recipes: {cifar10: fast, cifar100: fast}
+recipes: {digits: fast_digits, other: fast}

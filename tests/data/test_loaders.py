@@ -76,7 +76,7 @@ def test_a_thin_strip_is_not_enlarged_whole():
 
 def test_random_crops_are_distributed_as_torchvisions():
     image = Image.new("RGB", (500, 300))
-    ours = np.array([_scale_and_aspect(random.Random(seed), image) for seed in range(2000)])
+    ours = np.array([_scale_and_aspect(random.Random(seed), image, 0.08) for seed in range(2000)])
     boxes = [transforms.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(2000)]
     theirs = np.array([(left, top, left + width, top + height) for top, left, height, width in boxes])
     np.testing.assert_allclose([ours.mean(0), ours.std(0)], [theirs.mean(0), theirs.std(0)], atol=8)

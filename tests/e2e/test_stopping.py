@@ -44,7 +44,7 @@ def logged_steps(folder):
 def uninterrupted(once):
     def run(folder):
         out, errors = finish(launch(*RUN, f"run_dir={folder}", fresh=True))
-        assert errors == "" and "\r" not in out and len(out.splitlines()) < 13
+        assert errors == "" and "\r" not in out and len(out.splitlines()) < 16
 
     return once("uninterrupted", run)
 

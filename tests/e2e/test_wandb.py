@@ -25,7 +25,20 @@ def test_it_logs_what_the_run_folder_holds(logged):
     assert [row["trainer/step"] for row in run.history if "train/loss_step" in row] == [20, 40]
     assert (run.summary["top1_error"], run.summary["status"], run.exit_code) == (errors[-1], "finished", 0)
     assert run.about.display_name == "pyramidnet-standard-linear-digits-seed0"
-    assert run.config["model"]["depth"] == 8 and len(list(logged.glob("wandb/offline-*/files/media/**/*.png"))) == 3
+    assert run.config["model"]["depth"] == 8 and len(list(logged.glob("wandb/offline-*/files/media/**/*.png"))) == 4
+
+
+def test_the_errors_by_class_are_logged_by_training_and_by_an_evaluation(logged):
+    succeed("task=evaluate", f"checkpoint={logged}", "logger=wandb", "run_dir=again")
+    for folder in (logged, Path("again")):
+        (run,) = offline_runs(folder)
+        assert {"pictures/confusion", "pictures/mistakes", "tables/predictions"} <= {
+            k for row in run.history for k in row
+        }
+        assert run.summary["mean_class_error"] == result_of(logged)["mean_class_error"]
+        (table,) = folder.glob("wandb/offline-*/files/media/table/tables/per_class*")
+        expected = [[r["class"], int(r["samples"]), float(r["top1_error"])] for r in rows_of(folder / "per_class.csv")]
+        assert json.loads(table.read_text())["data"] == expected
 
 
 def test_the_dashboard_names_only_what_is_logged(logged):

@@ -1,5 +1,6 @@
 """Errors by class, features, heatmaps and words, each against the plain computation."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -116,3 +117,11 @@ def test_heatmaps_and_words_of_several_inputs(run):
     of_word = words[:, int(first["word"])]
     assert of_word[files.index(first["file"]), int(first["row"]), int(first["column"])] == of_word.max()
     assert "holds a run" in refuse("task=predict", f"checkpoint={run}", given, f"run_dir={run}")
+
+
+def test_a_run_that_died_after_its_last_checkpoint_still_gets_its_files(run):
+    shutil.copytree(run, "copy")
+    for name in ("result.json", "predictions.csv"):
+        Path("copy", name).unlink()
+    succeed("resume=copy")
+    assert rows_of("copy/predictions.csv") == rows_of(run / "predictions.csv")

@@ -44,7 +44,8 @@ def test_it_trains_tests_and_predicts_as_the_command_does(digits_run):
     torch.testing.assert_close(module.network.state_dict(), checkpoint_of(digits_run)["state_dict"], rtol=0, atol=0)
     (tested,) = trainer.test(module, datamodule=data, verbose=False)
     assert tested == {
-        f"test/{key}": result_of(digits_run)[key] for key in ("top1_error", "top5_error", "loss", "samples")
+        f"test/{key}": result_of(digits_run)[key]
+        for key in ("top1_error", "top5_error", "loss", "samples", "mean_class_error")
     }
     wrong = torch.cat(trainer.predict(module, datamodule=data)).argmax(1) != torch.tensor(data.splits.test.labels)
     assert 100 * float(wrong.double().mean()) == pytest.approx(tested["test/top1_error"])

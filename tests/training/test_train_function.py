@@ -165,7 +165,7 @@ def test_mlflow_keeps_one_run_and_its_true_state():
     assert (run.info.status, run.data.params["model/depth"]) == ("FINISHED", "8")
     errors = client.get_metric_history(run.info.run_id, "test/top1_error")
     assert [point.step for point in errors] == [3, 7, 11] and errors[-1].value == result.top1_error
-    assert len(client.list_artifacts(run.info.run_id, "pictures")) == 3
+    assert len(client.list_artifacts(run.info.run_id, "pictures")) == 4
 
 
 def test_a_fast_dev_run_saves_no_checkpoint_and_is_marked():

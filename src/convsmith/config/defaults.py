@@ -97,12 +97,13 @@ def _default_recipe(request: Request) -> object:
     """The model's recipe for this data, or else the data's own."""
     values = _compose_part(request.only(*_DECIDING_THE_RECIPE))
     data, by_data = values["data"], values["model"].get("recipes")
+    by_data = by_data if isinstance(by_data, dict) else {}
     for name in (data.get("name"), _BENCHMARKS.get((str(data.get("recipe")), data.get("edition")))):
-        if isinstance(by_data, dict) and name in by_data:
+        if name in by_data:
             return by_data[name]
     if data.get("recipe") == "folder" and request.value("checkpoint") not in (None, "null"):
         return "finetune"
-    return data.get("recipe")
+    return by_data.get("other", data.get("recipe"))
 
 
 def _compose_part(request: Request) -> dict[str, Any]:

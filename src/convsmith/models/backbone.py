@@ -159,7 +159,7 @@ class BackboneConfig(Schema):
     name: str
     kind: str
     input_size: PositiveInt  # the default of data.image_size for large images
-    recipes: dict[str, str]  # the default recipe by data set, where it is not the data set's own
+    recipes: dict[str, str]  # the default recipe by data set, or for any `other`, in place of the data set's own
     form: Literal["small", "large"] | None = None  # composing fills it in from the image size
 
     @property
