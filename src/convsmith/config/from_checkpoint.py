@@ -65,7 +65,8 @@ def _with_foreign(request: Request, weights: Weights, task: str) -> Request:
         assumed.append("++model.form=large")
     if card:
         assumed = [text for text in assumed if not text.startswith("data=")]
-        assumed.append("data=imagenet" if card.num_classes == 1000 and task != "train" else "data=folder")
+        scores_its_classes = card.num_classes == 1000 and task not in ("train", "features")
+        assumed.append("data=imagenet" if scores_its_classes else "data=folder")
     request = Request(config_dirs=request.config_dirs).then(*assumed).then(*request.overrides)
     if card:
         chosen = Request((f"data={request.value('data')}",), request.config_dirs)

@@ -24,6 +24,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "defaults": ["_base", "_self_"],
         "recipe": "cifar",
         "image_size": 32,
+        "fit": "auto",
         "num_classes": 2,
         "mean": [123.675, 116.28, 103.53],
         "std": [58.395, 57.12, 57.375],
