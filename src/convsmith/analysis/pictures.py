@@ -47,6 +47,6 @@ def draw_images(
         for place, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
             left, bottom = 1.07 * (place % columns), height * (place // columns + 1)
             axes.imshow(pixels.cpu().numpy(), interpolation="nearest", extent=(left, left + 1, bottom, bottom - 1))
-            axes.text(left + 0.5, bottom - 1.02, "\n".join(map(short, caption)), fontsize=8, ha="center", va="bottom")
+            axes.text(left + 0.5, bottom - 1.02, "\n".join(map(short, caption)), fontsize=7, ha="center", va="bottom")
         axes.set(xlim=(-0.04, 1.07 * columns - 0.03), ylim=(height * rows + 0.03, 0))
         axes.set_axis_off()

@@ -84,7 +84,7 @@ def _installed_fonts() -> list[tuple[str, FT2Font]]:
 def short(name: str) -> str:
     """A class's or file's name, as a label can hold it."""
     text = " ".join(name.split()).encode(errors="replace").decode()
-    return text if len(text) <= 24 else f"{text[:15]}…{text[-8:]}"
+    return text if len(text) <= 22 else f"{text[:13]}…{text[-8:]}"
 
 
 def series(number: int) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def write_error_files(
     (folder / MISTAKES).unlink(missing_ok=True)  # from before epochs were added
     if mistakes := predictions.surest_mistakes(_MISTAKES_SHOWN):
         captions = [
-            (row["file"], f"is {row['label']}", f"{row['probability_1']:.0%} {row['class_1']}")
+            (Path(row["file"]).name, f"is {row['label']}", f"{row['probability_1']:.0%} {row['class_1']}")
             for row in (rows[index] for index in mistakes)
         ]
         try:
