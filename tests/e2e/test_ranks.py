@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from convsmith import load_model, train
-from tests.fixtures.v1 import DRIFT, EXPECTED
+from tests.fixtures.stored import DRIFT, V1
 from tests.support import TINY, checkpoint_of, finish, free_port, launch, result_of, rows_of, succeed
 
 # With synchronised BatchNorm, any number of ranks computes what one does.
@@ -81,7 +81,7 @@ def test_two_tasks_with_sruns_variables():
 @pytest.mark.slow
 def test_a_users_own_ddp_trainer_is_the_commands():
     """Lightning starts the ranks. Its default DDP broadcasts buffers, and one rank has no validation image."""
-    seeded = EXPECTED["seeded"]["two_ranks"]
+    seeded = V1["seeded"]["two_ranks"]
     script = f"""
 import json, torch, convsmith, lightning as L
 module, data = convsmith.configure(*{seeded["overrides"]})
