@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from convsmith.experiments.experiment import read_experiment
+from convsmith.sweeps.experiment import read_experiment
 from tests.support import REPOSITORY, succeed
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]

@@ -20,13 +20,13 @@ from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.quiet import quiet_libraries
 from convsmith.data.datasets.base import DataConfig
 from convsmith.distributed.launcher import needs_launch, on_ranks
+from convsmith.evaluation.seen import load_training_splits
+from convsmith.evaluation.trained import TrainedModel
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import make_folder, require_no_run
 from convsmith.runs.requeue import mark_for_requeue
 from convsmith.runs.result import Result, read_result
 from convsmith.tasks.dispatch import Task, prepare, prepare_or_resume
-from convsmith.training.seen import load_training_splits
-from convsmith.training.trained import TrainedModel
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network needs none of it
     from lightning.pytorch import Callback

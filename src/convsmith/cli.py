@@ -87,7 +87,7 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
     elif given.cfg or given.package or given.resolve:
         show_config(prepare(request).job, given.cfg or "job", given.package, given.resolve)
     elif sweeping:
-        from convsmith.experiments.multirun import multirun
+        from convsmith.sweeps.multirun import multirun
 
         with requeue_at_time_limit():
             multirun(request, lambda job, runs_here: prepare(job).check(runs_here))

@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 import convsmith
 from convsmith.data.samplers import TrainingSampler
-from convsmith.training.losses import class_weights, summed_loss
+from convsmith.methods.losses import class_weights, summed_loss
 from tests.support import COLORS, FOLDER, config_of, make_tree, picture, succeed
 
 LONG = ("data=folder", "data.image_size=32")

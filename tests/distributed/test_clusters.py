@@ -57,7 +57,7 @@ def test_only_slurms_restart_of_the_same_command_goes_on(slurm, digits_run, monk
 
     slurm()
     with monkeypatch.context() as patch:
-        patch.setattr("convsmith.training.callbacks.finite_loss.FiniteLoss.on_train_batch_end", stop_at_step_5)
+        patch.setattr("convsmith.training.callbacks.FiniteLoss.on_train_batch_end", stop_at_step_5)
         assert call(*TINY, *folder)[0] == 143
     (run,) = (path.parent for path in Path().rglob("config.yaml"))
     if folder == ["run_dir=run"]:

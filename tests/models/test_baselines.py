@@ -11,8 +11,8 @@ from pytorchcv.models.wrn_cifar import get_wrn_cifar
 
 from convsmith import create_model
 from convsmith.data.transforms import EvalTransform, TrainTransform
+from convsmith.methods.schedules import learning_rate
 from convsmith.models.classifier import build_on_meta, count_parameters
-from convsmith.training.schedules import learning_rate
 from tests.support import config_of, roughen
 
 

@@ -10,10 +10,10 @@ from PIL import Image
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import convsmith
-from convsmith.analysis.confusion import draw_confusion
 from convsmith.analysis.evidence import find_evidence
-from convsmith.analysis.predictions import Predictions
 from convsmith.core.errors import UserError
+from convsmith.evaluation.confusion import draw_confusion
+from convsmith.evaluation.predictions import Predictions
 from tests.support import COLORS, FOLDER, make_tree, picture, refuse, result_of, roughen, rows_of, succeed
 
 

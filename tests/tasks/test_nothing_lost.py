@@ -137,7 +137,7 @@ def test_a_sweeps_folder_is_taken_and_printed_as_text(monkeypatch):
     folder = Path("a${seed}/b,c $(d)").absolute()
     sweep = "-m", *SHORT, "seed=0,1", f"run_dir={folder}"
     with monkeypatch.context() as patch:
-        patch.setattr("convsmith.experiments.multirun.run_jobs", lambda _: signal.raise_signal(signal.SIGINT))
+        patch.setattr("convsmith.sweeps.multirun.run_jobs", lambda _: signal.raise_signal(signal.SIGINT))
         code, out, _ = call(*sweep)
     assert code == 130 and shlex.split(out.splitlines()[-1])[-1] == sweep[-1]
     succeed(*sweep)

@@ -14,11 +14,11 @@ from convsmith.core import devices
 from convsmith.data.batch_transforms import add_lighting
 from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
-from convsmith.experiments.planning import _with_version_1_defaults
+from convsmith.methods.muon import NormalizedMuon, orthogonalize
+from convsmith.methods.schedules import learning_rate
 from convsmith.models.classifier import create_network
-from convsmith.optim.muon import NormalizedMuon, orthogonalize
+from convsmith.sweeps.planning import _with_version_1_defaults
 from convsmith.training import fast_path
-from convsmith.training.schedules import learning_rate
 from tests.support import TINY, assert_same_run, config_of, picture, result_of, succeed
 
 FAST = (*TINY, "recipe=fast", "recipe.padding=1")

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 
 from convsmith import create_model
 from convsmith.data.batch_transforms import Mix, cut_out
+from convsmith.evaluation.metrics import ErrorMetrics
 from convsmith.layers.shakedrop import ShakeDrop
-from convsmith.training.metrics import ErrorMetrics
-from convsmith.training.schedules import learning_rate
+from convsmith.methods.schedules import learning_rate
 from tests.support import config_of
 
 

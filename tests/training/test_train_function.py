@@ -187,7 +187,7 @@ def test_the_profiler_reports(caplog):
 
 
 def test_the_running_loss_is_shown_within_an_epoch(monkeypatch):
-    monkeypatch.setattr("convsmith.training.callbacks.progress._SECONDS_PER_LINE", 0)
+    monkeypatch.setattr("convsmith.training.progress._SECONDS_PER_LINE", 0)
     out = succeed(*SHORT, "run_dir=run")
     assert (
         f"batch 4/4, loss {float(rows_of('run/metrics.csv')[0]['train_loss']):.4f}" in out and "batch 2/4, loss" in out

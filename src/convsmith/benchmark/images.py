@@ -8,11 +8,11 @@ from PIL import Image
 from convsmith.config.root import Config
 from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.decoding import Decoder
+from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.index import FileSource, Names
 from convsmith.data.pack.reader import read_pack
 from convsmith.data.pack.writer import write_pack
-from convsmith.data.tree import Tree
 
 _MOST_PACKED = 2000
 
@@ -33,7 +33,9 @@ def synthetic_images(config: Config, scratch: Path) -> ImageSet:
 def packed_copy(images: ImageSet, folder: Path) -> ImageSet:
     """Some of `images`, as task=pack stores them by default."""
     some = images.take(np.random.default_rng(0).permutation(len(images))[:_MOST_PACKED])
-    write_pack(Tree([], some, None), folder, size=256, quality=90, shard_images=_MOST_PACKED, decoder=Decoder(False))
+    write_pack(
+        FileIndex([], some, None), folder, size=256, quality=90, shard_images=_MOST_PACKED, decoder=Decoder(False)
+    )
     packed = read_pack(folder, upright=False).train
     assert packed is not None
     return packed

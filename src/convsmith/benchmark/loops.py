@@ -11,17 +11,17 @@ from lightning.pytorch import Callback
 from convsmith.benchmark.plan import Stopwatch
 from convsmith.core.devices import DTYPES
 from convsmith.data.datamodule import ImageDataModule
+from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ImageSet
 from convsmith.data.readers import create_reader
 from convsmith.data.splits import Splits
-from convsmith.data.tree import Tree
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.trained import place
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.configure import create_datamodule
 from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.loggers.local import LocalLogger
 from convsmith.training.module import ClassifierModule
-from convsmith.training.trained import place
 from convsmith.training.trainer import create_trainer
 
 
@@ -43,7 +43,7 @@ class _Timer(Callback):
 
 def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
     plan, config = watch.plan, watch.plan.config
-    splits = Splits(Tree([], images, None), images, images.take(np.arange(1)))
+    splits = Splits(FileIndex([], images, None), images, images.take(np.arange(1)))
     module, datamodule = ClassifierModule(config.to_stored()), create_datamodule(config, splits)
     if plan.measure == "input" or plan.contender.loop == "bare":
         _bare_loop(module, datamodule, images, watch)

@@ -88,9 +88,9 @@ def _fitted_to_the_images(request: Request) -> Request:
 
 @cache
 def _survey(values: str, _part: int) -> tuple[int, int]:
-    tree = validate(PluginData, json.loads(values), "data.").read(training=False)
-    assert tree.test is not None
-    return min(tree.test.open(0).size), len(tree.classes)
+    index = validate(PluginData, json.loads(values), "data.").read(training=False)
+    assert index.test is not None
+    return min(index.test.open(0).size), len(index.classes)
 
 
 def _default_recipe(request: Request) -> object:

@@ -11,8 +11,8 @@ from convsmith.core.errors import UserError
 from convsmith.core.registry import PluginConfig, register_kind
 from convsmith.core.schema import ProperFraction, Schema
 from convsmith.layers.steerable import SteerableConv2d
+from convsmith.methods.muon import NormalizedMuon
 from convsmith.models.classifier import Classifier
-from convsmith.optim.muon import NormalizedMuon
 
 Betas = Annotated[list[ProperFraction], Field(min_length=2, max_length=2)]
 Groups = list[dict[str, Any]]

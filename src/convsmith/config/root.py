@@ -9,7 +9,6 @@ import torch
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, SerializeAsAny
 
 from convsmith.config.loggers import LoggerConfig
-from convsmith.config.migrations import FORMAT_VERSION, migrate_config
 from convsmith.config.optimizers import OptimizerConfig
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.trainer import TrainerConfig
@@ -21,6 +20,7 @@ from convsmith.data.batch_transforms import Normalize
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.shapes import choose_fit
 from convsmith.data.splits import Splits
+from convsmith.formats.configs import FORMAT_VERSION, migrate_config
 from convsmith.models.backbone import Execution
 from convsmith.models.budget import meet_budget
 from convsmith.models.classifier import AnyConv, AnyHead, AnyModel, NetworkSpec, build_on_meta

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from convsmith.core.errors import UserError
+from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import SeenImages
 from convsmith.data.image_set import ImageSet
-from convsmith.data.tree import Tree
 
 
 @dataclass(frozen=True)
 class Splits:
     """`train` and `val` are absent where only evaluation was asked for."""
 
-    tree: Tree
+    index: FileIndex
     train: ImageSet | None
     test: ImageSet
     val: ImageSet | None = None
@@ -29,23 +29,23 @@ class Splits:
 
     @property
     def classes(self) -> list[str]:
-        return self.tree.classes
+        return self.index.classes
 
     @property
     def held_out(self) -> bool:
         """Whether `test` was cut from the training images."""
-        return self.tree.test is None
+        return self.index.test is None
 
     @property
     def packed(self) -> bool:
-        return self.tree.pack is not None
+        return self.index.pack is not None
 
     def fingerprint(self) -> str:
         """The identity of this data: equal for a moved, copied or renamed folder, and for nothing else."""
         if self.by_name:
             return "-".join(images.fingerprint_of_names() for images in (self.train, self.test) if images)
         parts = [self.train, *(images and images.in_content_order() for images in (self.val, self.test))]
-        about = self.classes, self.tree.pack, [images and images.fingerprint() for images in parts]
+        about = self.classes, self.index.pack, [images and images.fingerprint() for images in parts]
         return hashlib.blake2b(ascii(about).encode(), digest_size=16).hexdigest()
 
     def describe(self) -> str:
@@ -64,9 +64,9 @@ class Splits:
             from timm.data import ImageNetInfo
 
             classes = ImageNetInfo("imagenet-1k").label_names()  # ImageNet weights, on some of its WordNet ids
-        if classes is not None and not self.tree.named and _are_numbers(classes):  # the label 10 means the class 10
+        if classes is not None and not self.index.named and _are_numbers(classes):  # the label 10 means the class 10
             classes, names = ([str(int(name)) for name in each] for each in (classes, names))
-        elif classes is None or not self.tree.named:
+        elif classes is None or not self.index.named:
             if len(names) != count:
                 raise UserError(
                     f"The checkpoint has {count} classes and the data has {len(names)}, and there are no names "

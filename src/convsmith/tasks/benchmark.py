@@ -67,7 +67,7 @@ def run(job: Job, options: Options) -> None:
 
 def _benchmark(job: Job, options: Options, folder: Path) -> None:
     config, real = job.config, job.request.has("data.root")
-    read = config.data.read_tree if isinstance(config.data, FilesConfig) else config.data.read  # none is held out
+    read = config.data.read_index if isinstance(config.data, FilesConfig) else config.data.read  # none is held out
     found = read(True) if real else None
     config = config.with_num_classes(len(found.classes) if found else None)
     device = config.trainer.device()

@@ -50,7 +50,7 @@ def _check(config: Config, splits: Splits, folder: Path) -> None:
         info(f"Note: {departure}.")
 
     faults = []
-    own = {"validation": splits.tree.val, "test": splits.tree.test}  # with the images that are left out as repeats
+    own = {"validation": splits.index.val, "test": splits.index.test}  # with the images that are left out as repeats
     for part, images in parts.items():
         for fault in find_broken(own.get(part) or images, f"Reading the {part} images"):
             warn(f"Unreadable {part} image: {fault}")

@@ -19,13 +19,13 @@ from convsmith.core.schema import Schema
 from convsmith.data.readers import create_reader
 from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.trained import Evaluator, TrainedModel, place
 from convsmith.layers.basis import basis_size
 from convsmith.layers.convert import to_standard
 from convsmith.layers.norm import estimate_running_stats
 from convsmith.models.classifier import Classifier, count_parameters, create_network
 from convsmith.models.convs import ConvConfig
 from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
-from convsmith.training.trained import Evaluator, TrainedModel, place
 
 _BATCH = 64
 

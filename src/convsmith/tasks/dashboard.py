@@ -6,7 +6,7 @@ from convsmith.config.compose import Job
 from convsmith.config.loggers import WandbConfig
 from convsmith.core.console import info
 from convsmith.core.errors import UserError, first_line
-from convsmith.experiments.dashboard import make_dashboard
+from convsmith.reports.dashboard import make_dashboard
 from convsmith.training.loggers.wandb import logged_in
 
 

@@ -8,11 +8,11 @@ from convsmith.core.console import info, show_fields
 from convsmith.core.errors import require_extra
 from convsmith.distributed.launcher import on_ranks
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.metrics import Scores
+from convsmith.evaluation.trained import Evaluator, TrainedModel
 from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
 from convsmith.runs.result import read_result
 from convsmith.training.messages import show_class_errors
-from convsmith.training.metrics import Scores
-from convsmith.training.trained import Evaluator, TrainedModel
 
 
 def check(job: Job, _: object) -> None:

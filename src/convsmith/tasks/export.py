@@ -12,8 +12,8 @@ from convsmith.core.files import atomic, write_json
 from convsmith.core.registry import MISSING
 from convsmith.core.schema import Schema, as_list
 from convsmith.data.datasets.base import DataConfig
+from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.folder import make_folder, require_absent
-from convsmith.training.trained import TrainedModel
 from convsmith.weights.checkpoints import header
 from convsmith.weights.export import to_onnx, to_safetensors
 

@@ -12,9 +12,9 @@ from convsmith.core.files import atomic
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import unlabelled_images
 from convsmith.data.loaders import EvalLoader
+from convsmith.evaluation.loop import evaluating
+from convsmith.evaluation.trained import TrainedModel, place
 from convsmith.runs.folder import make_folder, require_absent
-from convsmith.training.evaluation import evaluating
-from convsmith.training.trained import TrainedModel, place
 
 FEATURES = "features.npz"
 

@@ -15,10 +15,10 @@ from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
-from convsmith.experiments.collection import find_runs
-from convsmith.experiments.naming import Settings, short_names, what_differs
+from convsmith.evaluation.trained import Evaluator, TrainedModel
+from convsmith.reports.naming import Settings, short_names, what_differs
 from convsmith.runs.outputs import task_outputs
-from convsmith.training.trained import Evaluator, TrainedModel
+from convsmith.runs.stored import find_runs
 
 
 class Options(Schema):

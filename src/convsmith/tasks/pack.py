@@ -27,19 +27,19 @@ def run(job: Job, options: Options) -> None:
         raise UserError(
             f"task=pack packs image files: use data=imagenet, data=folder or data=table, not data={data.name}."
         )
-    tree, root = data.read_tree(training=True), Path(data.root or "").resolve()
-    if tree.pack:
+    index, root = data.read_index(training=True), Path(data.root or "").resolve()
+    if index.pack:
         raise UserError(f"{root} is a pack already. Pack the original images.")
     target = Path(job.config.run_dir or f"runs/packed_{root.name}_{options.size}").absolute()
     if target.resolve().is_relative_to(root):
         raise UserError(f"{target} lies inside data.root, which packing never changes. Set run_dir to another folder.")
     with locked(make_folder(str(target), "")):
         try:
-            skipped = write_pack(tree, target, options.size, options.quality, options.shard_images, data.decoder())
+            skipped = write_pack(index, target, options.size, options.quality, options.shard_images, data.decoder())
         except Interrupted:
             info("Stopped. Repeat the command to go on.")
             raise
-    images = sum(len(part) for part in tree.parts.values()) - len(skipped)
+    images = sum(len(part) for part in index.parts.values()) - len(skipped)
     megabytes = sum(file.stat().st_size for file in target.glob("*.tar")) / 1e6
     left_out = f", leaving out {len(skipped):,}" if skipped else ""
     info(f"Packed {images:,} images into {megabytes:,.0f} MB{left_out}.")

@@ -13,10 +13,10 @@ from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.data.index import unlabelled_images
 from convsmith.data.loaders import EvalLoader
+from convsmith.evaluation.heatmaps import HEATMAP_FILES, HeatmapWriter
+from convsmith.evaluation.loop import evaluating
+from convsmith.evaluation.trained import TrainedModel, place
 from convsmith.runs.folder import PREDICTIONS, make_folder, require_absent
-from convsmith.runs.heatmaps import HEATMAP_FILES, HeatmapWriter
-from convsmith.training.evaluation import evaluating
-from convsmith.training.trained import TrainedModel, place
 
 _ROWS_ON_SCREEN = 20
 

@@ -10,14 +10,14 @@ from convsmith.core.console import counted, info, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv, write_text
 from convsmith.core.schema import Name, Schema
-from convsmith.experiments.collection import find_runs
-from convsmith.experiments.comparisons import compared
-from convsmith.experiments.experiment import COPY, Experiment, find_experiment, read_experiment
-from convsmith.experiments.groups import Group, experiment_groups, sweep_groups
-from convsmith.experiments.plots import draw_error_against, draw_mean_curves, draw_seeds
-from convsmith.experiments.tables import for_reading, latex, markdown, markdown_text, numbers
+from convsmith.reports.comparisons import compared
+from convsmith.reports.groups import Group, experiment_groups, sweep_groups
+from convsmith.reports.plots import draw_error_against, draw_mean_curves, draw_seeds
+from convsmith.reports.tables import for_reading, latex, markdown, markdown_text, numbers
 from convsmith.runs.folder import require_no_run
 from convsmith.runs.outputs import task_outputs
+from convsmith.runs.stored import find_runs
+from convsmith.sweeps.experiment import COPY, Experiment, find_experiment, read_experiment
 
 _EXPLANATION = "Test errors after the last epoch: the mean ± the sample deviation of n runs."
 _ON_BASELINES = "Brackets hold Welch's 95% interval. Of many equal rows, one in twenty will seem to differ by chance."

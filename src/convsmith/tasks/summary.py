@@ -4,8 +4,8 @@ from convsmith.analysis.complexity import describe_size, parts, totals
 from convsmith.config.compose import Job
 from convsmith.core.console import info, show_fields, show_table
 from convsmith.core.files import write_csv
+from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.outputs import task_outputs
-from convsmith.training.trained import TrainedModel
 
 
 def check(job: Job, _: object) -> None:

@@ -14,12 +14,12 @@ from convsmith.core.errors import UserError
 from convsmith.core.files import atomic
 from convsmith.core.processes import command_line
 from convsmith.core.schema import Name, Schema, as_list
-from convsmith.experiments.experiment import COPY, Experiment, Row, find_experiment, read_experiment
-from convsmith.experiments.jobs import SweepJob, announce, run_jobs, slots
-from convsmith.experiments.planning import Planner
-from convsmith.experiments.summary import sweeping
 from convsmith.runs.folder import require_absent, require_no_run
 from convsmith.runs.notes import JobNote, read_note
+from convsmith.sweeps.experiment import COPY, Experiment, Row, find_experiment, read_experiment
+from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, slots
+from convsmith.sweeps.planning import Planner
+from convsmith.sweeps.summary import sweeping
 from convsmith.tasks.dispatch import prepare
 
 

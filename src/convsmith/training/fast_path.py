@@ -16,9 +16,9 @@ from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES, synchronize, tf32_convolutions
 from convsmith.core.errors import first_line
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.trained import place
 from convsmith.models.classifier import Classifier
 from convsmith.models.pyramidnet import PyramidNet
-from convsmith.training.trained import place
 
 _COMPILE_SECONDS = 20, 1  # a guess: to begin, and for each layer that has parameters
 _MOST_SAVED = {"cpu": 0.15, "cuda": 0.5}  # the share of a run that compiling may save

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from convsmith.analysis.complexity import describe_size
-from convsmith.analysis.predictions import Predictions
 from convsmith.core.console import info, show_fields
 from convsmith.core.devices import device_name
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.metrics import Scores
+from convsmith.evaluation.predictions import Predictions
 from convsmith.runs.record import RunRecord
 from convsmith.runs.result import Result
-from convsmith.training.metrics import Scores
 
 
 def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:

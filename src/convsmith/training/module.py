@@ -21,16 +21,16 @@ from convsmith.data.batch_transforms import Mix, add_lighting, cut_out
 from convsmith.data.loaders import rank_and_world_size
 from convsmith.data.readers import Batch
 from convsmith.data.samplers import split_evenly
+from convsmith.evaluation.loop import evaluating, score_batch
+from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
+from convsmith.evaluation.trained import place
 from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats
+from convsmith.methods.losses import class_weights, summed_loss
+from convsmith.methods.schedules import average_decay, learning_rate
+from convsmith.methods.wrappers import ascended, start_momentum_at_zero, update_average
 from convsmith.models.classifier import Classifier, create_network
-from convsmith.training.evaluation import evaluating, score_batch
 from convsmith.training.fast_path import compile_forward
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
-from convsmith.training.losses import class_weights, summed_loss
-from convsmith.training.metrics import ErrorMetrics, EvaluationMetrics
-from convsmith.training.optimizers import ascended, start_momentum_at_zero, update_average
-from convsmith.training.schedules import average_decay, learning_rate
-from convsmith.training.trained import place
 from convsmith.weights.checkpoints import header
 from convsmith.weights.files import read_weights
 

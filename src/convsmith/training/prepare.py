@@ -23,21 +23,21 @@ from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.loop import broken_evaluation_image
+from convsmith.evaluation.seen import load_training_splits
 from convsmith.runs.folder import CURVES, ERROR_FILES, LAST, METRICS, PICTURES, PLUGINS, locked, new_run, require_absent
 from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, RunRecord
 from convsmith.runs.requeue import mark_for_requeue
 from convsmith.runs.result import Result, has_finished, read_result
 from convsmith.training.configure import create_datamodule, create_module
-from convsmith.training.evaluation import broken_evaluation_image
 from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.module import ClassifierModule
-from convsmith.training.seen import load_training_splits
 from convsmith.weights.files import Weights, read_weights
 
 
 @dataclass(frozen=True)
-class Run:
+class PreparedRun:
     record: RunRecord
     module: ClassifierModule
     datamodule: ImageDataModule
@@ -49,7 +49,7 @@ class Run:
         return self.resumed["global_step"] if self.resumed else 0
 
 
-def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: ExitStack) -> Run | Result:
+def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: ExitStack) -> PreparedRun | Result:
     """The run, or its result if it has finished already. `held` gets the folder's lock."""
     config, last = job.config, None
     if config.resume:
@@ -97,7 +97,9 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
         config = config.changed(logger=config.logger.identity())
     module.config = config = config.changed(run_dir=str(folder), resume=None)
-    return Run(RunRecord(folder, config, splits, datamodule.sampler, history), module, datamodule, resumed, origin)
+    return PreparedRun(
+        RunRecord(folder, config, splits, datamodule.sampler, history), module, datamodule, resumed, origin
+    )
 
 
 def _read_last_checkpoint(config: Config, folder: Path) -> Weights | None:
@@ -126,7 +128,7 @@ def _read_data(job: Job, last: Weights | None) -> Splits:
 def _new_history(job: Job, splits: Splits) -> History:
     digest = job.weights().digest() if job.config.checkpoint else None
     plugins = plugin_digests(job.config.plugins)
-    return History(splits.fingerprint(), skipped=list(splits.tree.skipped), checkpoint_digest=digest, plugins=plugins)
+    return History(splits.fingerprint(), skipped=list(splits.index.skipped), checkpoint_digest=digest, plugins=plugins)
 
 
 def _resumed_history(config: Config, splits: Splits, last: Weights) -> History:

@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
-from convsmith.analysis.predictions import Predictions
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
 from convsmith.config.files import read_config, write_config
@@ -17,14 +16,15 @@ from convsmith.core.plugins import plugin_sources
 from convsmith.core.processes import command_line
 from convsmith.core.signals import defer_signals
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.error_files import write_error_files
+from convsmith.evaluation.error_files import write_error_files
+from convsmith.evaluation.loop import evaluate
+from convsmith.evaluation.predictions import Predictions
 from convsmith.runs.folder import LAST, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
-from convsmith.training.evaluation import evaluate
 from convsmith.training.loggers.create import create_dashboard_logger
 from convsmith.training.loggers.local import LocalLogger
 from convsmith.training.messages import show_class_errors, show_header, show_result
-from convsmith.training.prepare import Run, prepare_run
+from convsmith.training.prepare import PreparedRun, prepare_run
 from convsmith.training.trainer import create_trainer
 from convsmith.training.uploads import upload_errors, upload_network
 
@@ -79,7 +79,7 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
                 dashboard.finish(exit_code, record.written.model_dump())
 
 
-def _finish(run: Run, ranks: Ranks) -> Result:
+def _finish(run: PreparedRun, ranks: Ranks) -> Result:
     network = run.module.evaluated.to(ranks.device)  # Lightning leaves it on the CPU
     other_sizes = {
         size: evaluate(network, run.datamodule.test_dataloader(size), run.module.normalize)
@@ -103,7 +103,7 @@ def _finish(run: Run, ranks: Ranks) -> Result:
     return result
 
 
-def _last_predictions(run: Run, ranks: Ranks) -> Predictions:
+def _last_predictions(run: PreparedRun, ranks: Ranks) -> Predictions:
     module = run.module
     if predictions := module.test_metrics.to(ranks.device).scores().predictions:
         return predictions
@@ -113,7 +113,7 @@ def _last_predictions(run: Run, ranks: Ranks) -> Predictions:
     return predictions.first(run.record.history.epochs[-1]["test_samples"])
 
 
-def _record_stop(job: Job, run: Run, error: BaseException, was_finished: bool) -> None:
+def _record_stop(job: Job, run: PreparedRun, error: BaseException, was_finished: bool) -> None:
     record = run.record
     # The folder never names code to run, so the command does.
     command = command_line(

@@ -15,14 +15,16 @@ from lightning.pytorch.strategies import DDPStrategy
 from convsmith.distributed.ranks import Ranks
 from convsmith.models.classifier import NetworkSpec, build_on_meta
 from convsmith.runs.record import RunRecord
-from convsmith.training.callbacks.checkpoint import RunCheckpoint
-from convsmith.training.callbacks.epochs import EpochRecorder
-from convsmith.training.callbacks.finite_loss import FiniteLoss
-from convsmith.training.callbacks.ordered_sums import OrderedSums
-from convsmith.training.callbacks.progress import Progress
-from convsmith.training.callbacks.signals import StopOnSignal
-from convsmith.training.callbacks.unreadable import UnreadableImages
+from convsmith.training.callbacks import (
+    EpochRecorder,
+    FiniteLoss,
+    OrderedSums,
+    RunCheckpoint,
+    StopOnSignal,
+    UnreadableImages,
+)
 from convsmith.training.lightning_internals import leave_signals_alone
+from convsmith.training.progress import Progress
 from convsmith.weights.checkpoints import write_checkpoint
 
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}

@@ -7,12 +7,12 @@ from convsmith.config.loggers import ServiceConfig
 from convsmith.config.root import Config
 from convsmith.core.console import warn
 from convsmith.core.errors import first_line
+from convsmith.evaluation.metrics import Scores
 from convsmith.models.classifier import Classifier
 from convsmith.runs.folder import CONFUSION, MISTAKES, PER_CLASS, PICTURES, PREDICTIONS
 from convsmith.runs.result import Result
 from convsmith.training.loggers.base import DashboardLogger
 from convsmith.training.loggers.create import create_dashboard_logger
-from convsmith.training.metrics import Scores
 
 
 def upload_errors(logger: DashboardLogger, folder: Path, step: int) -> None:

@@ -12,11 +12,11 @@ from convsmith.core.machine import cores
 from convsmith.core.schema import Fraction, PathText, ProperFraction, Schema
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.decoding import Decoder
+from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import SeenImages, no_keys
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.splits import Splits
 from convsmith.data.transforms import EvalTransform, Fit, Interpolation
-from convsmith.data.tree import Tree
 
 Side = Annotated[int, Field(ge=1, le=4096)]
 
@@ -96,11 +96,11 @@ class DataConfig(Schema):
         if 0 < mean <= 1 or std < 1 or (mean, std) == (0, 1):
             raise UserError("data.mean and data.std are on the scale of pixels, 0 to 255. Multiply these by 255.")
 
-    def read(self, training: bool) -> Tree:
+    def read(self, training: bool) -> FileIndex:
         """Find the images. Unless `training`, those that no test needs may be left out."""
         raise NotImplementedError
 
-    def test_share(self, tree: Tree, training: bool) -> float:
+    def test_share(self, index: FileIndex, training: bool) -> float:
         """How much of each class to hold out of a data set that has no test images."""
         return 0.2
 
@@ -109,24 +109,24 @@ class DataConfig(Schema):
 
         With `whole`, a data set without test images of its own is all for testing.
         """
-        tree = self.read(training)
-        repacked = tree.pack is not None and tree.sampled is None  # format version 1 kept no keys of the originals
-        tree = tree.identified(seen.sampled if seen and not training else None)
+        index = self.read(training)
+        repacked = index.pack is not None and index.sampled is None  # format version 1 kept no keys of the originals
+        index = index.identified(seen.sampled if seen and not training else None)
         by_name = self.split_version == 1
-        train, test = tree.train, tree.test
+        train, test = index.train, index.test
         if test is None:
             assert train is not None
-            share = self.test_share(tree, training)
+            share = self.test_share(index, training)
             train, test = train.split(1 if whole else share, self.split_seed, "test", by_name)
             if not len(test):
                 raise UserError(f"{_too_few(train)} None in {self.place} can be held out to test.")
-        splits = Splits(tree, None, test, by_name=by_name, departures=tree.departures, notes=tree.notes)
+        splits = Splits(index, None, test, by_name=by_name, departures=index.departures, notes=index.notes)
 
         seen = seen or SeenImages()
-        unknown = seen.sampled != tree.sampled or (repacked and not np.isin(test.keys, seen.train).any())
+        unknown = seen.sampled != index.sampled or (repacked and not np.isin(test.keys, seen.train).any())
         if unknown and whole and splits.held_out and len(seen.train):
             raise UserError(f"The pack {self.place} cannot be checked for training images. Use the original files.")
-        if seen.sampled != tree.sampled:  # keys of the two kinds cannot be compared
+        if seen.sampled != index.sampled:  # keys of the two kinds cannot be compared
             seen = SeenImages()
         learned = np.concatenate([seen.train, seen.earlier])
         if not training:
@@ -136,15 +136,15 @@ class DataConfig(Schema):
         assert splits.train is not None
         if not (by_name or isinstance(train.source, ArraySource)):
             splits = replace(splits, train=splits.train.in_content_order())
-        if not tree.official:
+        if not index.official:
             assert splits.train is not None
             val_keys = splits.val.keys if splits.val else no_keys()
-            splits = replace(splits, seen=SeenImages(bool(tree.sampled), splits.train.keys, val_keys, learned))
+            splits = replace(splits, seen=SeenImages(bool(index.sampled), splits.train.keys, val_keys, learned))
         return splits if by_name else self._without(np.concatenate([learned, train.keys]), splits)
 
     def _with_validation(self, splits: Splits) -> Splits:
         assert splits.train is not None
-        own = splits.tree.val
+        own = splits.index.val
         if own is not None:
             if self.val_fraction not in (0, "auto"):
                 raise UserError(f"{self.place} has validation images of its own. Leave data.val_fraction out.")
@@ -166,7 +166,7 @@ class DataConfig(Schema):
 
     def _without(self, learned: np.ndarray, splits: Splits) -> Splits:
         test = splits.test
-        if not splits.tree.official:
+        if not splits.index.official:
             test = test.without_groups_of(learned) if splits.held_out else test.without(learned)
         left_out = len(splits.test) - len(test)
         if not left_out:

@@ -14,8 +14,8 @@ from convsmith.core.registry import register_kind
 from convsmith.core.schema import PathText
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.download import download, extract, md5
+from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.tree import Tree
 
 
 @register_kind("data")
@@ -34,7 +34,7 @@ class CifarConfig(DataConfig):
     def usual_test_images(self) -> int:
         return 10_000
 
-    def read(self, training: bool) -> Tree:
+    def read(self, training: bool) -> FileIndex:
         from torchvision.datasets import CIFAR10, CIFAR100  # for the official names and checksums
 
         layout, label_key = (CIFAR10, "labels") if self.edition == "cifar-10" else (CIFAR100, "fine_labels")
@@ -45,7 +45,7 @@ class CifarConfig(DataConfig):
         test = _images([folder / name for name, _ in layout.test_list], label_key, len(classes))
         altered = [name for name, checksum in (*train_files, *layout.test_list) if md5(folder / name) != checksum]
         departures = (f"not the official {self.edition.upper()} files: {', '.join(altered)}",) if altered else ()
-        return Tree(classes, train, test, official=True, departures=departures)
+        return FileIndex(classes, train, test, official=True, departures=departures)
 
     def is_extracted(self) -> bool:
         """Whether reading it would write nothing."""

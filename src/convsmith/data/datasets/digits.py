@@ -6,8 +6,8 @@ import numpy as np
 
 from convsmith.core.registry import register_kind
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.tree import Tree
 
 
 @register_kind("data")
@@ -22,11 +22,11 @@ class DigitsConfig(DataConfig):
     def usual_test_images(self) -> int:
         return 359
 
-    def read(self, training: bool) -> Tree:
+    def read(self, training: bool) -> FileIndex:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
         gray = np.rint(digits.images * (255 / 16)).astype(np.uint8)
         images = ImageSet.whole(ArraySource(np.stack([gray] * 3, -1)), digits.target)
         train, test = images.split(0.2, 0, "test", by_name=True)
-        return Tree([str(digit) for digit in range(10)], train, test, official=True)
+        return FileIndex([str(digit) for digit in range(10)], train, test, official=True)

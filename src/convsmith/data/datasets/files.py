@@ -8,14 +8,14 @@ from pydantic import Field
 
 from convsmith.core.errors import NoTrainingImages, UserError
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.file_index import FileIndex
 from convsmith.data.pack.reader import is_pack, read_pack
-from convsmith.data.tree import Tree
 
 
 class FilesConfig(DataConfig):
     test_fraction: Annotated[float, Field(gt=0, le=1)] | None
 
-    def index(self, root: Path, training: bool) -> Tree:
+    def scan(self, root: Path, training: bool) -> FileIndex:
         """The images under a root that is not a pack."""
         raise NotImplementedError
 
@@ -23,25 +23,25 @@ class FilesConfig(DataConfig):
         """A sentence for an error."""
         raise NotImplementedError
 
-    def read_tree(self, training: bool) -> Tree:
+    def read_index(self, training: bool) -> FileIndex:
         """The images as they lie under the root."""
         if self.root is None:
             raise UserError(f"data={self.name} needs data.root: the folder that holds the images.")
         root = Path(self.root)
         if not root.is_dir():
             raise UserError(f"There is no folder {root}. Set data.root to the images. data=digits needs none.")
-        return read_pack(root, self.upright) if is_pack(root) else self.index(root, training)
+        return read_pack(root, self.upright) if is_pack(root) else self.scan(root, training)
 
-    def read(self, training: bool) -> Tree:
-        tree = self.read_tree(training)
-        if training and tree.train is None:
+    def read(self, training: bool) -> FileIndex:
+        index = self.read_index(training)
+        if training and index.train is None:
             raise NoTrainingImages(f"{self.lacks('train')} Training needs images of each class there.")
-        if training and len(tree.classes) < 2:
-            raise UserError(f"{self.root} has only the class '{tree.classes[0]}'. Training needs at least two.")
-        return tree if training or tree.test is None else replace(tree, train=None, val=None)
+        if training and len(index.classes) < 2:
+            raise UserError(f"{self.root} has only the class '{index.classes[0]}'. Training needs at least two.")
+        return index if training or index.test is None else replace(index, train=None, val=None)
 
-    def test_share(self, tree: Tree, training: bool) -> float:
-        if self.test_fraction is None and tree.bare and not training:
+    def test_share(self, index: FileIndex, training: bool) -> float:
+        if self.test_fraction is None and index.bare and not training:
             return 1
         if self.test_fraction is None:
             raise UserError(f"{self.lacks('val')} Add one, or hold images out with data.test_fraction=0.2.")

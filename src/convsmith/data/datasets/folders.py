@@ -18,9 +18,9 @@ from convsmith.data.datasets.layout import (
     find_layout_version_1,
     without_kaggle_nesting,
 )
+from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource, Names, class_folders, contents, index_classes
-from convsmith.data.tree import Tree
 
 
 @register_kind("data")
@@ -41,38 +41,38 @@ class FoldersConfig(FilesConfig):
     def usual_test_images(self) -> int | None:
         return self.official_counts[2] if self.official_counts else None
 
-    def read(self, training: bool) -> Tree:
-        tree = super().read(training)
+    def read(self, training: bool) -> FileIndex:
+        index = super().read(training)
         if self.official_counts is None:
-            return tree
-        found = {"classes": tree.classes, "training images": tree.train, "test images": tree.test or ()}
+            return index
+        found = {"classes": index.classes, "training images": index.train, "test images": index.test or ()}
         shortfalls = [
             f"{len(items):,} {name}, not the official {official:,}"
             for (name, items), official in zip(found.items(), self.official_counts, strict=True)
             if items is not None and len(items) != official
         ]
-        return replace(tree, official=not shortfalls, departures=(*tree.departures, *shortfalls))
+        return replace(index, official=not shortfalls, departures=(*index.departures, *shortfalls))
 
     def lacks(self, split: str) -> str:
         return f"There is no {split}/ in {self.root}."
 
-    def index(self, root: Path, training: bool) -> Tree:
+    def scan(self, root: Path, training: bool) -> FileIndex:
         layout = self._find_layout(root)
         skip = layout.not_classes
-        tree = Tree([], None, None, bare=layout.train == layout.base, notes=layout.notes)
+        index = FileIndex([], None, None, bare=layout.train == layout.base, notes=layout.notes)
         if layout.train:
-            tree = replace(tree, classes=list(class_folders(layout.train, skip)))
+            index = replace(index, classes=list(class_folders(layout.train, skip)))
         if layout.train and (training or not layout.test):
-            tree = replace(tree, train=index_classes(layout.train, tree.classes, self.decoder(), True, skip))
+            index = replace(index, train=index_classes(layout.train, index.classes, self.decoder(), True, skip))
         if layout.test:
-            tree, test = self._read_labelled(layout.test, root, tree)
-            tree = replace(tree, test=test)
+            index, test = self._read_labelled(layout.test, root, index)
+            index = replace(index, test=test)
         if layout.val and layout.train and training:
-            tree, val = self._read_labelled(layout.val, root, tree)
-            tree = replace(tree, val=val)
+            index, val = self._read_labelled(layout.val, root, index)
+            index = replace(index, val=val)
         elif layout.val and layout.test:
-            tree = replace(tree, notes=(*tree.notes, f"{layout.test.name}/ is scored, and not {layout.val.name}/"))
-        return tree
+            index = replace(index, notes=(*index.notes, f"{layout.test.name}/ is scored, and not {layout.val.name}/"))
+        return index
 
     def _find_layout(self, root: Path) -> Layout:
         if self.split_version == 1:
@@ -88,17 +88,17 @@ class FoldersConfig(FilesConfig):
             lambda folder, role: has_labels(folder, _places_of_labels(folder, root), role),
         )
 
-    def _read_labelled(self, folder: Path, root: Path, tree: Tree) -> tuple[Tree, ImageSet]:
-        """The images of a validation or test folder, and the tree with their classes if it had none."""
+    def _read_labelled(self, folder: Path, root: Path, index: FileIndex) -> tuple[FileIndex, ImageSet]:
+        """The images of a validation or test folder, and the index with their classes if it had none."""
         subfolders, files = contents(folder)
         if subfolders:
-            classes = tree.classes or list(class_folders(folder))
-            return replace(tree, classes=classes), index_classes(folder, classes, self.decoder(), complete=False)
+            classes = index.classes or list(class_folders(folder))
+            return replace(index, classes=classes), index_classes(folder, classes, self.decoder(), complete=False)
         if not files:
             raise UserError(f"{folder} holds no images.")
 
-        labels = find_labels(folder, _places_of_labels(folder, root), tree.classes or None)
-        classes = tree.classes or labels.classes
+        labels = find_labels(folder, _places_of_labels(folder, root), index.classes or None)
+        classes = index.classes or labels.classes
         places = {name: place for place, name in enumerate(classes)}
         found = []
         for file in files:
@@ -110,7 +110,7 @@ class FoldersConfig(FilesConfig):
                 raise UserError(f"{folder / file} belongs to {name}, which is not one of the training classes.")
             found.append(places[name])
         images = ImageSet.whole(FileSource(str(folder), Names(files), self.decoder()), found)
-        return replace(tree, classes=classes, named=labels.named), images
+        return replace(index, classes=classes, named=labels.named), images
 
 
 def _places_of_labels(folder: Path, root: Path) -> list[Path]:

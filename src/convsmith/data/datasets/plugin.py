@@ -12,9 +12,9 @@ from convsmith.core.console import progress
 from convsmith.core.errors import UserError
 from convsmith.core.registry import PluginConfig, register_kind
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import key_of
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.tree import Tree
 from convsmith.models.backbone import LARGEST_SMALL_IMAGE
 
 
@@ -52,7 +52,7 @@ class PluginData(DataConfig, PluginConfig):
     group: ClassVar[str] = "data"
     kind: Literal["plugin"]
 
-    def read(self, training: bool) -> Tree:
+    def read(self, training: bool) -> FileIndex:
         """Every image is read once, for its label and its key."""
         datasets = self.create()
         if not (isinstance(datasets, Mapping) and {"train", "test"} <= set(datasets) <= {"train", "test", "val"}):
@@ -64,8 +64,8 @@ class PluginData(DataConfig, PluginConfig):
             raise UserError(f"data={self.name} has the label {count - 1}. Number its classes from 0, without gaps.")
         classes = names if len(set(names)) == len(names) >= count else [str(label) for label in range(count)]
         if not training:
-            return Tree(classes, None, parts["test"])
-        return Tree(classes, parts["train"], parts["test"], parts.get("val"))
+            return FileIndex(classes, None, parts["test"])
+        return FileIndex(classes, parts["train"], parts["test"], parts.get("val"))
 
     def _read_split(self, split: str, dataset: Any) -> ImageSet:
         if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__") and len(dataset)):

@@ -17,10 +17,10 @@ from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.datasets.layout import role_by_name
 from convsmith.data.datasets.matching import FileFinder
 from convsmith.data.datasets.sheets import read_rows
+from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import key_of
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource, Names, images_under
-from convsmith.data.tree import Tree
 
 
 class _Entry(NamedTuple):
@@ -68,16 +68,16 @@ class TableConfig(FilesConfig):
     def lacks(self, split: str) -> str:
         return f"{self.labels or self.root} has no {split} split."
 
-    def read_tree(self, training: bool) -> Tree:
-        tree = super().read_tree(training)
+    def read_index(self, training: bool) -> FileIndex:
+        index = super().read_index(training)
         for role, name in self.columns.items():
-            if role != "image" and tree.columns.get(role) != name:
+            if role != "image" and index.columns.get(role) != name:
                 raise UserError(
                     f"The pack {self.root} was not made with data.{role}_column={name}. data=folder reads it as it is."
                 )
-        return tree
+        return index
 
-    def index(self, root: Path, training: bool) -> Tree:
+    def scan(self, root: Path, training: bool) -> FileIndex:
         if self.labels is None:
             raise UserError("data=table needs data.labels: a CSV file with a row for each image.")
         table, files = root / self.labels, list(images_under(root))
@@ -100,7 +100,7 @@ class TableConfig(FilesConfig):
             val, test = None, val
         unlisted = len(files) - len(entries)
         notes = (f"not used: {counted(unlisted, 'image')} that the table does not list",) if unlisted else ()
-        return Tree(classes, train, test, val, bare=not self.split_column, notes=notes, columns=self.columns)
+        return FileIndex(classes, train, test, val, bare=not self.split_column, notes=notes, columns=self.columns)
 
     def _entries(self, table: Path) -> Iterator[_Entry]:
         columns = self.columns

@@ -12,10 +12,10 @@ from PIL import Image
 
 from convsmith.core.errors import UserError, first_line, require_format
 from convsmith.data.decoding import Decoder, MissingImage
+from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import StoredImages
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import Names
-from convsmith.data.tree import Tree
 
 FORMAT_VERSION = 2
 MANIFEST = "pack.json"
@@ -81,7 +81,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return values
 
 
-def read_pack(folder: Path, upright: bool) -> Tree:
+def read_pack(folder: Path, upright: bool) -> FileIndex:
     manifest = read_json(folder / MANIFEST)
     if not manifest["complete"]:
         raise UserError(f"The pack in {folder} is unfinished. Repeat its task=pack command to finish it.")
@@ -91,7 +91,7 @@ def read_pack(folder: Path, upright: bool) -> Tree:
     train, test, val = (
         _read_shards(folder, manifest["shards"].get(part), skipped) for part in ("train", "test", "val")
     )
-    return Tree(
+    return FileIndex(
         manifest["classes"],
         train,
         test,

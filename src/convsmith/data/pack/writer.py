@@ -16,30 +16,32 @@ from convsmith.core.errors import NewerFormat, UserError
 from convsmith.core.files import atomic, file_digest, write_json
 from convsmith.core.machine import cores
 from convsmith.data.decoding import BrokenImage, Decoder, MissingImage
+from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import key_of
 from convsmith.data.image_set import ImageSet
 from convsmith.data.pack.reader import FORMAT_VERSION, MANIFEST, read_json, sealed
-from convsmith.data.tree import Tree
 
 
-def write_pack(tree: Tree, folder: Path, size: int, quality: int, shard_images: int, decoder: Decoder) -> list[str]:
+def write_pack(
+    index: FileIndex, folder: Path, size: int, quality: int, shard_images: int, decoder: Decoder
+) -> list[str]:
     """Pack what `folder` lacks or holds damaged. Returns what is wrong with each training image that was left out."""
-    tree = tree.identified()
+    index = index.identified()
     settings = {"size": size, "quality": quality, "upright": decoder.upright, "bit_depth": decoder.bit_depth}
-    shards = {part: _cut(images, part, shard_images) for part, images in tree.parts.items()}
+    shards = {part: _cut(images, part, shard_images) for part, images in index.parts.items()}
     manifest = {
         "format_version": FORMAT_VERSION,
         **settings,
-        "classes": tree.classes,
-        "named": tree.named,
-        "bare": tree.bare,
-        "sampled": tree.sampled,
-        "notes": tree.notes,
-        "columns": tree.columns,
+        "classes": index.classes,
+        "named": index.named,
+        "bare": index.bare,
+        "sampled": index.sampled,
+        "notes": index.notes,
+        "columns": index.columns,
         "shards": {part: list(named) for part, named in shards.items()},
-        "sources": {part: _identity(images.in_content_order()) for part, images in tree.parts.items()},
+        "sources": {part: _identity(images.in_content_order()) for part, images in index.parts.items()},
     }
-    _check_folder(folder, manifest, settings, tree)
+    _check_folder(folder, manifest, settings, index)
     write_json(folder / MANIFEST, sealed({**manifest, "complete": False}))
     skipped = []
     for part, named in shards.items():  # training images last, since any other that is broken is an error
@@ -62,7 +64,7 @@ def _cut(images: ImageSet, part: str, shard_images: int) -> dict[str, ImageSet]:
     return {f"{part}-{number:05d}": images.take(indices) for number, indices in enumerate(pieces)}
 
 
-def _check_folder(folder: Path, manifest: dict[str, Any], settings: dict[str, Any], tree: Tree) -> None:
+def _check_folder(folder: Path, manifest: dict[str, Any], settings: dict[str, Any], index: FileIndex) -> None:
     """Runs depend on a pack's pixels, so nothing is replaced but an unfinished or damaged pack of the same images."""
     names = [entry.name for entry in folder.iterdir() if not entry.name.startswith(".")] if folder.is_dir() else []
     try:
@@ -78,8 +80,8 @@ def _check_folder(folder: Path, manifest: dict[str, Any], settings: dict[str, An
             raise UserError(f"{folder} holds a pack with {key} {stored.get(key)}. Choose another run_dir.")
     sources = manifest["sources"]
     if stored["format_version"] == 1:  # it knew names alone, and so all of it is packed again
-        sources = {part: images.fingerprint_of_names() for part, images in tree.parts.items()}
-    if stored["complete"] and (stored["sources"], stored["classes"]) != (sources, tree.classes):
+        sources = {part: images.fingerprint_of_names() for part, images in index.parts.items()}
+    if stored["complete"] and (stored["sources"], stored["classes"]) != (sources, index.classes):
         raise UserError(f"{folder} holds a pack of other images. Choose another run_dir.")
 
 

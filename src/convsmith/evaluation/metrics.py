@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
 
-from convsmith.analysis.predictions import Predictions
 from convsmith.data.loaders import rank_and_world_size
 from convsmith.data.readers import Batch
+from convsmith.evaluation.predictions import Predictions
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from convsmith.core.figures import figure, log_if_wide, series
 from convsmith.core.intervals import half_width
-from convsmith.experiments.groups import Group
+from convsmith.reports.groups import Group
 
 _COSTS = {"parameters": "Parameters (millions)", "flops": "Multiply-adds for one image (millions)"}
 _MOST_ROWS = 60

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from convsmith.core.errors import UserError, suggest
 from convsmith.core.intervals import Difference
-from convsmith.experiments.collection import Run
-from convsmith.experiments.groups import Comparison, Group
+from convsmith.reports.groups import Comparison, Group
+from convsmith.runs.stored import StoredRun
 
 _MOST_SEEDS = 100
 
@@ -39,7 +39,7 @@ def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Compari
     return Comparison(name, difference, _verdict(difference, name, min(len(group.values()), len(baseline.values()))))
 
 
-def _same_test_images(one: Run, other: Run) -> bool:
+def _same_test_images(one: StoredRun, other: StoredRun) -> bool:
     assert one.result and other.result and one.config and other.config
     if one.result.test_fingerprint and other.result.test_fingerprint:
         return one.result.test_fingerprint == other.result.test_fingerprint

@@ -6,11 +6,11 @@ from convsmith.config.compose import Job
 from convsmith.core.errors import UserError
 from convsmith.core.plugins import require_same_plugins
 from convsmith.data.decoding import Decoder
+from convsmith.data.file_index import FileIndex
 from convsmith.data.index import unlabelled_images
-from convsmith.data.tree import Tree
+from convsmith.evaluation.seen import load_training_splits
 from convsmith.runs.folder import LAST
 from convsmith.runs.result import read_result
-from convsmith.training.seen import load_training_splits
 from convsmith.weights.files import read_weights
 
 _READ_IMAGES = ("evaluate", "compress", "lesion", "check_data", "pack")
@@ -49,13 +49,13 @@ class Inputs:
         if config.task["name"] in _READ_IMAGES or (config.task["name"] == "features" and not config.inputs):
             key = config.data.model_dump_json()
             if key not in self._fingerprints:
-                self._fingerprints[key] = _of_tree(config.data.read(config.task["name"] in ("pack", "features")))
+                self._fingerprints[key] = _fingerprint(config.data.read(config.task["name"] in ("pack", "features")))
             found.append(self._fingerprints[key])
         if config.task["name"] in ("predict", "features") and config.inputs:
             images = unlabelled_images(config.inputs, Decoder())
-            found.append(_of_tree(Tree([], None, images)))
+            found.append(_fingerprint(FileIndex([], None, images)))
         return found
 
 
-def _of_tree(tree: Tree) -> str:
-    return "-".join(images.in_content_order().fingerprint() for images in tree.identified().parts.values())
+def _fingerprint(index: FileIndex) -> str:
+    return "-".join(images.in_content_order().fingerprint() for images in index.identified().parts.values())

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from convsmith.benchmark.ratios import Ratio
 from convsmith.core.intervals import Difference
-from convsmith.experiments.naming import short_names, what_differs
+from convsmith.reports.naming import short_names, what_differs
 from tests.support import TINY, refuse, result_of, rows_of, succeed
 
 

@@ -10,9 +10,9 @@ import pytest
 from convsmith.benchmark.estimate import estimate_cost
 from convsmith.config.compose import compose
 from convsmith.config.request import Request
-from convsmith.experiments.experiment import read_experiment
-from convsmith.experiments.jobs import slots
 from convsmith.models.classifier import build_on_meta, count_parameters
+from convsmith.sweeps.experiment import read_experiment
+from convsmith.sweeps.jobs import slots
 from tests.support import (
     FOLDER,
     REPOSITORY,

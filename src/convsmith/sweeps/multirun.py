@@ -24,13 +24,13 @@ from convsmith.core.errors import Interrupted, UserError, first_line
 from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
 from convsmith.distributed.launcher import require_one_task
 from convsmith.distributed.slurm import MOST_REQUEUES, wait_until_ended
-from convsmith.experiments.jobs import SweepJob, announce, run_jobs
-from convsmith.experiments.numbering import number_jobs
-from convsmith.experiments.planning import Planner
-from convsmith.experiments.summary import sweeping
 from convsmith.runs.folder import make_folder, require_no_run
 from convsmith.runs.notes import NOTE, JobNote, write_note
 from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
+from convsmith.sweeps.jobs import SweepJob, announce, run_jobs
+from convsmith.sweeps.numbering import number_jobs
+from convsmith.sweeps.planning import Planner
+from convsmith.sweeps.summary import sweeping
 
 MOST_JOBS = 10_000
 Check = Callable[[Request, bool], Job]  # the flag says whether the job runs on this machine

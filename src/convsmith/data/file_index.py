@@ -8,7 +8,7 @@ from convsmith.data.image_set import ImageSet
 
 
 @dataclass(frozen=True)
-class Tree:
+class FileIndex:
     classes: list[str]
     train: ImageSet | None
     test: ImageSet | None

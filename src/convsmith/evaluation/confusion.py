@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from convsmith.analysis.predictions import Predictions
 from convsmith.core.figures import figure, short
+from convsmith.evaluation.predictions import Predictions
 
 _MOST_NAMED = 30
 _PAIRS = 25

@@ -2,13 +2,15 @@
 
 import math
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-from convsmith.config.recipe import RecipeConfig
+if TYPE_CHECKING:
+    from convsmith.config.recipe import RecipeConfig
 
 _MOST_GAIN = 2.5
 
 
-def learning_rate(recipe: RecipeConfig, step: int, steps_per_epoch: int) -> float:
+def learning_rate(recipe: "RecipeConfig", step: int, steps_per_epoch: int) -> float:
     """The rate of a step, counted from 0. Past the schedule's end it stays at the final one."""
     epochs = recipe.schedule_epochs or recipe.epochs
     cycles = [*recipe.restarts, recipe.epochs]
@@ -32,7 +34,7 @@ def learning_rate(recipe: RecipeConfig, step: int, steps_per_epoch: int) -> floa
     return recipe.lr * factor * min(1, (step + 1) / max(1, warmup_steps))
 
 
-def average_decay(recipe: RecipeConfig, step: int) -> float:
+def average_decay(recipe: "RecipeConfig", step: int) -> float:
     """The weight average's decay at a step, counted from 0. Its warm-up lets it forget the untrained network."""
     if step == 0:
         return 0.0

@@ -12,8 +12,8 @@ from convsmith.core.errors import Resumable, UserError
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.loaders import EvalLoader, rank_and_world_size
 from convsmith.data.readers import Batch
+from convsmith.evaluation.metrics import EvaluationMetrics, Scores
 from convsmith.layers.steerable import hold_filters
-from convsmith.training.metrics import EvaluationMetrics, Scores
 
 
 @contextmanager

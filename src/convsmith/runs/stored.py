@@ -17,7 +17,7 @@ _STOPPED = (None, 0, *STOP_EXIT_CODES)
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     folder: Path
     status: str  # a result's, or else missing, damaged or repeated
     result: Result | None = None
@@ -54,21 +54,23 @@ class Run:
         return self.result.data_fingerprint if self.config.data.split_version > 1 else None
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path) -> StoredRun:
     note = read_note(folder)
     crashed = note is not None and note.exit_code not in _STOPPED
     if not (folder / RESULT).exists():  # some tasks write none
         if crashed:
-            return Run(folder, "failed", note=note)
-        return Run(folder, "finished" if note and note.exit_code == 0 else "missing", note=note)
+            return StoredRun(folder, "failed", note=note)
+        return StoredRun(folder, "finished" if note and note.exit_code == 0 else "missing", note=note)
     try:
         result, config = read_result(folder), read_config(folder)
     except UserError as error:
-        return Run(folder, "damaged", note=note, fault=str(error))
-    return Run(folder, "failed" if crashed and result.status != "finished" else result.status, result, config, note)
+        return StoredRun(folder, "damaged", note=note, fault=str(error))
+    return StoredRun(
+        folder, "failed" if crashed and result.status != "finished" else result.status, result, config, note
+    )
 
 
-def find_runs(folder: Path) -> list[Run]:
+def find_runs(folder: Path) -> list[StoredRun]:
     found = {path.parent for name in (RESULT, CONFIG, NOTE) for path in (*folder.glob(name), *folder.glob(f"*/{name}"))}
     return [read_run(path) for path in sorted(found, key=_numbers_in_order)]
 

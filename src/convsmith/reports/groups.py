@@ -13,11 +13,11 @@ from convsmith.config.request import Request, key_of
 from convsmith.config.root import Config, is_method
 from convsmith.core.intervals import Difference
 from convsmith.data.identity import key_of as key_of_bytes
-from convsmith.experiments.collection import Run, read_run
-from convsmith.experiments.experiment import Experiment, Published, Setting
-from convsmith.experiments.naming import Settings, short_names, what_differs
+from convsmith.reports.naming import Settings, short_names, what_differs
 from convsmith.runs.record import fewer_epochs
 from convsmith.runs.result import Result
+from convsmith.runs.stored import StoredRun, read_run
+from convsmith.sweeps.experiment import Experiment, Published, Setting
 
 _LONGEST_NAME = 100
 
@@ -44,7 +44,7 @@ class Group:
     """The runs of one table row."""
 
     row: str
-    runs: list[Run]
+    runs: list[StoredRun]
     published: Published | None = None
     size: int | None = None  # one of data.extra_test_sizes
     departures: list[str] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Group:
         return bool(self.published and self.published.best_epoch)
 
     @property
-    def finished(self) -> list[Run]:
+    def finished(self) -> list[StoredRun]:
         return [run for run in self.runs if run.status == "finished" and run.result]
 
     @property
@@ -142,7 +142,7 @@ def _apart(group: Group) -> list[Group]:
     """A row for each data set and each version of the starting weights or plugins.
 
     A run that repeats another's seed counts once."""
-    rows: dict[tuple[str | None, str | None], list[Run]] = {}
+    rows: dict[tuple[str | None, str | None], list[StoredRun]] = {}
     identities = [run.data_identity for run in group.finished if run.data_identity]
     one_path = (
         len({str(run.config.checkpoint) for run in group.finished if run.config}) == 1
@@ -202,7 +202,7 @@ def experiment_groups(experiment: Experiment, folder: Path, request: Request) ->
     return groups
 
 
-def _departures(runs: Sequence[Run], meant: Request) -> tuple[list[str], str | None]:
+def _departures(runs: Sequence[StoredRun], meant: Request) -> tuple[list[str], str | None]:
     """How a row's finished runs differ from what its experiment says, and the departure that it asks for itself."""
     finished = [run for run in runs if run.config and run.status == "finished"]
     configs = [run.config for run in finished if run.config]
@@ -223,10 +223,10 @@ def _departures(runs: Sequence[Run], meant: Request) -> tuple[list[str], str | N
     return list(dict.fromkeys(departures)), fewer_epochs(wanted.recipe)
 
 
-def sweep_groups(runs: Sequence[Run]) -> list[Group]:
+def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     """Runs share a row when they differ in the seed alone. Rows that all have a validation error are ranked by it."""
     swept = {key for run in runs if run.note for key in run.note.swept_keys()}
-    rows: dict[str, tuple[Settings, list[Run]]] = {}
+    rows: dict[str, tuple[Settings, list[StoredRun]]] = {}
     for run in runs:
         if run.config:
             hardware = {key: value for key, value in run.config.flat().items() if key in swept and not is_method(key)}

@@ -17,14 +17,14 @@ from convsmith.data.image_set import ImageSet
 from convsmith.data.loaders import EvalLoader
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.error_files import write_error_files
+from convsmith.evaluation.loop import evaluate
+from convsmith.evaluation.metrics import Scores
+from convsmith.evaluation.seen import load_test_splits, seen_by
 from convsmith.models.classifier import Classifier, create_network
-from convsmith.runs.error_files import write_error_files
 from convsmith.runs.folder import ERROR_FILES, LAST, new_run
 from convsmith.runs.provenance import provenance
 from convsmith.runs.result import Result, config_fields, read_result, write_result
-from convsmith.training.evaluation import evaluate
-from convsmith.training.metrics import Scores
-from convsmith.training.seen import load_test_splits, seen_by
 from convsmith.weights.checkpoints import DATA, weights_checkpoint, write_checkpoint
 from convsmith.weights.files import Weights
 from convsmith.weights.loading import class_count, load_into

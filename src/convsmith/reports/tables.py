@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convsmith.core.console import duration
-from convsmith.experiments.groups import Group
+from convsmith.reports.groups import Group
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from convsmith.analysis.confusion import draw_confusion
 from convsmith.analysis.pictures import draw_images
-from convsmith.analysis.predictions import Predictions
 from convsmith.core.console import warn
 from convsmith.core.files import write_csv
 from convsmith.data.decoding import BrokenImage
 from convsmith.data.image_set import ImageSet
 from convsmith.data.transforms import EvalTransform
+from convsmith.evaluation.confusion import draw_confusion
+from convsmith.evaluation.predictions import Predictions
 from convsmith.runs.folder import CONFUSION, MISTAKES, PER_CLASS, PREDICTIONS
 
 _MISTAKES_SHOWN = 24

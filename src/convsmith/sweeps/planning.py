@@ -9,12 +9,12 @@ from convsmith.config.files import CONFIG, read_config
 from convsmith.config.loggers import ServiceConfig
 from convsmith.config.request import Request, quoted
 from convsmith.core.errors import UserError
-from convsmith.experiments.inputs import Inputs
-from convsmith.experiments.jobs import SweepJob
-from convsmith.experiments.numbering import essentials
 from convsmith.models.convs import ConvConfig
 from convsmith.runs.notes import JobNote, read_note
 from convsmith.runs.result import has_finished
+from convsmith.sweeps.inputs import Inputs
+from convsmith.sweeps.jobs import SweepJob
+from convsmith.sweeps.numbering import essentials
 
 _FAST_OF_VERSION_1 = (
     *("optimizer=sgd", "recipe.batch_size=64", "recipe.lr=0.3", "recipe.schedule=cosine", "recipe.warmup=0.15"),

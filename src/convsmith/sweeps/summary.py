@@ -9,9 +9,9 @@ from typing import Any
 from convsmith.core.console import info, show_table
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.files import write_csv
-from convsmith.experiments.collection import Run, find_runs
 from convsmith.runs.folder import locked, make_folder, require_absent
 from convsmith.runs.notes import NOTE
+from convsmith.runs.stored import StoredRun, find_runs
 
 _OF_THE_RESULT = ("top1_error", "top5_error", "loss", "epochs", "parameters")
 
@@ -33,7 +33,7 @@ def sweeping(folder: Path, token: str) -> Iterator[None]:
         raise UserError(f"{len(failed)} of {len(runs)} jobs did not finish. Their errors are above.")
 
 
-def _sum_up(folder: Path, token: str) -> list[Run]:
+def _sum_up(folder: Path, token: str) -> list[StoredRun]:
     everything = [run for run in find_runs(folder) if run.note]
     mine = [run for run in everything if run.note and run.note.sweep == token]
     if mine:
@@ -44,7 +44,7 @@ def _sum_up(folder: Path, token: str) -> list[Run]:
     return mine
 
 
-def _row(run: Run) -> dict[str, Any]:
+def _row(run: StoredRun) -> dict[str, Any]:
     assert run.note is not None
     validation = {"val_top1_error": run.result.validation["top1_error"]} if run.result and run.result.validation else {}
     figures = {key: getattr(run.result, key, None) for key in _OF_THE_RESULT}

@@ -1,0 +1,1 @@
+"""Scoring a network: the loop over a split, its metrics, and the errors by class."""

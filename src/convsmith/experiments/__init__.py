@@ -1,1 +1,0 @@
-"""Sweeps, their jobs, and reports of their results."""

@@ -1,0 +1,1 @@
+"""Readers of what earlier releases stored. They turn it into today's terms as it loads."""

@@ -1,0 +1,1 @@
+"""How a network is trained: losses, augmentations, schedules, optimizers, EMA and SAM."""

@@ -1,1 +1,0 @@
-"""Optimizers that no library has."""

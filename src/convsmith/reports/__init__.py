@@ -1,0 +1,1 @@
+"""Tables, comparisons and figures, from what runs have stored."""

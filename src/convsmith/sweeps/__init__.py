@@ -1,0 +1,1 @@
+"""The jobs of -m and task=sweep: planning them, and running them."""

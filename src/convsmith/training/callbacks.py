@@ -1,0 +1,222 @@
+"""The callbacks that save a run, record its epochs and stop it in good order."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from torch import Tensor, nn
+
+from convsmith.core.console import counted, warn
+from convsmith.core.devices import peak_megabytes
+from convsmith.core.errors import Interrupted, Resumable
+from convsmith.data.readers import Batch
+from convsmith.distributed.ranks import Ranks
+from convsmith.runs.folder import BEST, LAST
+from convsmith.runs.record import History, RunRecord
+
+
+class RunCheckpoint(Checkpoint):
+    """Saves the run after each epoch and every `trainer.checkpoint_minutes`. Lightning calls a Checkpoint last."""
+
+    def __init__(self, record: RunRecord, ranks: Ranks) -> None:
+        self.record = record
+        self.settings = record.config.trainer
+        self.ranks = ranks
+
+    def on_train_start(self, trainer: Trainer, _: Any) -> None:
+        self.saved_step = trainer.global_step
+        self.saved_at = time.monotonic()
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        due = time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes
+        if self.ranks.all_reduce_max(due):
+            self.save(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, _: Any) -> None:
+        history = self.record.history
+        history.stopped_early = trainer.should_stop and trainer.global_step < trainer.estimated_stepping_batches
+        # best.ckpt goes first: if the process dies between the two, the epoch is repeated and writes it again.
+        if history.best and history.best.epoch == history.epochs[-1]["epoch"] and not self.settings.fast_dev_run:
+            self._write(trainer, BEST, weights_only=True)
+        self.save(trainer)
+
+    def save(self, trainer: Trainer) -> None:
+        """Every rank must call this."""
+        if trainer.global_step == self.saved_step or self.settings.fast_dev_run:
+            return
+        self._write(trainer, LAST, weights_only=False)
+        self.ranks.on_main(lambda: self.record.write("interrupted"))
+        self.saved_step = trainer.global_step
+        self.saved_at = time.monotonic()
+
+    def _write(self, trainer: Trainer, name: str, weights_only: bool) -> None:
+        trainer.lightning_module.departures = self.record.departures()  # type: ignore[assignment]
+        trainer.save_checkpoint(self.record.folder / name, weights_only=weights_only)
+
+    def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["history"] = asdict(self.record.history)
+
+
+class StopOnSignal(Callback):
+    """Saves and stops all ranks together once any has had a signal.
+
+    It looks just before a step, when the step before has been logged and a finished epoch has been evaluated.
+    """
+
+    def __init__(self, signals: list[int], checkpoint: RunCheckpoint, ranks: Ranks) -> None:
+        self.signals = signals
+        self.checkpoint = checkpoint
+        self.ranks = ranks
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        if number := self.ranks.all_reduce_max(max(self.signals, default=0)):
+            self.checkpoint.save(trainer)
+            raise Interrupted(number)
+
+
+class UnreadableImages(Callback):
+    """Names and counts each unreadable training image once. If one has vanished, or there are many, it saves and
+    stops before the step that would lack them.
+    """
+
+    def __init__(self, checkpoint: RunCheckpoint, ranks: Ranks) -> None:
+        self.checkpoint = checkpoint
+        self.record = checkpoint.record
+        self.ranks = ranks
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Batch, batch_idx: int) -> None:
+        skipped = self.record.history.skipped
+        mine = [fault for fault in batch.broken if fault not in skipped]
+        if not self.ranks.all_reduce_max(bool(mine)):
+            return
+        fresh = [fault for faults in self.ranks.all_gather(mine) for fault in faults]
+        missing = next(filter(None, self.ranks.all_gather(batch.missing)), None)
+        limit = self.record.config.data.max_unreadable
+        if missing:
+            self._stop(trainer, f"The training image {missing}. The run can go on once it is restored.")
+        if len(skipped) + len(fresh) > limit * self.record.sampler.num_images:
+            self._stop(
+                trainer,
+                f"More than {100 * limit:g}% of the training images are unreadable, "
+                f"{counted(len(skipped) + len(fresh), 'file')} so far: {fresh[0]}. task=check_data lists them. "
+                "Restore them, or raise data.max_unreadable to go on without them.",
+            )
+        skipped += fresh
+        for fault in fresh if self.ranks.main else ():
+            warn(f"Skipped: {fault}")
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if not module.train_metrics.scores().samples:
+            raise self.ranks.shared_error("No training image could be read. task=check_data lists the faults.")
+
+    def _stop(self, trainer: Trainer, message: str) -> None:
+        self.checkpoint.save(trainer)
+        raise Resumable(message) if self.ranks.main else self.ranks.shared_error(message)
+
+
+class FiniteLoss(Callback):
+    """Ends a run whose loss or weights are NaN or infinite, before they can replace a good checkpoint."""
+
+    def __init__(self, ranks: Ranks, folder: Path) -> None:
+        self.ranks = ranks
+        self.folder = folder
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        # Reading the loss waits for a GPU, so there it is read when the loggers read it anyway.
+        if self.ranks.device.type == "cpu" or trainer.global_step % module.config.trainer.log_every_n_steps == 0:
+            self._check(trainer, module.train_metrics.totals)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        metrics = module.train_metrics, module.val_metrics, module.test_metrics
+        self._check(trainer, _sums([*(metric.totals for metric in metrics), *_learned(module)]))
+
+    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        self._check(trainer, _sums([module.train_metrics.totals, *_learned(module)]))
+
+    def _check(self, trainer: Trainer, values: Tensor) -> None:
+        if self.ranks.all_reduce_max(not values.isfinite().all()):
+            epoch = (trainer.global_step - 1) // trainer.num_training_batches + 1
+            raise self.ranks.shared_error(
+                f"The loss became NaN or infinite in epoch {epoch}, by step {trainer.global_step}. Any checkpoint in "
+                f"{self.folder} is from before that. Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
+            )
+
+
+def _learned(module: nn.Module) -> list[Tensor]:
+    """Other buffers may be infinite by design, as attention masks are."""
+    return [*module.parameters(), *(buffer for name, buffer in module.named_buffers() if ".running_" in name)]
+
+
+def _sums(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.stack([tensor.detach().sum().double() for tensor in tensors])
+
+
+class EpochRecorder(Callback):
+    """Times each epoch, and adds its row of metrics.csv to the history."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+
+    def on_train_start(self, *_: Any) -> None:
+        self.ticked = time.monotonic()
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self.ticked = time.monotonic()
+        self.history.epoch_seconds = 0.0
+
+    def on_validation_start(self, *_: Any) -> None:
+        self.training_seconds = self._tick()
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        row = {"epoch": trainer.current_epoch + 1, "step": trainer.global_step, "lr": module.last_lr}
+        metrics = {"train": module.train_metrics, "test": module.test_metrics, "val": module.val_metrics}
+        for split, metric in metrics.items():
+            scores = metric.scores()
+            if scores.samples:
+                row |= {f"{split}_{name}": value for name, value in scores.numbers().items()}
+        costs = {
+            "images_per_second": row["train_samples"] / self.training_seconds,
+            "seconds": self._tick(),
+            "peak_memory_mb": peak_megabytes(module.device),
+        }
+        module.log_numbers({f"trainer/{name}": value for name, value in {"epoch": row["epoch"], **costs}.items()})
+        # A run that was stopped early within this epoch, and then given more, has a row for its first part.
+        self.history.epochs[trainer.current_epoch :] = [row | costs]
+
+    def on_save_checkpoint(self, *_: Any) -> None:
+        self._tick()
+
+    def _tick(self) -> float:
+        """The time spent on this epoch so far."""
+        now = time.monotonic()
+        self.history.epoch_seconds += now - self.ticked
+        self.ticked = now
+        return self.history.epoch_seconds
+
+
+class OrderedSums(Callback):
+    """Adds the gradients of CPU ranks in the ranks' order.
+
+    A ring all-reduce adds in an order that depends on the bucket's layout, and DDP lays its buckets out anew after
+    a process's first step. On three ranks or more, a resumed run would then round differently.
+    """
+
+    def on_train_start(self, trainer: Trainer, _: Any) -> None:
+        assert isinstance(trainer.model, torch.nn.parallel.DistributedDataParallel)
+        trainer.model.register_comm_hook(None, _average_in_rank_order)
+
+
+def _average_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    gradients = bucket.buffer()
+    shares = [torch.empty_like(gradients) for _ in range(dist.get_world_size())]
+    dist.all_gather(shares, gradients)
+    gradients.copy_(sum(shares[1:], shares[0])).div_(len(shares))
+    future: torch.futures.Future[Tensor] = torch.futures.Future()
+    future.set_result(gradients)
+    return future

@@ -1,1 +1,0 @@
-"""The command's callbacks, with one job each."""
