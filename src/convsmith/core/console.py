@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from prettytable import PrettyTable
 from tqdm import tqdm
 
 T = TypeVar("T")
@@ -35,15 +36,18 @@ def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterab
 
 
 def show_fields(fields: Mapping[str, Any]) -> None:
-    width = max(map(len, fields))
-    info("\n".join(f"{name:<{width}}  {value}" for name, value in fields.items()))
+    _show_columns([[name, str(value)] for name, value in fields.items()])
 
 
 def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
     columns = list(dict.fromkeys(key for row in rows for key in row))
-    lines = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
-    widths = [max(len(line[index]) for line in lines) for index in range(len(columns))]
-    info("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    _show_columns([columns, *([_cell(row.get(column)) for column in columns] for row in rows)])
+
+
+def _show_columns(lines: list[list[str]]) -> None:
+    table = PrettyTable(header=False, border=False, align="l", padding_width=0, right_padding_width=2)
+    table.add_rows([list(map(_printable, line)) for line in lines])
+    info("\n".join(line.rstrip() for line in table.get_string().splitlines()))
 
 
 def _cell(value: Any) -> str:

@@ -12,16 +12,36 @@ from convsmith.core.errors import UserError
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ProperFraction = Annotated[float, Field(ge=0, lt=1)]
 PathText = Annotated[str, Field(min_length=1), AfterValidator(lambda text: str(Path(text).expanduser().absolute()))]
+Source = Annotated[  # of weights
+    str,
+    Field(min_length=1),
+    AfterValidator(lambda text: text if text.startswith("hf:") else str(Path(text).expanduser().absolute())),
+]
 Name = Annotated[str, Field(min_length=1, strict=False, coerce_numbers_to_str=True)]  # which may look like a number
 
 
-class Schema(BaseModel):
-    """Frozen, strictly typed and closed to unknown keys. Defaults live in conf/.
+T = TypeVar("T")
+INCIDENTAL = "incidental"
+# Marks a key that does not decide a run's numbers, such as hardware, logging or where files lie. All others do.
+Incidental = Annotated[T, INCIDENTAL]
 
-    A key that is newer than a release has one here too, for the YAML files that users wrote for that release.
+
+class Schema(BaseModel):
+    """Frozen, strictly typed and closed to unknown keys.
+
+    Defaults live in conf/. A key has one here too if users' own YAML files may lack it.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    def decides_numbers(self, key: str) -> bool:
+        """Whether a key below this section, such as `data.root`, is part of the method."""
+        name, _, rest = key.partition(".")
+        field = type(self).model_fields.get(name)
+        if field and INCIDENTAL in field.metadata:
+            return False
+        section = getattr(self, name, None)
+        return section.decides_numbers(rest) if isinstance(section, Schema) else True
 
 
 def as_list(value: Any) -> Any:
