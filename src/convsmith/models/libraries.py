@@ -3,15 +3,14 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import Field
 from torch import Tensor, nn
 
 from convsmith.core.errors import UserError, first_line, suggest
-from convsmith.core.registry import register_kind
 from convsmith.layers.foreign import dry_run
-from convsmith.models.backbone import BackboneConfig, BuildFor
+from convsmith.models.configs import LibraryConfig
+from convsmith.models.spec import NetworkSpec
 from convsmith.models.wrapped import WrappedBackbone
 
 _HEAD_LAYERS = ("avgpool", "classifier", "fc", "head", "heads", "flatten", "dropout")  # in torchvision
@@ -31,6 +30,17 @@ class LibraryBackbone(WrappedBackbone):
         if self.classifiers is None and hasattr(self.module, "forward_features"):
             return self.module.forward_features(x)  # type: ignore[operator]
         return self.module(x)
+
+    def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For the whole network: its output, and the last map before its pooling."""
+        module: Any = self.module
+        if hasattr(module, "forward_features"):  # timm
+            features = module.forward_features(x)
+            return module.forward_head(features), features
+        maps: list[Tensor] = []
+        *_, last = _layers_before_head(module).values()
+        with last.register_forward_hook(lambda _, __, output: maps.append(output)):
+            return module(x), maps[-1]
 
     def _measure(self, image_size: int) -> tuple[int, int]:
         try:
@@ -65,68 +75,68 @@ class LibraryBackbone(WrappedBackbone):
                 yield name, layer
 
 
-@register_kind("model")
-class LibraryConfig(BackboneConfig):
-    kind: Literal["timm", "torchvision"]
-    arch: Annotated[str, Field(pattern=r"^[\w.-]+$")]
-    args: dict[str, Any]
+def library_backbone(config: LibraryConfig, spec: NetworkSpec) -> LibraryBackbone:
+    for key in config.args:
+        if key.startswith(_NOT_ARGUMENTS):
+            raise UserError(f"model.args.{key} is decided by convsmith. Pretrained weights come by checkpoint=.")
+    whole = spec.head.kind == "own"
+    create = _from_timm if config.kind == "timm" else _from_torchvision
+    try:
+        module, classifiers = create(config, spec, spec.num_classes if whole else 0)
+    except (TypeError, AssertionError) as error:
+        raise UserError(f"{config.kind} cannot build {config.arch} with these settings: {first_line(error)}") from error
+    backbone = LibraryBackbone(module, config.describe(), spec.image_size, classifiers if whole else None)
+    if not whole:
+        backbone.drop_unused_layers(spec.image_size)
+    return backbone
 
-    @property
-    def is_own(self) -> bool:
-        return False
 
-    def build(self, target: BuildFor) -> LibraryBackbone:
-        for key in self.args:
-            if key.startswith(_NOT_ARGUMENTS):
-                raise UserError(f"model.args.{key} is decided by convsmith. Pretrained weights come by checkpoint=.")
-        try:
-            module, classifiers = self._from_timm(target) if self.kind == "timm" else self._from_torchvision(target)
-        except (TypeError, AssertionError) as error:
-            raise UserError(f"{self.kind} cannot build {self.arch} with these settings: {first_line(error)}") from error
-        whole = target.num_classes is not None
-        backbone = LibraryBackbone(module, self.describe(), target.image_size, classifiers if whole else None)
-        if not whole:
-            backbone.drop_unused_layers(target.image_size)
-        return backbone
+def _from_timm(config: LibraryConfig, spec: NetworkSpec, num_classes: int) -> tuple[nn.Module, tuple[str, ...]]:
+    """The model and the names of its classifiers. With no classes it has none."""
+    import timm
 
-    def _from_timm(self, target: BuildFor) -> tuple[nn.Module, tuple[str, ...]]:
-        import timm
+    if not timm.is_model(config.arch):
+        advice = suggest(config.arch, timm.list_models(), otherwise="timm.list_models() lists them.")
+        raise UserError(f"timm has no model.arch={config.arch}. {advice}")
+    arch = config.arch.partition(".")[0]  # without the tag of some pretrained weights
+    fixed = getattr(timm.get_pretrained_cfg(arch), "fixed_input_size", False)
+    sized: dict[str, Any] = {"img_size": spec.image_size} if fixed else {}
+    module = timm.create_model(arch, num_classes=num_classes, **(sized | config.args))
+    names = module.pretrained_cfg["classifier"] or ()  # type: ignore[index]
+    return module, (names,) if isinstance(names, str) else tuple(names)
 
-        if not timm.is_model(self.arch):
-            advice = suggest(self.arch, timm.list_models(), otherwise="timm.list_models() lists them.")
-            raise UserError(f"timm has no model.arch={self.arch}. {advice}")
-        arch = self.arch.partition(".")[0]  # without the tag of some pretrained weights
-        fixed = getattr(timm.get_pretrained_cfg(arch), "fixed_input_size", False)
-        sized: dict[str, Any] = {"img_size": target.image_size} if fixed else {}
-        module = timm.create_model(arch, num_classes=target.num_classes or 0, **(sized | self.args))
-        names = module.pretrained_cfg["classifier"] or ()  # type: ignore[index]
-        return module, (names,) if isinstance(names, str) else tuple(names)
 
-    def _from_torchvision(self, target: BuildFor) -> tuple[nn.Module, tuple[str, ...]]:
-        from torchvision import models
+def _from_torchvision(config: LibraryConfig, spec: NetworkSpec, num_classes: int) -> tuple[nn.Module, tuple[str, ...]]:
+    from torchvision import models
 
-        if self.arch not in (names := models.list_models(models)):
-            advice = suggest(self.arch, names, otherwise="torchvision.models.list_models() lists them.")
-            raise UserError(f"torchvision has no model.arch={self.arch}. {advice}")
-        needed: dict[str, Any] = {}
-        if self.arch in ("googlenet", "inception_v3"):
-            needed = {"aux_logits": False, "init_weights": True}
-        elif self.arch.startswith("vit_"):
-            needed = {"image_size": target.image_size}
-        elif self.arch.startswith("maxvit"):
-            needed = {"input_size": (target.image_size,) * 2}
-        module = models.get_model(self.arch, num_classes=target.num_classes or 1, **(needed | self.args))
-        if target.num_classes is not None:
-            *_, last = (name for name, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d))
-            return module, (last,)
-        body = OrderedDict(takewhile(lambda child: child[0] not in _HEAD_LAYERS, module.named_children()))
-        if self.arch.startswith("densenet"):  # its forward applies this ReLU
-            body["relu"] = nn.ReLU(inplace=True)
-        if self.arch.startswith(("vit_", "maxvit")):
-            raise UserError(
-                f"{self.describe()} is not a ConvNet, so it has no feature map for our heads. Use head=own."
-            )
-        return nn.Sequential(body), ()
+    arch = config.arch
+    if arch not in (names := models.list_models(models)):
+        advice = suggest(arch, names, otherwise="torchvision.models.list_models() lists them.")
+        raise UserError(f"torchvision has no model.arch={arch}. {advice}")
+    needed: dict[str, Any] = {}
+    if arch in ("googlenet", "inception_v3"):
+        needed = {"aux_logits": False, "init_weights": True}
+    elif arch.startswith("vit_"):
+        needed = {"image_size": spec.image_size}
+    elif arch.startswith("maxvit"):
+        needed = {"input_size": (spec.image_size,) * 2}
+    module = models.get_model(arch, num_classes=num_classes or 1, **(needed | config.args))
 
-    def describe(self) -> str:
-        return f"{self.kind}'s {self.arch}"
+    # These call ReLU as a function, which activation= could not replace. The parameters keep their names.
+    for name, layer in list(module.named_modules()):
+        if type(layer).__name__ == "BasicConv2d":
+            module.set_submodule(name, nn.Sequential(OrderedDict(layer.named_children(), relu=nn.ReLU(inplace=True))))
+    if arch.startswith("densenet"):
+        pooling = {"relu": nn.ReLU(inplace=True), "avgpool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten()}
+        module = nn.Sequential(OrderedDict(features=module.features, **pooling, classifier=module.classifier))
+
+    if num_classes:
+        *_, last = (name for name, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+        return module, (last,)
+    if arch.startswith(("vit_", "maxvit")):
+        raise UserError(f"{config.describe()} is not a ConvNet, so it has no feature map for our heads. Use head=own.")
+    return nn.Sequential(_layers_before_head(module)), ()
+
+
+def _layers_before_head(module: nn.Module) -> OrderedDict[str, nn.Module]:
+    return OrderedDict(takewhile(lambda child: child[0] not in _HEAD_LAYERS, module.named_children()))

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 from torch import Tensor, nn
 
 from convsmith.core.errors import UserError
-from convsmith.core.registry import PluginConfig, register_kind
 from convsmith.layers.convert import is_spatial, unconvertible
 from convsmith.layers.foreign import as_foreign, describe_output, dry_run
 from convsmith.layers.steerable import SteerableConv2d
-from convsmith.models.backbone import Backbone, BackboneConfig, BuildFor, Deletable, Execution
+from convsmith.models.backbone import Backbone, Deletable, Execution
+from convsmith.models.configs import BackboneConfig
+from convsmith.models.spec import NetworkSpec
 
 
 class WrappedBackbone(Backbone):
@@ -67,6 +68,7 @@ class WrappedBackbone(Backbone):
 
 
 def _end_of_branch(block: nn.Module) -> nn.Module | None:
+    """The layer whose output a residual block adds to its shortcut. None if `block` is no such block."""
     if not (getattr(block, "has_skip", True) and getattr(block, "use_res_connect", True)):
         return None
     names = ("bn3", "bn2") if hasattr(block, "downsample") and hasattr(block, "conv2") else ()
@@ -84,14 +86,5 @@ class _Block:
         end.register_forward_hook(lambda _, __, output: output * 0 if self.deleted else None)
 
 
-@register_kind("model")
-class PluginModelConfig(BackboneConfig, PluginConfig):
-    group: ClassVar[str] = "model"
-    kind: Literal["plugin"]
-
-    @property
-    def is_own(self) -> bool:
-        return False
-
-    def build(self, target: BuildFor) -> WrappedBackbone:
-        return WrappedBackbone(self.create(), f"model={self.name}", target.image_size)
+def registered_backbone(config: BackboneConfig, spec: NetworkSpec) -> WrappedBackbone:
+    return WrappedBackbone(config.create(), config.label, spec.image_size)
