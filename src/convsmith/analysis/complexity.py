@@ -1,64 +1,58 @@
 """Shapes, parameters and FLOPs. A FLOP is one multiply-add of a convolution or linear layer, as in the papers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from convsmith.layers.steerable import SteerableConv2d, hold_filters
-from convsmith.models.classifier import Classifier, NetworkSpec, build_on_meta, count_parameters
+from convsmith.layers.steerable import hold_filters
+from convsmith.models.classifier import Classifier, build_on_meta, count_parameters
+from convsmith.models.heads import DCT
+from convsmith.models.spec import NetworkSpec
 
 
-@dataclass(frozen=True)
-class Part:
-    name: str
-    shape: tuple[int, ...]
-    parameters: int
-    flops: int
-
-
-def parts(spec: NetworkSpec, image_size: int) -> list[Part]:
-    """The cost of one image in the stem, each stage, the tail and the head."""
+def costs(spec: NetworkSpec, image_size: int) -> list[dict[str, Any]]:
+    """A row with the output, parameters and FLOPs of one image for the stem, each stage, the tail, the head and all."""
     network = build_on_meta(spec).eval().requires_grad_(False)
+    hold_filters(network, True)  # building them is no part of an image's cost
     backbone = network.backbone
     stages = {f"stage {number}": stage for number, stage in enumerate(backbone.stages, 1)}
-    modules = {"stem": backbone.stem, **stages, "tail": backbone.tail} if stages else {"backbone": backbone}
-    x, found = torch.zeros(1, 3, image_size, image_size, device="meta" if spec.is_own else "cpu"), []
-    for name, module in {**modules, "head": network.head}.items():
-        if not isinstance(module, nn.Identity):
-            x, flops = (_count_layers if spec.is_own else _count_operations)(module, x)
-            found.append(Part(name, tuple(x.shape[1:]), count_parameters(module), flops))
-    return found
+    sections = {"stem": backbone.stem, **stages, "tail": backbone.tail} if stages else {"backbone": backbone}
+    counter = FlopCounterMode(display=False)
+    rows: list[dict[str, Any]] = []
 
+    def add_row(name: str, section: nn.Module, _: object, output: Tensor) -> None:
+        flops = counter.get_total_flops() // 2 - sum(row["flops"] for row in rows)
+        shape = "×".join(map(str, output.shape[1:]))
+        rows.append({"part": name, "output": shape, "parameters": count_parameters(section), "flops": flops})
 
-def _count_layers(module: nn.Module, x: Tensor) -> tuple[Tensor, int]:
-    flops = []
-
-    def count(layer: nn.Conv2d | nn.Linear | SteerableConv2d, _: object, output: Tensor) -> None:
-        flops.append(output.numel() * layer.weight[0].numel())
-
-    for layer in module.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear | SteerableConv2d):
-            layer.register_forward_hook(count)
-        elif isinstance(layer, nn.BatchNorm2d):  # it keeps the shape, and is most of the time on the meta device
+    for name, section in {**sections, "head": network.head}.items():
+        if not isinstance(section, nn.Identity):
+            section.register_forward_hook(partial(add_row, name))
+    for layer in network.modules():
+        if type(layer) is nn.BatchNorm2d:  # it has no FLOPs, and would take most of the time on the meta device
             layer.forward = nn.Identity().forward  # type: ignore[method-assign]
-    return module(x), sum(flops)
+        elif isinstance(layer, DCT):  # a fixed transform, which the papers do not count
+            layer.forward = partial(_first_values, len(layer.basis))  # type: ignore[method-assign]
+
+    image = torch.zeros(1, 3, image_size, image_size, device=next(network.parameters()).device)
+    # Attention is counted only where it is written out, and without a gradient it would take a fused path.
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), counter:
+        network(image.requires_grad_(not image.is_meta).clone())
+    total = {"parameters": count_parameters(network), "flops": counter.get_total_flops() // 2}
+    return [*rows, {"part": "total", "output": "", **total}]
 
 
-def _count_operations(module: nn.Module, x: Tensor) -> tuple[Tensor, int]:
-    """Others' code may convolve and multiply without layers. Attention is counted where it is written out."""
-    hold_filters(module, True)  # building them is no part of an image's cost
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        output = module(x.detach().requires_grad_().clone())  # without a gradient, attention takes a fused path
-    return output, counter.get_total_flops() // 2
+def _first_values(count: int, maps: Tensor) -> Tensor:
+    return maps.flatten(2)[..., :count]
 
 
 def totals(spec: NetworkSpec, image_size: int) -> dict[str, int]:
-    found = parts(spec, image_size)
-    return {"parameters": sum(part.parameters for part in found), "flops": sum(part.flops for part in found)}
+    total = costs(spec, image_size)[-1]
+    return {"parameters": total["parameters"], "flops": total["flops"]}
 
 
 def describe_size(spec: NetworkSpec, image_size: int) -> str:
@@ -69,10 +63,8 @@ def describe_size(spec: NetworkSpec, image_size: int) -> str:
 
 def width_profile(network: Classifier) -> list[int]:
     """The output channels of each residual unit, or of each convolution where there are no units."""
-    layers: Sequence[nn.Module] = network.backbone.units() or [
-        layer for _, layer in network.backbone.steerable_layers()
-    ]
-    return [getattr(layer, "out_channels") for layer in layers]  # noqa: B009
+    layers: list[Any] = network.backbone.units() or [layer for _, layer in network.backbone.steerable_layers()]
+    return [layer.out_channels for layer in layers]
 
 
 def parameters_by_layer(spec: NetworkSpec) -> dict[str, int]:

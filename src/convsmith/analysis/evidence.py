@@ -4,6 +4,7 @@ Evidence is a map's activations times the gradient of the winning logit (HiResCA
 global average and a linear classifier, its sum over the channels is Zhou et al.'s class activation map.
 """
 
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -21,13 +22,14 @@ _LEAST_SIDE = 224
 
 @dataclass(frozen=True)
 class Evidence:
+    logits: Tensor
     maps: Tensor  # (images, height, width)
     words: Tensor | None  # a BoW head's activations: (images, words, height, width)
     word_evidence: Tensor | None  # (images, words)
 
 
-def find_evidence(network: Classifier, images: Tensor, classes: Tensor) -> Evidence:
-    """For one class of each image. The network is in evaluation mode."""
+def find_evidence(network: Classifier, images: Tensor) -> Evidence:
+    """For the class that the network, in evaluation mode, gives each image."""
     maps: list[Tensor] = []
     words: list[Tensor] = []
 
@@ -37,9 +39,10 @@ def find_evidence(network: Classifier, images: Tensor, classes: Tensor) -> Evide
 
     whole = network.spec.head.kind == "own"  # a library's model, which pools and classifies by itself
     with ExitStack() as hooks, torch.enable_grad():
-        for layer in network.backbone.modules() if whole else ():
-            hooks.enter_context(layer.register_forward_hook(keep_last_map))
-        if not whole:
+        if whole:
+            for layer in network.backbone.modules():
+                hooks.enter_context(layer.register_forward_hook(keep_last_map))
+        else:
             hooks.enter_context(network.backbone.register_forward_hook(lambda _, __, output: maps.append(output)))
         if network.spec.head.kind in ("bow", "bow_resnet"):
             layer = network.head.get_submodule("words")
@@ -49,16 +52,16 @@ def find_evidence(network: Classifier, images: Tensor, classes: Tensor) -> Evide
             raise UserError(
                 f"task.heatmaps needs a ConvNet's feature map, and {network.spec.model.describe()} has none."
             )
-        gradients = torch.autograd.grad(logits.gather(1, classes[:, None]).sum(), [*maps, *words])
+        gradients = torch.autograd.grad(logits.topk(1).values.sum(), [*maps, *words])
     heat = (maps[0].detach() * gradients[0]).sum(1)
     if not words:
-        return Evidence(heat, None, None)
-    return Evidence(heat, words[0].detach(), (words[0].detach() * gradients[1]).sum((2, 3)))
+        return Evidence(logits.detach(), heat, None, None)
+    return Evidence(logits.detach(), heat, words[0].detach(), (words[0].detach() * gradients[1]).sum((2, 3)))
 
 
 def overlay(pixels: Tensor, evidence: Tensor) -> Tensor:
     """(side, side, 3) uint8 pixels, enlarged if they are few, and coloured where the evidence is positive."""
-    factor = -(-_LEAST_SIDE // len(pixels))
+    factor = math.ceil(_LEAST_SIDE / len(pixels))
     image = pixels.cpu().repeat_interleave(factor, 0).repeat_interleave(factor, 1).numpy()
     heat = F.interpolate(evidence.cpu()[None, None], image.shape[:2], mode="bilinear")[0, 0].relu()
     shares = (heat / heat.max().clamp_min(1e-12)).numpy()

@@ -16,6 +16,7 @@ from convsmith.layers.basis import basis_size, dct_basis, steerable_basis
 from convsmith.layers.convert import is_spatial
 from convsmith.models.classifier import Classifier
 from convsmith.models.heads import DCT
+from convsmith.models.spec import FullyConnectedHead
 
 _FC6_NAMES = ("classifier.0", "classifier.1", "pre_logits.fc1")  # torchvision's VGG and AlexNet, and timm's VGG
 
@@ -85,8 +86,8 @@ def stored_filters(tensors: Mapping[str, Tensor]) -> tuple[list[Filters], Filter
 def fc6_filters(network: Classifier) -> Filters | None:
     """fc6's weights as one filter for each pair of channels; None without an fc6 that sees a map."""
     spec = network.spec
-    side = spec.head.sees(network.backbone.features(spec.image_size))
-    if not spec.head.fixes_map_size or side < 2:
+    side = spec.head.input_side(network.backbone.features(spec.image_size))
+    if not isinstance(spec.head, FullyConnectedHead) or side < 2:
         return None
     linear, dct = network.head.get_submodule("fc6.linear"), getattr(network.head, "dct", None)
     assert isinstance(linear, nn.Linear)

@@ -5,21 +5,29 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Protocol
+from typing import Protocol, TypeVar
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from convsmith.core.errors import UserError
-from convsmith.core.schema import Schema
 from convsmith.layers.blocks import HalvingPool, MaxPool
 from convsmith.layers.convert import is_spatial, unconvertible
+from convsmith.layers.foreign import as_foreign, require_shape
 from convsmith.layers.norm import frozen_running_stats
-from convsmith.models.heads import FeatureMap
+from convsmith.models.configs import BackboneConfig
 
-LARGEST_SMALL_IMAGE = 64
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """What a backbone hands to a head. The head applies `last_pool` or skips it."""
+
+    channels: int
+    size: int
+    last_pool: MaxPool
 
 
 @dataclass(frozen=True)
@@ -41,18 +49,20 @@ class Deletable(Protocol):
 class ResidualUnit(nn.Module):
     """A shortcut plus a branch."""
 
-    stride: int
-    out_channels: int
+    branch: nn.Module
 
-    def __init__(self) -> None:
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
+        self.in_channels, self.out_channels, self.stride = in_channels, out_channels, stride
+        self.branch_channels = out_channels
         self.noise: nn.Module = nn.Identity()  # ShakeDrop or stochastic depth, applied to the branch
         self.deleted = False  # the lesion study keeps the shortcut alone
         self.execution = Execution()
 
     def last_parameters(self) -> list[Tensor]:
-        """Those that scale the branch, when they are scaled together."""
-        raise UserError("This network keeps the scale of its branches only with the recipe.shakedrop that it had.")
+        """Those of the branch's last layer. Multiplying them all by a factor multiplies the branch by it."""
+        *_, last = self.branch.modules()
+        return list(last.parameters())
 
 
 class Stage(nn.Sequential):
@@ -84,7 +94,7 @@ def _recomputed(function: Callable[[Tensor], Tensor], owner: nn.Module, x: Tenso
 
 
 def _pass_contexts(layer: nn.Module) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
-    """BatchNorm counts the first pass and not its repetition."""
+    """The contexts of the first pass and of its repetition, which must not update the running statistics again."""
     return nullcontext(), frozen_running_stats(layer)
 
 
@@ -134,9 +144,6 @@ class Backbone(nn.Module):
             if is_spatial(layer) and name not in left_alone:
                 yield f"stages.{name}", layer
 
-    def check_plugins(self, image_size: int) -> None:
-        """Refuse a registered unit that gives the wrong shape."""
-
     def deletable_units(self) -> Sequence[Deletable]:
         return self.units()
 
@@ -148,34 +155,62 @@ class Backbone(nn.Module):
                 layer.execution = execution
 
 
-@dataclass(frozen=True)
-class BuildFor:
-    small: bool  # the form
-    image_size: int
-    num_classes: int | None  # given where the model is to end in a head of its own
+class ResidualNet(Backbone):
+    """A stem, then stages of residual units. Each stage after the first begins by halving the map."""
+
+    first_stage_halves = False
+
+    def __init__(self, stem: nn.Module, stem_width: int, stem_stride: int) -> None:
+        super().__init__()
+        self.stem = stem
+        self.stem_stride = stem_stride
+        self.out_channels = stem_width
+
+    def add_stages(self, stages: Sequence[Sequence[Row]], make_unit: Callable[[int, Row, int], ResidualUnit]) -> None:
+        """Appends the units.
+
+        Args:
+            stages: For each stage, what describes each of its units, such as a width.
+            make_unit: Takes the input's channels, that description and the stride.
+        """
+        for index, rows in enumerate(stages):
+            self.stages.append(stage := Stage())
+            for position, row in enumerate(rows):
+                halves = position == 0 and (index > 0 or self.first_stage_halves)
+                stage.append(unit := make_unit(self.out_channels, row, 2 if halves else 1))
+                self.out_channels = unit.out_channels
+
+    def map_size(self, image_size: int) -> int:
+        halvings = len(self.stages) if self.first_stage_halves else len(self.stages) - 1
+        return math.ceil(image_size / (self.stem_stride << halvings))
+
+    def check_units(self, image_size: int, label: str) -> None:
+        """Refuses a registered branch that gives the wrong shape. `label` names it."""
+        side = math.ceil(image_size / self.stem_stride)
+        for unit in self.units():
+            given = unit.in_channels, side, side
+            side = math.ceil(side / unit.stride)
+            require_shape(
+                unit.branch, given, (unit.branch_channels, side, side), f"{label}, with stride {unit.stride},"
+            )
 
 
-class BackboneConfig(Schema):
-    name: str
-    kind: str
-    input_size: PositiveInt  # the default of data.image_size for large images
-    recipes: dict[str, str]  # the default recipe by data set, or for any `other`, in place of the data set's own
-    form: Literal["small", "large"] | None = None  # composing fills it in from the image size
-
-    @property
-    def is_own(self) -> bool:
-        """Whether all of it is our code, which runs on the meta device and on the fast paths."""
-        return True
-
-    def build(self, target: BuildFor) -> Backbone:
-        raise NotImplementedError
-
-    def describe(self) -> str:
-        return self.name
+def registered_branch(config: BackboneConfig, in_channels: int, out_channels: int, stride: int) -> nn.Module | None:
+    """The branch that `model.unit` names; None if the network is to build one of its own."""
+    unit = config.registered_unit
+    return as_foreign(unit.create(in_channels, out_channels, stride), unit.label) if unit else None
 
 
 def units_per_stage(depth: int, layers_per_unit: int, other_layers: int, what: str, stages: int = 3) -> int:
-    """For the networks whose stages are equally long."""
+    """How many units each stage has, in a network whose stages are equally long.
+
+    Args:
+        depth: The network's layers in all.
+        layers_per_unit: The convolutions of one unit.
+        other_layers: Those outside the units, such as the stem and the classifier.
+        what: Names the network or its units in the error for a depth that does not fit.
+        stages: How many there are.
+    """
     step = stages * layers_per_unit
     count, rest = divmod(depth - other_layers, step)
     if count >= 1 and not rest:

@@ -2,15 +2,15 @@
 
 import math
 from collections import OrderedDict
-from typing import Annotated, Literal
+from itertools import islice, pairwise
 
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from convsmith.core.registry import register_kind
 from convsmith.layers.blocks import bare_conv, bn_relu, imagenet_stem
-from convsmith.models.backbone import Backbone, BackboneConfig, BuildFor, Stage, units_per_stage
+from convsmith.models.backbone import Backbone, Stage, units_per_stage
+from convsmith.models.configs import DenseNetConfig
+from convsmith.models.spec import NetworkSpec
 
 
 def _preactivated_conv(in_channels: int, out_channels: int, kernel: int) -> nn.Sequential:
@@ -25,42 +25,34 @@ class DenseLayer(nn.Sequential):
 class DenseNet(Backbone):
     zero_linear_bias = True
 
-    def __init__(self, count: int, growth: int, bottleneck: bool, compression: float, stem: int, small: bool) -> None:
+    def __init__(self, config: DenseNetConfig, spec: NetworkSpec) -> None:
         super().__init__()
-        self.stem = nn.Sequential(OrderedDict(conv=bare_conv(3, stem, 3))) if small else imagenet_stem(stem)
-        self.small = small
-        channels = stem
+        bottleneck = config.bottleneck
+        count = units_per_stage(config.depth, 2 if bottleneck else 1, 4, "these DenseNets")
+        compression = config.compression or (0.5 if bottleneck else 1)
+        channels = config.scaled(config.stem_width or (2 * config.growth if bottleneck else 16))
+        inner_width = config.scaled(4 * config.growth)
+        self.small = spec.small
+        self.stem = (
+            nn.Sequential(OrderedDict(conv=bare_conv(3, channels, 3))) if spec.small else imagenet_stem(channels)
+        )
+        # A scaled growth rate is seldom whole. Rounding its running total lets the layers average it.
+        totals = [0, *(config.scaled(config.growth * number) for number in range(1, 3 * count + 1))]
+        growths = (max(1, after - before) for before, after in pairwise(totals))
         for index in range(3):
             self.stages.append(stage := Stage())
             if index:
                 narrowed = max(1, math.floor(channels * compression))
                 stage.append(nn.Sequential(_preactivated_conv(channels, narrowed, 1), nn.AvgPool2d(2)))
                 channels = narrowed
-            for _ in range(count):
-                layers = [_preactivated_conv(channels, 4 * growth, 1)] if bottleneck else []
-                stage.append(DenseLayer(*layers, _preactivated_conv(4 * growth if bottleneck else channels, growth, 3)))
+            for growth in islice(growths, count):
+                layers = [_preactivated_conv(channels, inner_width, 1)] if bottleneck else []
+                stage.append(
+                    DenseLayer(*layers, _preactivated_conv(inner_width if bottleneck else channels, growth, 3))
+                )
                 channels += growth
         self.tail = bn_relu(channels)
         self.out_channels = channels
 
     def map_size(self, image_size: int) -> int:
         return (image_size if self.small else math.ceil(image_size / 4)) // 4
-
-
-@register_kind("model")
-class DenseNetConfig(BackboneConfig):
-    kind: Literal["densenet"]
-    depth: Annotated[int, Field(ge=1, le=5000)]
-    growth: PositiveInt
-    bottleneck: bool
-    compression: Annotated[float, Field(gt=0, le=1)] | None
-    stem_width: PositiveInt | None
-
-    def build(self, target: BuildFor) -> DenseNet:
-        count = units_per_stage(self.depth, 2 if self.bottleneck else 1, 4, "these DenseNets")
-        compression = self.compression or (0.5 if self.bottleneck else 1)
-        stem = self.stem_width or (2 * self.growth if self.bottleneck else 16)
-        return DenseNet(count, self.growth, self.bottleneck, compression, stem, target.small)
-
-    def describe(self) -> str:
-        return f"{self.name} ({'BC, ' if self.bottleneck else ''}depth {self.depth}, k {self.growth})"

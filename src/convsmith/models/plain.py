@@ -1,31 +1,13 @@
 """AlexNet and the VGG networks with BatchNorm, as in MatConvNet 1.0-beta23. Their tables are in conf/model."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+import math
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import nn
 
-from convsmith.core.errors import UserError
-from convsmith.core.registry import register_kind
-from convsmith.core.schema import Schema
 from convsmith.layers.blocks import HalvingPool, MaxPool, conv_bn
-from convsmith.models.backbone import Backbone, BackboneConfig, BuildFor, Stage
-
-
-class ConvRow(Schema):
-    conv: PositiveInt  # the kernel size
-    channels: PositiveInt
-    stride: PositiveInt = 1
-    padding: NonNegativeInt | None = None  # none keeps the size
-    groups: PositiveInt = 1
-    repeat: PositiveInt = 1
-
-
-class PoolRow(Schema):
-    pool: PositiveInt
-    stride: PositiveInt
-    extra: NonNegativeInt = 0  # padding of the right and bottom
+from convsmith.models.backbone import Backbone, Stage
+from convsmith.models.configs import ConvRow, PlainNetConfig, PoolRow
+from convsmith.models.spec import NetworkSpec
 
 
 class PlainNet(Backbone):
@@ -33,22 +15,28 @@ class PlainNet(Backbone):
 
     bn_eps = 1e-4
 
-    def __init__(self, rows: Sequence[ConvRow | PoolRow], small: bool) -> None:
+    def __init__(self, config: PlainNetConfig, spec: NetworkSpec) -> None:
         super().__init__()
-        *body, last = rows
+        *body, last = config.layers
         assert isinstance(last, PoolRow)
-        self.small, self.last_row = small, last
+        self.small, self.last_row = spec.small, last
         self.out_channels = 3
+        self._windows: list[tuple[int, int, int]] = []  # each layer's kernel, stride and padding of both sides
+        groups = math.lcm(*(row.groups for row in body if isinstance(row, ConvRow)))
         self.stages.append(stage := Stage())
         for row in body:
             if isinstance(row, PoolRow):
-                stage.append(self._pool(row))
+                stage.append(pool := self._pool(row))
+                self._windows.append((pool.kernel, pool.stride, pool.extra))
                 self.stages.append(stage := Stage())
                 continue
-            stride, padding = (1, None) if small else (row.stride, row.padding)
+            stride = 1 if spec.small else row.stride
+            padding = row.conv // 2 if spec.small or row.padding is None else row.padding
+            width = row.channels if config.width_multiplier == 1 else groups * config.scaled(row.channels / groups)
             for _ in range(row.repeat):
-                stage.append(conv_bn(self.out_channels, row.channels, row.conv, stride, padding, row.groups))
-                self.out_channels = row.channels
+                stage.append(conv_bn(self.out_channels, width, row.conv, stride, padding, row.groups))
+                self._windows.append((row.conv, stride, 2 * padding))
+                self.out_channels = width
 
     def _pool(self, row: PoolRow) -> MaxPool:
         return HalvingPool() if self.small else MaxPool(row.pool, row.stride, row.extra)
@@ -58,12 +46,10 @@ class PlainNet(Backbone):
 
     def map_size(self, image_size: int) -> int:
         size = image_size
-        for layer in self.stages.modules():
-            if isinstance(layer, MaxPool):
-                size = layer.output_size(size)
-            elif hasattr(layer, "kernel_size") and size > 0:
-                kernel, stride, padding = (getattr(layer, name)[0] for name in ("kernel_size", "stride", "padding"))
-                size = max(0, (size + 2 * padding - kernel) // stride + 1)
+        for kernel, stride, padding in self._windows:
+            size = (size + padding - kernel) // stride + 1
+            if size < 1:
+                return 0
         return size
 
     def initialize(self, layer: nn.Module) -> None:
@@ -71,18 +57,3 @@ class PlainNet(Backbone):
             nn.init.normal_(layer.weight, std=0.01)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
-
-
-@register_kind("model")
-class PlainNetConfig(BackboneConfig):
-    kind: Literal["plain"]
-    layers: Annotated[list[ConvRow | PoolRow], Field(min_length=2)]
-
-    @model_validator(mode="after")
-    def _check_table(self) -> Self:
-        if not isinstance(self.layers[-1], PoolRow):
-            raise UserError("model.layers must end with a pool, which the head applies or skips.")
-        return self
-
-    def build(self, target: BuildFor) -> PlainNet:
-        return PlainNet(self.layers, target.small)

@@ -1,38 +1,28 @@
 """PyramidNets (Han, Kim and Kim, CVPR 2017) and their baseline, the pre-activation ResNet."""
 
+import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from convsmith.core.errors import UserError
-from convsmith.core.registry import OUR_UNITS, REGISTRY, register_kind
-from convsmith.layers.blocks import bare_conv, bn_relu, conv_bn, imagenet_stem
-from convsmith.layers.foreign import as_foreign, is_foreign, require_shape
+from convsmith.core.registry import OUR_UNITS
+from convsmith.layers.blocks import HalvingPool, bare_conv, bn_relu, conv_bn, imagenet_stem
+from convsmith.layers.norm import CpuSyncBatchNorm
 from convsmith.layers.padded import run_padded
-from convsmith.layers.shortcuts import Shortcut, ShortcutKind, add_leading, add_widened, widen
-from convsmith.models.backbone import (
-    LARGEST_SMALL_IMAGE,
-    Backbone,
-    BackboneConfig,
-    BuildFor,
-    Execution,
-    ResidualUnit,
-    Stage,
-    units_per_stage,
-)
+from convsmith.layers.shortcuts import Shortcut, add_leading, add_widened, widen
+from convsmith.models.backbone import Execution, ResidualNet, ResidualUnit, registered_branch, units_per_stage
+from convsmith.models.configs import LARGEST_SMALL_IMAGE, Growth, PyramidNetConfig
 from convsmith.models.preact_resnet import PreActResNet
+from convsmith.models.spec import NetworkSpec
 
-Unit = Literal["basic", "bottleneck"]
-Growth = Literal["additive", "multiplicative", "stagewise"]
-
-LARGE_DEPTHS: dict[int, tuple[Unit, tuple[int, ...]]] = {
+LARGE_DEPTHS: dict[int, tuple[str, tuple[int, ...]]] = {
     18: ("basic", (2, 2, 2, 2)),
     34: ("basic", (3, 4, 6, 3)),
     50: ("bottleneck", (3, 4, 6, 3)),
@@ -50,7 +40,7 @@ def layout(depth: int, unit: str | None, small: bool) -> tuple[str, tuple[int, .
     if small:
         unit = unit or "basic"
         return unit, (units_per_stage(depth, 3 if unit == "bottleneck" else 2, 2, f"{unit} units"),) * 3
-    depths = [key for key, (kind, _) in LARGE_DEPTHS.items() if unit == kind or unit not in OUR_UNITS]
+    depths = [key for key, (usual_unit, _) in LARGE_DEPTHS.items() if unit == usual_unit or unit not in OUR_UNITS]
     if depth not in depths:
         raise UserError(
             f"model.depth={depth} does not fit{f' {unit} units on' if unit else ''} images larger than "
@@ -60,7 +50,7 @@ def layout(depth: int, unit: str | None, small: bool) -> tuple[str, tuple[int, .
 
 
 def unit_widths(growth: Growth, alpha: float, stem: int, counts: Sequence[int]) -> list[list[int]]:
-    """Each unit's width, stage by stage."""
+    """Each unit's width, stage by stage. The last is `alpha` more than the `stem`'s, or `alpha` times it."""
     total = sum(counts)
 
     def width(stage: int, j: int) -> int:
@@ -70,175 +60,111 @@ def unit_widths(growth: Growth, alpha: float, stem: int, counts: Sequence[int]) 
             return math.floor(stem + Fraction(str(alpha)) * j / total + Fraction(1, 2))
         return math.floor(stem * alpha ** (j / total) + 0.5)
 
-    return [[width(s, sum(counts[:s]) + i + 1) for i in range(count)] for s, count in enumerate(counts)]
+    numbers = itertools.count(1)
+    return [[width(stage, next(numbers)) for _ in range(count)] for stage, count in enumerate(counts)]
+
+
+def plan_widths(config: PyramidNetConfig, stem: int, small: bool) -> tuple[list[list[int]], bool]:
+    """Each unit's width after `model.width_multiplier`, stage by stage, and whether the units are bottlenecks."""
+    unit, counts = layout(config.depth, config.unit, small)
+    stages = unit_widths(config.growth, config.alpha or 0, stem, counts)
+    return [[config.scaled(width) for width in stage] for stage in stages], unit == "bottleneck"
 
 
 def pyramid_branch(
-    in_channels: int, width: int, stride: int, unit: str, first_relu: bool, final_bn: bool
+    config: PyramidNetConfig,
+    in_channels: int,
+    width: int,
+    stride: int,
+    bottleneck: bool,
+    gelu: bool = False,
+    pooled: bool = False,
+    normalized_input: bool = False,
 ) -> nn.Sequential:
+    """BatchNorm, ReLU and a convolution, two or three times.
+
+    Args:
+        config: Says whether the first ReLU and a final BatchNorm are there.
+        in_channels: Those of the unit's input.
+        width: That of the 3×3 convolutions.
+        stride: 2 halves the map.
+        bottleneck: Whether a 3×3 convolution lies between two 1×1, the last of which is four times as wide.
+        gelu: Whether GELU takes ReLU's place.
+        pooled: Whether a max-pool after the convolution takes its stride's place.
+        normalized_input: Whether to leave out the first BatchNorm and ReLU.
+    """
     convs = [(width, 3, stride), (width, 3, 1)]
-    if unit == "bottleneck":
+    if bottleneck:
         convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     channels = in_channels
-    for n, (out_channels, kernel, step) in enumerate(convs, 1):
-        layers[f"bn{n}"] = nn.BatchNorm2d(channels)
-        if first_relu or n > 1:
-            layers[f"relu{n}"] = nn.ReLU(inplace=True)
-        layers[f"conv{n}"] = bare_conv(channels, out_channels, kernel, step)
+    for n, (out_channels, kernel, conv_stride) in enumerate(convs, 1):
+        if n > 1 or not normalized_input:
+            layers[f"bn{n}"] = nn.BatchNorm2d(channels)
+            if n > 1 or config.first_relu:
+                layers[f"relu{n}"] = nn.GELU() if gelu else nn.ReLU(inplace=True)
+        layers[f"conv{n}"] = bare_conv(channels, out_channels, kernel, 1 if pooled else conv_stride)
+        if pooled and conv_stride > 1:
+            layers["pool"] = HalvingPool()
         channels = out_channels
-    if final_bn:
+    if config.final_bn:
         layers[f"bn{len(convs) + 1}"] = nn.BatchNorm2d(channels)
     return nn.Sequential(layers)
 
 
 class PyramidUnit(ResidualUnit):
-    def __init__(self, branch: Any, in_channels: int, out_channels: int, stride: int, shortcut: ShortcutKind) -> None:
-        super().__init__()
-        self.in_channels, self.out_channels, self.stride = in_channels, out_channels, stride
+    def __init__(
+        self, config: PyramidNetConfig, in_channels: int, width: int, stride: int, bottleneck: bool, **style: bool
+    ) -> None:
+        """`style` is passed on to `pyramid_branch`."""
+        super().__init__(in_channels, 4 * width if bottleneck else width, stride)
+        branch = registered_branch(config, in_channels, self.out_channels, stride)
+        if branch is None:
+            branch = pyramid_branch(config, in_channels, width, stride, bottleneck, **style)
         self.branch = branch
-        self.shortcut = Shortcut(shortcut, in_channels, out_channels, stride)
-
-    def last_parameters(self) -> list[Tensor]:
-        return super().last_parameters() if is_foreign(self.branch) else list(self.branch[-1].parameters())
+        narrows = self.out_channels < in_channels  # after a stem whose width is fixed
+        self.shortcut = Shortcut("projection" if narrows else config.shortcut, in_channels, self.out_channels, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         multiple = self.execution.pad_widths_to
         if self.deleted:
-            return widen(self.shortcut(x), self.out_channels + -self.out_channels % multiple)
+            return widen(self.shortcut(x), multiple * math.ceil(self.out_channels / multiple))
         if multiple == 1:
             branch = self.branch(x)
         else:
             branch = x
-            for layer in self.branch:
+            for layer in self.branch.children():
                 branch = run_padded(layer, branch, multiple)
         fuse = self.execution.fuse_shortcuts and not torch.compiler.is_compiling()
         return (add_leading if fuse else add_widened)(self.noise(branch), self.shortcut(x))
 
 
-class PyramidNet(Backbone):
-    first_stage_halves = False
-
-    def __init__(
-        self,
-        widths: Sequence[Sequence[int]],
-        small: bool,
-        branch: Callable[[int, int, int], nn.Module],
-        expansion: int,
-        shortcut: ShortcutKind,
-    ) -> None:
-        """`branch` takes the input's channels, the width and the stride, and gives `expansion` times the width."""
-        super().__init__()
-        self.stem, channels, self.stem_stride = self.build_stem(small)
-        self.shortcut_kind = shortcut
-        for index, stage_widths in enumerate(widths):
-            self.stages.append(stage := Stage())
-            for position, width in enumerate(stage_widths):
-                stride = 2 if (index or self.first_stage_halves) and not position else 1
-                stage.append(
-                    PyramidUnit(branch(channels, width, stride), channels, expansion * width, stride, shortcut)
-                )
-                channels = expansion * width
-        self.tail = bn_relu(channels)
-        self.out_channels = channels
-        self.reduction = self.stem_stride * math.prod(unit.stride for unit in self.units())
-
-    def build_stem(self, small: bool) -> tuple[nn.Module, int, int]:
-        """With its channels and its stride."""
-        return (conv_bn(3, 16, 3, relu=False), 16, 1) if small else (imagenet_stem(), 64, 4)
+class PyramidNet(ResidualNet):
+    is_padded = False
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.stages(self.stem(x))
-        if x.shape[1] > self.out_channels:  # the widths were padded
+        if self.is_padded and x.shape[1] > self.out_channels:
             x = x[:, : self.out_channels].contiguous(memory_format=torch.channels_last)
         return self.tail(x)
 
-    def map_size(self, image_size: int) -> int:
-        return math.ceil(image_size / self.reduction)
-
-    def check_plugins(self, image_size: int) -> None:
-        size = math.ceil(image_size / self.stem_stride)
-        for unit in self.units():
-            assert isinstance(unit, PyramidUnit)
-            before, size = size, math.ceil(size / unit.stride)
-            if is_foreign(unit.branch):
-                label = f"The unit {type(unit.branch).__name__}, with stride {unit.stride},"
-                require_shape(unit.branch, (unit.in_channels, before, before), (unit.out_channels, size, size), label)
-
     def execute(self, execution: Execution) -> None:
         # Projections and synchronised BatchNorm have no padded form.
-        if self.shortcut_kind != "identity_zeros" or not isinstance(self.tail.bn, nn.BatchNorm2d):
-            execution = Execution(1, execution.fuse_shortcuts, execution.recompute_activations)
+        projects = any(isinstance(layer, Shortcut) and layer.kind != "identity_zeros" for layer in self.modules())
+        if projects or any(isinstance(layer, nn.SyncBatchNorm | CpuSyncBatchNorm) for layer in self.modules()):
+            execution = replace(execution, pad_widths_to=1)
+        self.is_padded = execution.pad_widths_to > 1
         super().execute(execution)
 
 
-@register_kind("model")
-class PyramidNetConfig(BackboneConfig):
-    model_config = ConfigDict(extra="allow")  # for the keys of a registered unit
-
-    kind: Literal["pyramidnet"]
-    depth: Annotated[int, Field(ge=1, le=5000)]
-    unit: str | None
-    growth: Growth
-    alpha: Annotated[NonNegativeFloat, Field(le=100_000)] | None
-    parameters: PositiveFloat | None
-    first_relu: bool
-    final_bn: bool
-    shortcut: ShortcutKind | Literal["preactivated"]
-
-    @model_validator(mode="after")
-    def _check_keys(self) -> Self:
-        for key in self.model_extra or () if self.is_own else ():
-            raise UserError(f"model.{key} is not a setting: check its spelling.")
-        if self.shortcut == "preactivated" and not (self.is_own and self.growth == "stagewise"):
-            raise UserError("model.shortcut=preactivated is for model=preact_resnet with basic or bottleneck units.")
-        if self.shortcut == "preactivated" and (self.final_bn or not self.first_relu):
-            raise UserError("To change model.first_relu or model.final_bn, add model.shortcut=identity_zeros.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_alpha(self) -> Self:
-        if self.growth == "stagewise":
-            if self.alpha is not None or self.parameters is not None:
-                raise UserError(
-                    "model.growth=stagewise has fixed widths: set model.alpha and model.parameters to null."
-                )
-        elif self.alpha is None or self.alpha < self.least_alpha:
-            raise UserError(f"model.growth={self.growth} needs a model.alpha of at least {self.least_alpha}.")
-        return self
-
-    @property
-    def least_alpha(self) -> int:
-        return 1 if self.growth == "multiplicative" else 0
-
-    @property
-    def is_own(self) -> bool:
-        return self.unit is None or self.unit in OUR_UNITS
-
-    def unit_options(self) -> dict[str, Any]:
-        part = REGISTRY.find("unit", str(self.unit))
-        for key in part.defaults.keys() & type(self).model_fields.keys():
-            raise UserError(f"The key {key} of the unit {self.unit} is taken by the PyramidNet. Rename it.")
-        return part.options(self.model_extra or {})
-
-    def plan(self, small: bool) -> tuple[int, str, tuple[int, ...]]:
-        """The stem's width, the kind of unit, and the units per stage."""
-        return 16 if small else 64, *layout(self.depth, self.unit, small)
-
-    def build(self, target: BuildFor) -> Backbone:
-        small = target.small
-        stem, unit, counts = self.plan(small)
-        widths = unit_widths(self.growth, self.alpha or 0, stem, counts)
-        if self.shortcut == "preactivated":
-            return PreActResNet(widths, small, bottleneck=unit == "bottleneck")
-        return PyramidNet(widths, small, partial(self.branch, unit), 4 if unit == "bottleneck" else 1, self.shortcut)
-
-    def branch(self, unit: str, in_channels: int, width: int, stride: int) -> nn.Module:
-        if self.is_own:
-            return pyramid_branch(in_channels, width, stride, unit, self.first_relu, self.final_bn)
-        module = REGISTRY.find("unit", unit).factory(in_channels, width, stride, **self.unit_options())
-        return as_foreign(module, f"model.unit={unit}")
-
-    def describe(self) -> str:
-        growth = "" if self.alpha is None else f", {self.growth} α {self.alpha:g}"
-        return f"{self.name} (depth {self.depth}{growth}{'' if self.is_own else f', {self.unit} units'})"
+def pyramidnet(config: PyramidNetConfig, spec: NetworkSpec) -> ResidualNet:
+    base = 16 if spec.small else 64
+    widths, bottleneck = plan_widths(config, base, spec.small)
+    if config.shortcut == "preactivated":
+        return PreActResNet(config, widths, spec.small, bottleneck)
+    width = config.scaled(base)
+    stem = conv_bn(3, width, 3, relu=False) if spec.small else imagenet_stem(width)
+    network = PyramidNet(stem, width, 1 if spec.small else 4)
+    network.add_stages(widths, partial(PyramidUnit, config, bottleneck=bottleneck))
+    network.tail = bn_relu(network.out_channels)
+    return network
