@@ -28,7 +28,7 @@ def conv_bn(
     return nn.Sequential(layers)
 
 
-def imagenet_stem(channels: int = 64) -> nn.Sequential:
+def imagenet_stem(channels: int) -> nn.Sequential:
     """The stem of ResNet and PyramidNet for large images. It quarters the map, rounding up."""
     stem = conv_bn(3, channels, 7, stride=2)
     stem.add_module("pool", nn.MaxPool2d(3, 2, 1))

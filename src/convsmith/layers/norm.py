@@ -4,18 +4,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed.nn.functional import all_reduce
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from convsmith.core.errors import UserError
 
 
 @contextmanager
 def frozen_running_stats(module: nn.Module) -> Iterator[None]:
-    """Passes inside this block use batch statistics as usual and leave no trace in the running ones."""
-    layers = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+    """Passes inside this block use batch statistics as usual, and leave no trace in any buffer."""
+    layers = [layer for layer in module.modules() if layer._buffers and not isinstance(layer, LazyModuleMixin)]
     kept = [dict(layer._buffers) for layer in layers]
     for layer in layers:
         layer._buffers.update({name: buffer.clone() for name, buffer in layer.named_buffers(recurse=False)})
@@ -24,6 +26,17 @@ def frozen_running_stats(module: nn.Module) -> Iterator[None]:
     finally:
         for layer, buffers in zip(layers, kept, strict=True):
             layer._buffers.update(buffers)
+
+
+def share_running_state(module: nn.Module) -> None:
+    """Gives every rank the buffers of rank 0, which are the ones that a checkpoint keeps.
+
+    A part that trains with its buffers then resumes exactly. BatchNorm only writes its own, and is left out.
+    """
+    for layer in module.modules():
+        if type(layer) not in (nn.BatchNorm1d, nn.BatchNorm2d):
+            for buffer in layer.buffers(recurse=False):
+                dist.broadcast(buffer, 0)
 
 
 class CpuSyncBatchNorm(_BatchNorm):

@@ -1,12 +1,10 @@
 """PyramidNet's shortcuts, which carry a map into a wider one."""
 
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-ShortcutKind = Literal["identity_zeros", "identity_projection", "projection_zeros", "projection"]
 
 
 class Shortcut(nn.Module):
@@ -15,7 +13,7 @@ class Shortcut(nn.Module):
     Channels of zeros are left out of the result: `add_leading` treats the missing channels as zero.
     """
 
-    def __init__(self, kind: ShortcutKind, in_channels: int, out_channels: int, stride: int) -> None:
+    def __init__(self, kind: str, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
         self.kind, self.stride = kind, stride
         projected = {

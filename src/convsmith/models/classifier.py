@@ -1,52 +1,24 @@
 """A whole network: a backbone, the way its filters are parameterised, and a head."""
 
 from itertools import count
-from typing import Annotated, Self
+from typing import Self
 
 import torch
-from pydantic import PositiveInt, SerializeAsAny
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from convsmith.core.errors import UserError
-from convsmith.core.registry import by_kind
-from convsmith.core.schema import ProperFraction, Schema
+from convsmith.core.seeding import seeded
 from convsmith.layers.foreign import own_modules
 from convsmith.layers.shakedrop import ShakeDrop
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE, BackboneConfig, BuildFor
-from convsmith.models.convs import Conv
+from convsmith.layers.steerable import SteerableConv2d
+from convsmith.models.backbone import Backbone, ResidualNet
+from convsmith.models.configs import LibraryConfig
+from convsmith.models.convs import replace_convs
+from convsmith.models.edits import edit_network
 from convsmith.models.freezing import frozen_layers
-from convsmith.models.heads import Head
-from convsmith.models.libraries import LibraryBackbone, LibraryConfig
-
-AnyModel = Annotated[SerializeAsAny[BackboneConfig], by_kind("model", "convsmith.models")]
-AnyConv = Annotated[SerializeAsAny[Conv], by_kind("conv", "convsmith.models")]
-AnyHead = Annotated[SerializeAsAny[Head], by_kind("head", "convsmith.models")]
-
-
-class NetworkSpec(Schema):
-    """Everything that decides a network's function, apart from its weights."""
-
-    model: AnyModel
-    conv: AnyConv
-    head: AnyHead
-    image_size: PositiveInt
-    num_classes: PositiveInt
-    shakedrop: ProperFraction
-    stochastic_depth: ProperFraction
-
-    @property
-    def small(self) -> bool:
-        """Whether the backbone has its form for small images."""
-        return self.image_size <= LARGEST_SMALL_IMAGE if self.model.form is None else self.model.form == "small"
-
-    @property
-    def is_own(self) -> bool:
-        """Whether no part comes from a plugin or a library."""
-        return self.model.is_own and "plugin" not in (self.conv.kind, self.head.kind)
-
-    def describe(self) -> str:
-        return f"{self.model.describe()}, {self.conv.name} convolutions, {self.head.name} head"
+from convsmith.models.libraries import LibraryBackbone
+from convsmith.models.spec import FullyConnectedHead, LinearHead, NetworkSpec
 
 
 class Classifier(nn.Module):
@@ -54,23 +26,33 @@ class Classifier(nn.Module):
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
-        self.spec = spec
         if spec.head.kind == "own" and not isinstance(spec.model, LibraryConfig):
             raise UserError(f"head=own is for model=timm and model=torchvision, and {spec.model.name} has none.")
-        own_classes = spec.num_classes if spec.head.kind == "own" else None
-        self.backbone = spec.model.build(BuildFor(spec.small, spec.image_size, own_classes))
-        self.backbone.check_plugins(spec.image_size)
-        self.check_size(spec.image_size)
-        self.head = spec.head.build(self.backbone.features(spec.image_size), spec.num_classes)
-        self._initialize()
-        self._add_branch_noise()
+        self.spec = spec
         self._frozen: list[str] = []
+        self.backbone: Backbone = spec.model.build(spec)
+        if isinstance(self.backbone, ResidualNet) and (unit := spec.model.registered_unit):
+            self.backbone.check_units(spec.image_size, unit.label)
+        self.check_size(spec.image_size)
+        self.head: nn.Module = spec.head.build(self.backbone.features(spec.image_size), spec)
+        self._initialize()
+        replace_convs(self.backbone, spec.conv, untrained=True)
+        self._add_branch_noise()
+        edit_network(self, spec)  # last, so that all other weights start as they would without the edits
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.spec.head.fixes_map_size and not torch.compiler.is_compiling():
+        if isinstance(self.spec.head, FullyConnectedHead) and not torch.compiler.is_compiling():
             for side in {*images.shape[2:]} - {self.spec.image_size}:
                 self.check_size(side)
         return self.head(self.backbone(images))
+
+    def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the last feature map."""
+        if isinstance(self.backbone, LibraryBackbone) and self.spec.head.kind == "own":
+            return self.backbone.logits_and_features(images)
+        maps: list[Tensor] = []
+        with self.backbone.register_forward_hook(lambda _, __, output: maps.append(output)):
+            return self(images), maps[-1]
 
     def freeze(self, part: str) -> None:
         """The layers up to `part` (none, stem, stageN or backbone) stop learning, and stay in evaluation mode."""
@@ -88,28 +70,36 @@ class Classifier(nn.Module):
         return self
 
     def classifier_prefixes(self) -> tuple[str, ...]:
-        """How the names of the tensors begin that depend on the classes."""
+        """The prefixes of the parameters whose shapes depend on the number of classes."""
         if isinstance(self.backbone, LibraryBackbone) and self.backbone.classifiers is not None:
             return tuple(f"backbone.module.{name}." for name in self.backbone.classifiers)
-        return ("head.",) if self.spec.head.kind == "plugin" else ("head.classifier.",)
+        return ("head.classifier.",) if isinstance(self.spec.head, LinearHead) else ("head.",)
+
+    def layer_weights(self, linear: bool, skip_classifier: bool) -> set[nn.Parameter]:
+        """The parameters of the convolutions, and with `linear` of the linear layers too."""
+        kinds = (nn.Conv2d, SteerableConv2d, nn.Linear) if linear else (nn.Conv2d, SteerableConv2d)
+        skipped = self.classifier_prefixes() if skip_classifier else ()
+        layers = (layer for name, layer in self.named_modules() if not f"{name}.".startswith(skipped))
+        return {weight for layer in layers if isinstance(layer, kinds) for weight in layer.parameters(recurse=False)}
 
     def check_size(self, image_size: int) -> None:
         """Refuse an input size that this network cannot take."""
-        head, seen = self.spec.head, self._head_sees(image_size)
-        if head.fixes_map_size and seen != (trained := self._head_sees(self.spec.image_size)):
+        head = self.spec.head
+        side, trained = self._head_input_side(image_size), self._head_input_side(self.spec.image_size)
+        if isinstance(head, FullyConnectedHead) and side != trained:
             raise UserError(
                 f"The {head.name} head was built for {self.spec.image_size}-pixel images, which give fc6 a "
-                f"{trained}×{trained} map; {image_size} pixels give {seen}×{seen}. Use {self.spec.image_size} pixels."
+                f"{trained}×{trained} map; {image_size} pixels give {side}×{side}. Use {self.spec.image_size} pixels."
             )
-        if not seen:
-            smallest = next(size for size in count(image_size) if self._head_sees(size))
+        if not side:
+            smallest = next(size for size in count(image_size) if self._head_input_side(size))
             raise UserError(
                 f"Images of {image_size} pixels are too small for {self.spec.model.name} with the {head.name} head. "
                 f"The smallest data.image_size that works is {smallest}."
             )
 
-    def _head_sees(self, image_size: int) -> int:
-        return self.spec.head.sees(self.backbone.features(image_size))
+    def _head_input_side(self, image_size: int) -> int:
+        return self.spec.head.input_side(self.backbone.features(image_size))
 
     @torch.no_grad()
     def _initialize(self) -> None:
@@ -118,11 +108,15 @@ class Classifier(nn.Module):
                 layer.eps = self.backbone.bn_eps
             elif torch.get_default_device().type != "meta":
                 self.backbone.initialize(layer)
-        self.spec.conv.apply(self.backbone, untrained=True)
 
     @torch.no_grad()
     def undo_shakedrop_change(self, trained_with: float) -> None:
-        """Evaluation scales each branch by ShakeDrop's mean. Weights from another probability keep their own scale."""
+        """Rescales weights that were `trained_with` another ShakeDrop probability, so that evaluation is unchanged.
+
+        Evaluation multiplies each branch by ShakeDrop's mean factor, which depends on the probability.
+        """
+        if self.spec.model.registered_unit or not (self.spec.norm.is_default and self.spec.surgery.is_default):
+            raise UserError("This network keeps the scale of its branches only with the recipe.shakedrop that it had.")
         units = self.backbone.units()
         for j, unit in enumerate(units, 1):
             share = j / len(units)
@@ -146,14 +140,13 @@ class Classifier(nn.Module):
 
 def create_network(spec: NetworkSpec, seed: int) -> Classifier:
     """The network with the starting weights of `seed`. The caller's random state is left alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         return Classifier(spec)
 
 
 def build_on_meta(spec: NetworkSpec) -> Classifier:
-    """The network on the meta device: its shapes without its memory. Others' code may need values, and gets the CPU."""
-    if not spec.is_own:
+    """The network's shapes without its memory. If a part cannot run on the meta device, it is built on the CPU."""
+    if not spec.supports("meta"):
         return create_network(spec, seed=0)
     with torch.device("meta"):
         return Classifier(spec)
