@@ -1,41 +1,72 @@
-"""The learning rate. It is a function of the step, so a schedule has no state to save."""
+"""The learning rate, and our parts of the `schedule` group. The rate is a function of the step, and has no state."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from convsmith.core.registry import register
+from convsmith.core.schema import Fraction
 
 if TYPE_CHECKING:
     from convsmith.config.recipe import RecipeConfig
 
+Decay = Annotated[float, Field(gt=0, le=1)]
+BY_EPOCH = ("step", "geometric")  # added epochs keep their last rate. Any other schedule begins a new cycle.
 _MOST_GAIN = 2.5
 
 
-def learning_rate(recipe: "RecipeConfig", step: int, steps_per_epoch: int) -> float:
-    """The rate of a step, counted from 0. Past the schedule's end it stays at the final one."""
+class Progress(float):
+    """From 0 when the warm-up ends to 1 when the schedule does. `epoch` counts from 0, the warm-up included."""
+
+    epoch: int
+    epochs: int
+
+
+@register("schedule")
+def step(progress: Progress, milestones: list[Fraction], decay: Decay) -> float:
+    return decay ** sum(progress.epoch / progress.epochs >= milestone for milestone in milestones)
+
+
+@register("schedule")
+def geometric(progress: Progress, decay: Decay) -> float:
+    return math.pow(decay, progress.epoch / max(1, progress.epochs - 1))
+
+
+@register("schedule")
+def cosine(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+@register("schedule")
+def linear(progress: float) -> float:
+    return 1 - progress
+
+
+def learning_rate(
+    recipe: "RecipeConfig", schedule: Callable[[Progress], float], step: int, steps_per_epoch: int
+) -> float:
+    """The rate of a step. Past the schedule's end it stays at the final one.
+
+    Args:
+        recipe: Gives the peak rate, the warm-up and the length.
+        schedule: Gives the multiple of the peak rate.
+        step: Counted from 0 over the whole run.
+        steps_per_epoch: After any limit on the batches.
+    """
     epochs = recipe.schedule_epochs or recipe.epochs
-    cycles = [*recipe.restarts, recipe.epochs]
-    for start, end in pairwise(cycles):  # epochs added to a cosine schedule are a new cycle, as in SGDR
+    for start, end in pairwise([*recipe.restarts, recipe.epochs]):  # added epochs are a new cycle, as in SGDR
         if start <= min(step // steps_per_epoch, recipe.epochs - 1) < end:
             epochs, step = end - start, step - start * steps_per_epoch
             break
     steps = epochs * steps_per_epoch
     step = min(step, steps - 1)
-    epoch = step // steps_per_epoch
     warmup_steps = round(recipe.warmup * steps)
-    if recipe.schedule == "step":
-        factor = recipe.decay ** sum(epoch / epochs >= milestone for milestone in recipe.milestones)
-    elif recipe.schedule == "geometric":
-        factor = recipe.decay ** (epoch / max(1, epochs - 1))
-    else:
-        done, length = max(0, step - warmup_steps), max(1, steps - warmup_steps)
-        factor = 1 - done / length if recipe.schedule == "linear" else (1 + math.cos(math.pi * done / length)) / 2
+    progress = Progress(max(0, step - warmup_steps) / max(1, steps - warmup_steps))
+    progress.epoch, progress.epochs = step // steps_per_epoch, epochs
+    factor = schedule(progress)
     if recipe.lr_steps:  # n random steps of size 1/√n go equally far, whatever n is
         factor *= min(_MOST_GAIN, math.sqrt(recipe.lr_steps / steps))
     return recipe.lr * factor * min(1, (step + 1) / max(1, warmup_steps))
-
-
-def average_decay(recipe: "RecipeConfig", step: int) -> float:
-    """The weight average's decay at a step, counted from 0. Its warm-up lets it forget the untrained network."""
-    if step == 0:
-        return 0.0
-    return min(recipe.ema, (1 + step) / (10 + step)) if recipe.ema_warmup else recipe.ema

@@ -22,8 +22,16 @@ def ascended(parameters: Sequence[Tensor], radius: float) -> Iterator[None]:
         torch._foreach_copy_(weights, kept)
 
 
-def update_average(average: nn.Module, network: nn.Module, decay: float) -> None:
-    """One step of an exponential moving average of the parameters and the BatchNorm statistics."""
+def update_average(average: nn.Module, network: nn.Module, decay: float, step: int) -> None:
+    """One step of an exponential moving average of the parameters and the BatchNorm statistics.
+
+    Args:
+        average: The copy of the network that is updated.
+        network: The one that is trained.
+        decay: The share of the average that is kept. It is less at first, to forget the untrained network.
+        step: Counted from 0.
+    """
+    decay = min(decay, (1 + step) / (10 + step)) if step else 0.0
 
     def floats(module: nn.Module) -> list[Tensor]:
         return [tensor.data for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
