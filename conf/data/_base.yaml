@@ -12,5 +12,3 @@ upright: true         # apply the EXIF orientation of image files
 workers: null         # loader processes per rank; the rank's cores by default, at most 16
 bit_depth: null       # the bits that 16- and 32-bit files use, such as 12; all 16 by default
 max_unreadable: 0.01  # the share of unreadable training images at which a run stops
-split_version: 2      # 1 finds and makes splits by names, as release 0.1 did; its runs keep that
-decoding_version: 2   # 1 drops transparency and takes deep files as 16-bit; its runs keep that too

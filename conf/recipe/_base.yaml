@@ -2,7 +2,6 @@
 name: base
 epochs: 300
 batch_size: 128          # global: all devices and accumulation steps together
-share_last_batch: true   # even out an epoch's last two batches if the last has less than half
 lr: 0.1
 momentum: 0.9
 nesterov: true
@@ -10,7 +9,7 @@ weight_decay: 1.0e-4
 decay_bn_and_bias: true
 clip_grad_norm: null
 
-schedule: step           # step, geometric, cosine or linear; it stretches with epochs
+schedule: step           # step, geometric, cosine, linear or your own; it stretches with epochs
 milestones: [0.5, 0.75]  # step: the shares of the run after which the rate is multiplied by decay
 decay: 0.1               # geometric: the last epoch's rate over the first's
 warmup: 0.0              # the share of the run over which the rate rises from zero
@@ -40,6 +39,5 @@ label_smoothing: 0.0
 shakedrop: 0.0           # the last unit's probability; 0.5 is usual
 stochastic_depth: 0.0    # the last unit's probability
 ema: 0.0                 # the decay per step of the weights that are evaluated; 0 is off
-ema_warmup: true         # the decay of step t is at most (1 + t) / (10 + t)
 sam: 0.0                 # the radius rho; 0 is off
 sync_batchnorm: false

@@ -15,14 +15,14 @@ class Normalize:
     """(images, height, width, 3) uint8 pixels to normalised float NCHW images."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], channels_last: bool = True) -> None:
-        self.channels_last = channels_last
+        self.memory_format = torch.channels_last if channels_last else torch.contiguous_format
         self.mean, self.std = tuple(mean), tuple(std)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         # Whole rows of pixels vectorise; an innermost axis of three channels does not.
         mean, std = (_row(values, pixels.shape[2], pixels.device) for values in (self.mean, self.std))
         images = pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
-        return images if self.channels_last else images.contiguous()
+        return images.contiguous(memory_format=self.memory_format)
 
     def undo(self, images: Tensor) -> Tensor:
         mean, std = images.new_tensor(self.mean), images.new_tensor(self.std)
@@ -70,4 +70,4 @@ class Mix:
         if not (self.methods and len(images) and torch.rand(()) < self.probability):
             return images, labels
         images, targets = self.methods[int(torch.randint(len(self.methods), ()))](images, labels)
-        return images.contiguous(memory_format=torch.channels_last), targets
+        return images, targets

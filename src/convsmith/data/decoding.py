@@ -44,7 +44,6 @@ class MissingImage(BrokenImage):
 class Decoder:
     upright: bool = True
     bit_depth: int | None = None  # of files that store more than 8 bits
-    version: int = 2
 
     def decode(self, file: str | IO[bytes], name: str) -> Image.Image:
         try:
@@ -69,14 +68,12 @@ class Decoder:
         if image.mode == "F":
             raise ValueError("its pixels are floating-point numbers of unknown range")
         turn = _orientation(image) if self.upright else None
-        if self.version > 1:
-            image = self._as_it_looks(image, str(tiles[:1]))
-        elif image.mode.startswith("I"):
-            image = _to_8_bits(np.asarray(image), 65535)
+        image = self.as_it_looks(image, str(tiles[:1]))
         rgb = image if image.mode == "RGB" else image.convert("RGB")
         return rgb if turn is None else rgb.transpose(turn)
 
-    def _as_it_looks(self, image: Image.Image, storage: str) -> Image.Image:
+    def as_it_looks(self, image: Image.Image, storage: str) -> Image.Image:
+        """With 8 bits a channel, and with white behind what is transparent. `storage` is Pillow's note on the file."""
         tags = getattr(image, "tag_v2", {})
         bits = tags.get(_TAG.BitsPerSample, (16,))[0]
         if tags.get(_TAG.PlanarConfiguration) == _PLANAR and not _pillow_reads_planes(image, bits, storage):
@@ -87,7 +84,7 @@ class Decoder:
             pixels = np.asarray(image)
             white = self._white(pixels, bits)
             inverted = tags.get(_TAG.PhotometricInterpretation) == _WHITE_IS_ZERO
-            return _to_8_bits(white - pixels.astype(np.int64) if inverted else pixels, white)
+            return to_8_bits(white - pixels.astype(np.int64) if inverted else pixels, white)
         if ";16" in storage and image.format in ("PNG", "TIFF"):  # colour, of which Pillow keeps the upper 8 bits
             faint = np.asarray(image.convert("RGB")).max() < 16 and self.bit_depth is None
             if faint or self.bit_depth not in (None, 16):
@@ -123,7 +120,7 @@ def _pillow_reads_planes(image: Image.Image, bits: int, storage: str) -> bool:
     return bits == 8 and (color or plain_gray)
 
 
-def _to_8_bits(pixels: np.ndarray, white: int) -> Image.Image:
+def to_8_bits(pixels: np.ndarray, white: int) -> Image.Image:
     return Image.fromarray(np.rint(pixels / (white / 255)).clip(0, 255).astype(np.uint8))
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from convsmith.core.console import progress
 from convsmith.core.errors import UserError
@@ -40,16 +39,23 @@ class SeenImages:
     sampled: bool = False  # how the keys were made
     train: np.ndarray = field(default_factory=no_keys)
     val: np.ndarray = field(default_factory=no_keys)
-    earlier: np.ndarray = field(default_factory=no_keys)  # what the weights that it was fine-tuned from had seen
+    earlier: np.ndarray = field(
+        default_factory=no_keys
+    )  # what the weights that it was fine-tuned or distilled from had seen
+    recorded: bool = True  # false if all this is empty only because it is unknown
 
     def state_dict(self) -> dict[str, Any]:
+        import torch
+
         keys = {name: torch.from_numpy(getattr(self, name).view(np.int64)) for name in ("train", "val", "earlier")}
         return {"sampled": self.sampled, **keys}
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Self:
-        keys = (np.asarray(state[name], np.int64).view(np.uint64) for name in ("train", "val", "earlier"))
-        return cls(bool(state["sampled"]), *keys)
+        train, val, earlier = (
+            np.asarray(state[name], np.int64).view(np.uint64) for name in ("train", "val", "earlier")
+        )
+        return cls(bool(state["sampled"]), train, val, earlier)
 
 
 class StoredImages:

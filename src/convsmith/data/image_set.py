@@ -91,37 +91,45 @@ class ImageSet:
         return hashlib.blake2b(self.labels.tobytes() + self.keys.tobytes(), digest_size=16).hexdigest()
 
     def fingerprint_of_names(self) -> str:
-        """What format version 1 knew a set by."""
-        digest = hashlib.blake2b(self.labels.tobytes(), digest_size=16)
-        for index in range(len(self)):
-            digest.update(ascii(self.name(index)).encode())
-        return digest.hexdigest()
+        names = "".join(map(ascii, self.names())).encode()
+        return hashlib.blake2b(self.labels.tobytes() + names, digest_size=16).hexdigest()
 
-    def split(self, fraction: float, seed: int, purpose: str, by_name: bool = False) -> tuple[Self, Self]:
-        """What is kept and what is held out: `fraction` of each class, and one image at least for either side.
+    def split(self, fraction: float, seed: int, purpose: str) -> tuple[Self, Self]:
+        """What is kept and what is held out. Copies of an image count as one, and stay together, as groups do.
 
-        Copies of an image count as one, and stay together. An image's place in the draw depends on that image alone,
-        so adding files moves few others across. `by_name` tells images apart by their names, as format version 1 did.
+        Args:
+            fraction: The share of each class that is held out.
+            seed: Decides which images those are.
+            purpose: Such as "test". Each purpose gets a draw of its own.
         """
         if len(self.groups) and fraction < 1:
-            held = held_out_groups(self.labels, self.keys, self.groups, fraction, (purpose, seed))
-            return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
-        if by_name:
-            firsts = groups = np.arange(len(self))
-        else:
-            by_label = np.argsort(self.labels, kind="stable")  # copies under two labels go with the lower
-            _, firsts, groups = np.unique(self.keys[by_label], return_index=True, return_inverse=True)
-            firsts, groups = by_label[firsts], groups[np.argsort(by_label)]
-        # An array's rows cannot be renamed, and drawing by them keeps CIFAR's splits as they have always been.
-        by_row = by_name or isinstance(self.source, ArraySource)
-        identities = map(self.name, firsts.tolist()) if by_row else self.keys[firsts].tolist()
-        salted = (ascii((purpose, seed, identity)).encode() for identity in identities)
-        draws = np.fromiter((hashlib.blake2b(text, digest_size=8).digest() for text in salted), "S8", len(firsts))
+            return self.parted(held_out_groups(self.labels, self.keys, self.groups, fraction, (purpose, seed)))
+        by_label = np.argsort(self.labels, kind="stable")  # copies under two labels go with the lower
+        _, firsts, copy_of = np.unique(self.keys[by_label], return_index=True, return_inverse=True)
+        distinct, copy_of = self.take(by_label[firsts]), copy_of[np.argsort(by_label)]
+        # An array's rows cannot be renamed, so their numbers identify them.
+        identities = distinct.names() if isinstance(self.source, ArraySource) else distinct.keys.tolist()
+        return self.parted(draw_held_out(distinct.labels, identities, fraction, (purpose, seed))[copy_of])
 
-        labels = self.labels[firsts]
-        order = np.lexsort((draws, labels))
-        held = np.zeros(len(firsts), bool)
-        for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-            count = min(max(1, round(fraction * len(members))), len(members) - 1) if fraction < 1 else len(members)
-            held[members[:count]] = True
-        return self.take(np.flatnonzero(~held[groups])), self.take(np.flatnonzero(held[groups]))
+    def names(self) -> list[str]:
+        return [self.name(index) for index in range(len(self))]
+
+    def parted(self, held: np.ndarray) -> tuple[Self, Self]:
+        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+
+def draw_held_out(
+    labels: np.ndarray, identities: Sequence[object], fraction: float, salt: tuple[str, int]
+) -> np.ndarray:
+    """Which images are held out: `fraction` of each class, and one image at least for either side.
+
+    An image's place in the draw depends on its identity and the `salt` alone, so adding files moves few others across.
+    """
+    salted = (ascii((*salt, identity)).encode() for identity in identities)
+    draws = np.fromiter((hashlib.blake2b(text, digest_size=8).digest() for text in salted), "S8", len(labels))
+    order = np.lexsort((draws, labels))
+    held = np.zeros(len(labels), bool)
+    for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        count = min(max(1, round(fraction * len(members))), len(members) - 1) if fraction < 1 else len(members)
+        held[members[:count]] = True
+    return held

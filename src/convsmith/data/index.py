@@ -98,14 +98,18 @@ def images_under(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -
             yield from images_under(folder / name, f"{prefix}{name}/", (*above, real))
 
 
+def require_existing(paths: Sequence[str]) -> None:
+    if missing := [path for path in paths if not Path(path).exists()]:
+        raise UserError(f"There is no file or folder {missing[0]}.")
+
+
 def unlabelled_images(paths: Sequence[str], decoder: Decoder) -> ImageSet:
     """Each of these images, and all below these folders. They are named from the folder that holds them all."""
+    require_existing(paths)
     places = [Path(path) for path in paths]
     top = Path(os.path.commonpath([place if place.is_dir() else place.parent for place in places]))
     names: list[str] = []
     for place in places:
-        if not place.exists():
-            raise UserError(f"There is no file or folder {place}.")
         name = place.relative_to(top).as_posix()
         found = list(images_under(place, "" if place == top else f"{name}/")) if place.is_dir() else [name]
         if not found:

@@ -14,7 +14,7 @@ from convsmith.data.image_set import ImageSet
 from convsmith.data.readers import Batch, Reader, create_reader
 from convsmith.data.samplers import IndexBatch, TrainingSampler, evaluation_batches
 from convsmith.data.transforms import EvalTransform
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE
+from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 
 def rank_and_world_size() -> tuple[int, int]:

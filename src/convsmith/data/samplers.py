@@ -30,7 +30,6 @@ class TrainingSampler:
     batch_size: int
     seed: int
     limit: int | float | None = None  # batches per epoch: a count or a share
-    share_last_batch: bool = True
     alternate_flips: bool = False
     balanced_by: np.ndarray | None = None  # the images' labels, if each class is to be drawn equally often
     epoch: int = 0
@@ -58,7 +57,7 @@ class TrainingSampler:
         start = batch * self.batch_size
         rest = self.num_images - start
         # A few images would take a full step along a far noisier gradient, so the last two batches are evened out.
-        if self.share_last_batch and batch > 0 and rest < self.batch_size / 2:
+        if batch > 0 and rest < self.batch_size / 2:
             return self.num_images - (self.batch_size + rest) // 2
         return start
 
@@ -73,7 +72,8 @@ class TrainingSampler:
                 seeds = random.integers(1 << 62, size=self.num_images)
                 if self.alternate_flips:  # a seed's lowest bit decides the flip
                     flipped_first = np.random.default_rng([self.seed, 3]).integers(2, size=self.num_images)
-                    seeds = seeds & ~1 | (flipped_first[order] + epoch) % 2
+                    flips = (flipped_first[order] + epoch) % 2
+                    seeds = seeds - seeds % 2 + flips
             first = self._start(batch)
             total = self._start(batch + 1) - first
             shares = split_evenly(total, world_size)

@@ -6,12 +6,11 @@ import numpy as np
 
 from convsmith.data.decoding import BrokenImage
 from convsmith.data.image_set import ImageSet
-from convsmith.data.transforms import Fit
 
 _SAMPLE = 101
 
 
-def choose_fit(images: ImageSet) -> Fit:
+def choose_fit(images: ImageSet) -> str:
     """From a sample that follows from the images' content, whatever their classes and names."""
     sample = np.argsort(images.keys, kind="stable")[:_SAMPLE].tolist()
     long = other = 0

@@ -23,13 +23,17 @@ class Splits:
     val: ImageSet | None = None
     left_out: int = 0  # test images that are not scored, because the network has learned from them
     seen: SeenImages = field(default_factory=SeenImages)  # by a network that is trained on these splits
-    by_name: bool = False  # whether they were made and are known by file names, as in format version 1
     departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
     notes: tuple[str, ...] = ()
 
     @property
     def classes(self) -> list[str]:
         return self.index.classes
+
+    @property
+    def training_images(self) -> ImageSet:
+        assert self.train is not None
+        return self.train
 
     @property
     def held_out(self) -> bool:
@@ -42,8 +46,6 @@ class Splits:
 
     def fingerprint(self) -> str:
         """The identity of this data: equal for a moved, copied or renamed folder, and for nothing else."""
-        if self.by_name:
-            return "-".join(images.fingerprint_of_names() for images in (self.train, self.test) if images)
         parts = [self.train, *(images and images.in_content_order() for images in (self.val, self.test))]
         about = self.classes, self.index.pack, [images and images.fingerprint() for images in parts]
         return hashlib.blake2b(ascii(about).encode(), digest_size=16).hexdigest()

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +12,6 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest"]
-Crop = Literal["pad", "reflect", "resized", "aspect", "none"]
-Policy = Literal["none", "autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"]
-Fit = Literal["crop", "pad", "squash", "squash_and_crop"]  # the last is what some of timm's networks expect
 Box = tuple[int, int, int, int]
 
 _LONGEST = 50  # times the short side
@@ -28,8 +24,8 @@ class EvalTransform:
 
     size: int
     crop: float
-    interpolation: Interpolation = "bilinear"
-    fit: Fit = "crop"
+    interpolation: str = "bilinear"
+    fit: str = "crop"
     fill: tuple[int, int, int] = (0, 0, 0)
 
     @property
@@ -62,11 +58,11 @@ class TrainTransform:
     """Crop, then flip, then the policy and colour jitter."""
 
     center: EvalTransform
-    crop: Crop = "none"
+    crop: str = "none"
     padding: int = 0
     crop_fraction: float = 1
     flip: bool = False
-    policy: Policy = "none"
+    policy: str = "none"
     color_jitter: float = 0
     least_area: float = 0.08
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from convsmith.core.errors import UserError, first_line, require_format
-
-FORMAT_VERSION = 2
+from convsmith.formats import FORMAT_VERSION
 
 
 def _from_version_1(config: dict[str, Any]) -> None:
@@ -34,7 +33,29 @@ def _from_version_1(config: dict[str, Any]) -> None:
     config |= {"checkpoint_key": None, "plugins": [], "optimizer": optimizer}
 
 
-_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}
+def _from_version_2(config: dict[str, Any]) -> None:
+    for section in (config[group] for group in ("model", "conv", "head", "data", "optimizer")):
+        if section["kind"] == "plugin":
+            section["kind"] = f"plugin.{section.pop('part')}"
+    data, recipe, model = config["data"], config["recipe"], config["model"]
+    if data.pop("decoding_version") == 1:
+        data["first_decoder"] = True  # formats/data.py reads these two
+    if data.pop("split_version") == 1:
+        data["split_by_name"] = True
+        kernels = [row.get("conv", 3) for row in model["layers"]] if model["kind"] == "plain" else []
+        kernels += (
+            [kernel for row in model["stages"] for kernel, _ in row["paths"]] if model["kind"] == "resnet" else []
+        )
+        only_3x3 = model["kind"] in ("plain", "resnet", "pyramidnet") and set(kernels) <= {1, 3}
+        if only_3x3 and config["conv"].get("sigma") == "narrow":
+            config["conv"]["sigma"] = None  # for 3×3 filters the two are the same, so their runs share a row
+    del recipe["share_last_batch"], recipe["ema_warmup"]  # formats/checkpoints.py notes what changes on resuming
+    keys = {"step": ("milestones", "decay"), "geometric": ("decay",)}.get(recipe["schedule"], ())
+    config["schedule"] = {"name": recipe["schedule"], "kind": recipe["schedule"], **{key: recipe[key] for key in keys}}
+    config |= {"metrics": [], "metric": {}}
+
+
+_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1, 2: _from_version_2}
 
 
 def migrate_config(stored: Any, source: object) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import zipfile
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from torch import Tensor
 from convsmith.core.errors import UserError, first_line
 from convsmith.core.files import file_digest
 from convsmith.data.identity import SeenImages
+from convsmith.formats.checkpoints import migrate_checkpoint
+from convsmith.formats.data import seen_by
 from convsmith.weights.cards import CARD, ModelCard, read_card
-from convsmith.weights.checkpoints import DATA, FORMAT, migrate_checkpoint
+from convsmith.weights.checkpoints import DATA, FORMAT, weights_checkpoint
 from convsmith.weights.wrappers import find_network
 
 _IN_A_FOLDER = ("checkpoints/last.ckpt", "last.ckpt", "model.safetensors")
@@ -44,11 +47,12 @@ class Weights:
     def epochs(self) -> int | None:
         return self.checkpoint.get("position", {}).get("epoch")
 
-    @property
+    @cached_property
     def seen(self) -> SeenImages | None:
         """None where the file does not say what it was trained on."""
         state = self.checkpoint.get(DATA)
-        return SeenImages.from_state_dict(state["seen"]) if state else None
+        recorded = SeenImages.from_state_dict(state["seen"]) if state else None
+        return seen_by(self.checkpoint, recorded) if self.checkpoint else None
 
     def digest(self) -> str:
         """The file's identity."""
@@ -110,7 +114,8 @@ def read_weights(source: str | Path, key: str | None = None) -> Weights:
     if key is not None:
         raise UserError(f"{path} is convsmith's own, and holds one network. Leave checkpoint_key out.")
     checkpoint = migrate_checkpoint(stored, path)
-    return Weights(str(source), path, checkpoint["state_dict"], checkpoint)
+    for_lightning = weights_checkpoint(checkpoint["state_dict"], checkpoint["config"], checkpoint["classes"])
+    return Weights(str(source), path, checkpoint["state_dict"], for_lightning | checkpoint)
 
 
 def _read_torch(path: Path) -> Any:

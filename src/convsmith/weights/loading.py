@@ -3,16 +3,16 @@
 from torch import Tensor
 
 from convsmith.core.errors import UserError
-from convsmith.models.classifier import Classifier, NetworkSpec, build_on_meta
-from convsmith.models.libraries import LibraryConfig
+from convsmith.core.groups import GROUPS
+from convsmith.core.seeding import seeded
+from convsmith.models.classifier import Classifier, build_on_meta, create_network
+from convsmith.models.configs import LibraryConfig
+from convsmith.models.edits import edit_network
+from convsmith.models.spec import EDIT_GROUPS, NetworkSpec
 from convsmith.weights.files import Weights
 from convsmith.weights.layouts import our_names
 
-_AUXILIARY = (
-    "backbone.module.AuxLogits.",
-    "backbone.module.aux1.",
-    "backbone.module.aux2.",
-)  # Inception's, in training
+_AUXILIARY = tuple(f"backbone.module.{name}." for name in ("AuxLogits", "aux1", "aux2"))  # Inception's, in training
 
 
 def _names(weights: Weights, spec: NetworkSpec) -> dict[str, str]:
@@ -64,9 +64,21 @@ def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (),
     network.load_state_dict(state)
 
 
-def load_for_fine_tuning(network: Classifier, weights: Weights, classes: list[str]) -> str:
-    """Load what carries over to a new task, and say what that was."""
-    spec, origin = network.spec, weights.source
+def network_for_fine_tuning(
+    spec: NetworkSpec, seed: int, weights: Weights, classes: list[str]
+) -> tuple[Classifier, str]:
+    """A network with what carries over from `weights` to a new task, and a sentence that says what that was.
+
+    Args:
+        spec: The network to train.
+        seed: Decides the weights that do not carry over.
+        weights: Ours or another project's.
+        classes: Those of the new task.
+    """
+    stored = weights.config or {}
+    was_edited = any(stored[group]["kind"] != GROUPS[group].default for group in EDIT_GROUPS if group in stored)
+    # Weights fit the network that they were trained in, so a new activation, norm or surgery comes after them.
+    network, origin = create_network(spec if was_edited else spec.without_edits(), seed), weights.source
     from_library = isinstance(spec.model, LibraryConfig)
     head = weights.config["head"]["name"] if weights.config else "own" if from_library else "linear"
     count = class_count(weights, spec)
@@ -81,7 +93,12 @@ def load_for_fine_tuning(network: Classifier, weights: Weights, classes: list[st
         load_into(network, weights)
     if weights.config and weights.config["recipe"]["shakedrop"] != spec.shakedrop:
         network.undo_shakedrop_change(weights.config["recipe"]["shakedrop"])
-    return origin
+    if spec.edits and not was_edited:
+        network.spec = spec
+        with seeded(seed):
+            edit_network(network, spec)
+        origin += f", and then {' and '.join(edit.label for edit in spec.edits)}"
+    return network, origin
 
 
 def _shape(tensor: Tensor) -> str:

@@ -1,50 +1,49 @@
 """The settings that every data set has, and how its images are shared among training, validation and test."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from convsmith.core.console import counted
-from convsmith.core.errors import UserError
+from convsmith.core.errors import NoTrainingImages, UserError
 from convsmith.core.machine import cores
-from convsmith.core.schema import Fraction, PathText, ProperFraction, Schema
-from convsmith.data.batch_transforms import Normalize
+from convsmith.core.parts import PartConfig
+from convsmith.core.schema import Fraction, Incidental, PathText, ProperFraction
 from convsmith.data.decoding import Decoder
 from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import SeenImages, no_keys
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.splits import Splits
-from convsmith.data.transforms import EvalTransform, Fit, Interpolation
 
+if TYPE_CHECKING:
+    from convsmith.data.transforms import EvalTransform
+
+Fit = Literal["crop", "pad", "squash", "squash_and_crop"]  # the last is what some of timm's networks expect
 Side = Annotated[int, Field(ge=1, le=4096)]
 
 
-class DataConfig(Schema):
-    name: str
-    kind: str
-    recipe: str
-    root: PathText | None
+class DataConfig(PartConfig):
+    recipe: Incidental[str]
+    root: Incidental[PathText | None]
     image_size: Side
     test_size: Side | None
     extra_test_sizes: list[Side]
     test_crop: Annotated[float, Field(ge=0.1, le=1)]
     num_classes: PositiveInt
-    class_names: list[str] | Literal["ilsvrc2012"] | None
+    class_names: Incidental[list[str] | Literal["ilsvrc2012"] | None]
     mean: Annotated[list[float], Field(min_length=3, max_length=3)]
     std: Annotated[list[PositiveFloat], Field(min_length=3, max_length=3)]
     val_fraction: ProperFraction | Literal["auto"]
     split_seed: NonNegativeInt
     upright: bool
-    workers: Annotated[int, Field(ge=0, le=256)] | None
-    interpolation: Interpolation = "bilinear"
+    workers: Incidental[Annotated[int, Field(ge=0, le=256)] | None]
+    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = "bilinear"
     fit: Fit | Literal["auto"] = "crop"
-    auto_fit: Fit | None = None
+    auto_fit: Incidental[Fit | None] = None
     bit_depth: Annotated[int, Field(ge=1, le=32)] | None = None
-    max_unreadable: Fraction = 0.01
-    split_version: Literal[1, 2] = 2
-    decoding_version: Literal[1, 2] = 2
+    max_unreadable: Incidental[Fraction] = 0.01
 
     @property
     def place(self) -> str:
@@ -68,28 +67,24 @@ class DataConfig(Schema):
     def chosen_fit(self) -> Fit:
         return (self.auto_fit or "crop") if self.fit == "auto" else self.fit
 
-    def eval_transform(self, size: int | None = None) -> EvalTransform:
+    def eval_transform(self, size: int | None = None) -> "EvalTransform":
+        from convsmith.data.transforms import EvalTransform
+
         red, green, blue = map(round, self.mean)
         fill = red, green, blue  # which normalising turns to zero
         return EvalTransform(size or self.evaluation_size, self.test_crop, self.interpolation, self.chosen_fit, fill)
 
     def describe(self, splits: Splits) -> str:
-        padded = (
-            "; most are long, so they are padded and not cropped"
-            if (self.fit, self.auto_fit) == ("auto", "pad")
-            else ""
-        )
-        return f"{self.name}: {splits.describe()}{padded}"
-
-    def normalizer(self) -> Normalize:
-        return Normalize(self.mean, self.std)
+        if (self.fit, self.auto_fit) == ("auto", "pad"):
+            return f"{self.name}: {splits.describe()}; most are long, so they are padded and not cropped"
+        return f"{self.name}: {splits.describe()}"
 
     def num_workers(self, rank_cores: int | None = None) -> int:
         """By default one for each of the rank's cores, and no more than one GPU can use."""
         return min(16, rank_cores or cores()) if self.workers is None else self.workers
 
     def decoder(self) -> Decoder:
-        return Decoder(self.upright, self.bit_depth, self.decoding_version)
+        return Decoder(self.upright, self.bit_depth)
 
     def check_scale(self) -> None:
         mean, std = max(self.mean), max(self.std)
@@ -104,51 +99,72 @@ class DataConfig(Schema):
         """How much of each class to hold out of a data set that has no test images."""
         return 0.2
 
-    def load(self, training: bool, seen: SeenImages | None = None, whole: bool = False) -> Splits:
-        """The splits. Images that the network has `seen` already are left out of the test set.
+    def hold_out(self, images: ImageSet, fraction: float, purpose: str) -> tuple[ImageSet, ImageSet]:
+        return images.split(fraction, self.split_seed, purpose)
 
-        With `whole`, a data set without test images of its own is all for testing.
+    def identity(self, fingerprint: str | None) -> str | None:
+        """What a report knows this data by, given a result's fingerprint. None matches any."""
+        return fingerprint
+
+    def load(self, training: bool, seen: SeenImages | None = None, whole: bool = False) -> Splits:
+        """Finds the images and shares them out.
+
+        Args:
+            training: Whether training and validation images are needed.
+            seen: What the network has learned from already. Those images are left out of the test set.
+            whole: Whether a data set without test images of its own is all for testing.
         """
         index = self.read(training)
-        repacked = index.pack is not None and index.sampled is None  # format version 1 kept no keys of the originals
+        has_own_keys = index.pack is not None and index.sampled is None  # a pack that lacks those of the originals
         index = index.identified(seen.sampled if seen and not training else None)
-        by_name = self.split_version == 1
         train, test = index.train, index.test
         if test is None:
             assert train is not None
             share = self.test_share(index, training)
-            train, test = train.split(1 if whole else share, self.split_seed, "test", by_name)
+            train, test = self.hold_out(train, 1 if whole else share, "test")
             if not len(test):
                 raise UserError(f"{_too_few(train)} None in {self.place} can be held out to test.")
-        splits = Splits(index, None, test, by_name=by_name, departures=index.departures, notes=index.notes)
+        splits = Splits(index, None, test, departures=index.departures, notes=index.notes)
 
         seen = seen or SeenImages()
-        unknown = seen.sampled != index.sampled or (repacked and not np.isin(test.keys, seen.train).any())
-        if unknown and whole and splits.held_out and len(seen.train):
-            raise UserError(f"The pack {self.place} cannot be checked for training images. Use the original files.")
-        if seen.sampled != index.sampled:  # keys of the two kinds cannot be compared
-            seen = SeenImages()
         learned = np.concatenate([seen.train, seen.earlier])
-        if not training:
-            return self._without(np.concatenate([learned, seen.val]), splits)
-        assert train is not None
-        splits = self._with_validation(replace(splits, train=train))
-        assert splits.train is not None
-        if not (by_name or isinstance(train.source, ArraySource)):
-            splits = replace(splits, train=splits.train.in_content_order())
-        if not index.official:
-            assert splits.train is not None
-            val_keys = splits.val.keys if splits.val else no_keys()
-            splits = replace(splits, seen=SeenImages(bool(index.sampled), splits.train.keys, val_keys, learned))
-        return splits if by_name else self._without(np.concatenate([learned, train.keys]), splits)
+        if training:
+            assert train is not None
+            splits = self._with_validation(replace(splits, train=train))
+            own = no_keys() if index.official else splits.training_images.keys
+            val = splits.val.keys if splits.val and not index.official else no_keys()
+            splits = replace(splits, seen=SeenImages(bool(index.sampled), own, val, learned))
+            return self.for_training(splits, np.concatenate([learned, train.keys]))
+        if whole and splits.held_out:  # then only the keys keep training images out of the score
+            if not seen.recorded:
+                raise UserError(
+                    f"The checkpoint does not record its training images, and {self.place} is not the folder that it "
+                    "knew. If it learned from none of these images, add data.test_fraction=1."
+                )
+            other_keys = seen.sampled != index.sampled or (has_own_keys and not np.isin(test.keys, seen.train).any())
+            if other_keys and len(seen.train):
+                raise UserError(f"The pack {self.place} cannot be checked for training images. Use the original files.")
+        return self._without(np.concatenate([learned, seen.val]), splits)
+
+    def for_training(self, splits: Splits, learned: np.ndarray) -> Splits:
+        """With the training images in an order that no renaming changes, and no `learned` key among the test images."""
+        if not isinstance(splits.training_images.source, ArraySource):
+            splits = replace(splits, train=splits.training_images.in_content_order())
+        return self._without(learned, splits)
+
+    def load_all(self) -> Splits:
+        """The splits as training would make them; the test images alone if there are no others."""
+        try:
+            return self.load(training=True)
+        except NoTrainingImages:
+            return self.load(training=False)
 
     def _with_validation(self, splits: Splits) -> Splits:
-        assert splits.train is not None
         own = splits.index.val
         if own is not None:
             if self.val_fraction not in (0, "auto"):
                 raise UserError(f"{self.place} has validation images of its own. Leave data.val_fraction out.")
-            val = own.without(np.concatenate([splits.train.keys, splits.test.keys]))
+            val = own.without(np.concatenate([splits.training_images.keys, splits.test.keys]))
             if not len(val):
                 raise UserError(f"Every validation image in {self.place} is also a training or test image.")
             repeats = len(own) - len(val)
@@ -158,7 +174,7 @@ class DataConfig(Schema):
         fraction = 0.1 if self.val_fraction == "auto" else self.val_fraction
         if not fraction:
             return splits
-        train, val = splits.train.split(fraction, self.split_seed, "validation", splits.by_name)
+        train, val = self.hold_out(splits.training_images, fraction, "validation")
         if not len(val):
             raise UserError(f"{_too_few(train)} None can be held out for data.val_fraction.")
         reason = f"{len(val):,} training images were held out for validation"

@@ -10,21 +10,20 @@ from filelock import FileLock
 from convsmith.core.console import info
 from convsmith.core.errors import UserError, first_line
 from convsmith.core.files import writing
-from convsmith.core.registry import register_kind
-from convsmith.core.schema import PathText
+from convsmith.core.registry import register
+from convsmith.core.schema import Incidental, PathText
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.download import download, extract, md5
 from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ArraySource, ImageSet
 
 
-@register_kind("data")
+@register("data", "cifar")
 class CifarConfig(DataConfig):
-    kind: Literal["cifar"]
-    root: PathText
+    root: Incidental[PathText]
     edition: Literal["cifar-10", "cifar-100"]
-    url: str
-    md5: str
+    url: Incidental[str]
+    md5: Incidental[str]
 
     @property
     def usual_training_images(self) -> int:

@@ -1,19 +1,15 @@
 """The 1,797 handwritten 8×8 digits that scikit-learn ships (Alpaydin and Kaynak, 1998)."""
 
-from typing import Literal
-
 import numpy as np
 
-from convsmith.core.registry import register_kind
+from convsmith.core.registry import register
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ArraySource, ImageSet
 
 
-@register_kind("data")
+@register("data", "digits")
 class DigitsConfig(DataConfig):
-    kind: Literal["digits"]
-
     @property
     def usual_training_images(self) -> int:
         return 1438
@@ -28,5 +24,5 @@ class DigitsConfig(DataConfig):
         digits = load_digits()
         gray = np.rint(digits.images * (255 / 16)).astype(np.uint8)
         images = ImageSet.whole(ArraySource(np.stack([gray] * 3, -1)), digits.target)
-        train, test = images.split(0.2, 0, "test", by_name=True)
+        train, test = images.identified(sampled=False).split(0.2, 0, "test")
         return FileIndex([str(digit) for digit in range(10)], train, test, official=True)

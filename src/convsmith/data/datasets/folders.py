@@ -7,25 +7,18 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from convsmith.core.errors import UserError
-from convsmith.core.registry import register_kind
+from convsmith.core.registry import register
 from convsmith.core.schema import Name, as_list
 from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.datasets.labels import find_labels, has_labels, image_key
-from convsmith.data.datasets.layout import (
-    KAGGLE_NESTING,
-    Layout,
-    find_layout,
-    find_layout_version_1,
-    without_kaggle_nesting,
-)
+from convsmith.data.datasets.layout import KAGGLE_NESTING, Layout, find_layout, without_kaggle_nesting
 from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource, Names, class_folders, contents, index_classes
 
 
-@register_kind("data")
+@register("data", "folders")
 class FoldersConfig(FilesConfig):
-    kind: Literal["folders"]
     official_counts: Annotated[list[PositiveInt], Field(min_length=3, max_length=3)] | None
     layout: Literal["auto", "classes"] = "auto"
     train_folder: Name | None = None
@@ -57,7 +50,7 @@ class FoldersConfig(FilesConfig):
         return f"There is no {split}/ in {self.root}."
 
     def scan(self, root: Path, training: bool) -> FileIndex:
-        layout = self._find_layout(root)
+        layout = self.find_layout(root)
         skip = layout.not_classes
         index = FileIndex([], None, None, bare=layout.train == layout.base, notes=layout.notes)
         if layout.train:
@@ -74,9 +67,7 @@ class FoldersConfig(FilesConfig):
             index = replace(index, notes=(*index.notes, f"{layout.test.name}/ is scored, and not {layout.val.name}/"))
         return index
 
-    def _find_layout(self, root: Path) -> Layout:
-        if self.split_version == 1:
-            return find_layout_version_1(root)
+    def find_layout(self, root: Path) -> Layout:
         if self.layout == "classes":
             base = without_kaggle_nesting(root)
             return Layout(base, train=base, not_classes=tuple(self.ignore))

@@ -165,21 +165,3 @@ def _assign(base: Path, splits: Sequence[_Folder], has_labels: Callable[[Path, s
 
 def _listing(folders: Sequence[_Folder]) -> str:
     return ", ".join(f"{folder.name}/" for folder in folders[:4]) + (", …" if len(folders) > 4 else "")
-
-
-def find_layout_version_1(root: Path) -> Layout:
-    """By a few names alone. Runs of format version 1 were trained on what this finds."""
-    base = without_kaggle_nesting(root)
-    folders, loose = contents(base)
-    by_name = {name.lower(): base / name for name in folders}
-    train = next((by_name[name] for name in ("train", "training") if name in by_name), None)
-    test = next(
-        (by_name[name] for name in ("val", "valid", "validation", "ilsvrc2012_img_val") if name in by_name), None
-    )
-    if test is None and "test" in by_name and contents(by_name["test"])[0]:
-        test = by_name["test"]
-    if train and test is None and not contents(train)[0] and len(set(by_name) - {"test"}) > 1:
-        train = None
-    if train or test:
-        return Layout(base, train, test=test)
-    return Layout(base, test=base) if loose and not folders else Layout(base, base)

@@ -3,19 +3,20 @@
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 
 from convsmith.core.console import progress
 from convsmith.core.errors import UserError
-from convsmith.core.registry import PluginConfig, register_kind
+from convsmith.core.parts import AROUND_PARTS
+from convsmith.core.registry import register
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import key_of
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE
+from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 
 @dataclass
@@ -47,10 +48,17 @@ class DatasetSource:
         return self.content_keys
 
 
-@register_kind("data")
-class PluginData(DataConfig, PluginConfig):
-    group: ClassVar[str] = "data"
-    kind: Literal["plugin"]
+@register("data", AROUND_PARTS)
+class PluginData(DataConfig):
+    settings: ClassVar[dict[str, Any]] = {  # composing fits the size, the classes and the recipe to the images
+        "defaults": ["_base", "_self_"],
+        "recipe": "cifar",
+        "image_size": 32,
+        "fit": "auto",
+        "num_classes": 2,
+        "mean": [123.675, 116.28, 103.53],
+        "std": [58.395, 57.12, 57.375],
+    }
 
     def read(self, training: bool) -> FileIndex:
         """Every image is read once, for its label and its key."""
@@ -71,20 +79,15 @@ class PluginData(DataConfig, PluginConfig):
         if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__") and len(dataset)):
             raise UserError(f'"{split}" of data={self.name} must be a map-style data set with at least one image.')
         labels, keys = [], []
-        small: list[np.ndarray] | None = []  # kept while all are small squares of one size
+        small: list[np.ndarray] = []  # kept while all are small and of one size
         for row in progress(range(len(dataset)), f"Reading the {split} images"):
             pixels, label = self._checked(dataset[row], f"{split}[{row}]")
             labels.append(label)
             keys.append(key_of(pixels.tobytes()))
-            if (
-                small is not None
-                and max(pixels.shape) <= LARGEST_SMALL_IMAGE
-                and pixels.shape == (small or [pixels])[0].shape
-            ):
+            like_the_first = not small or pixels.shape == small[0].shape
+            if len(small) == row and like_the_first and max(pixels.shape) <= LARGEST_SMALL_IMAGE:
                 small.append(pixels)
-            else:
-                small = None
-        if small:
+        if len(small) == len(labels):
             return ImageSet.whole(ArraySource(np.stack(small)), labels)
         return ImageSet.whole(DatasetSource(self, split, np.array(keys, np.uint64), dataset), labels)
 

@@ -5,14 +5,14 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationInfo, field_validator
 
 from convsmith.core.console import counted
 from convsmith.core.errors import UserError
-from convsmith.core.registry import register_kind
-from convsmith.core.schema import Name
+from convsmith.core.registry import register
+from convsmith.core.schema import Incidental, Name
 from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.datasets.layout import role_by_name
 from convsmith.data.datasets.matching import FileFinder
@@ -31,15 +31,14 @@ class _Entry(NamedTuple):
     group: str = ""
 
 
-@register_kind("data")
+@register("data", "table")
 class TableConfig(FilesConfig):
-    kind: Literal["table"]
-    labels: Name | None
+    labels: Incidental[Name | None]
     image_column: Name
     label_column: Name
     split_column: Name | None
     group_column: Name | None
-    encoding: Name | None
+    encoding: Incidental[Name | None]
 
     @field_validator("labels")
     @classmethod

@@ -27,7 +27,7 @@ class PackSource:
     shards: list[str]
     names: Names
     places: np.ndarray  # each image's shard, offset and length
-    checksums: np.ndarray | None  # format version 1 has neither these nor the keys
+    checksums: np.ndarray | None  # a pack may lack these and the keys
     source_keys: np.ndarray | None  # those of the files that were packed
 
     def name(self, row: int) -> str:
