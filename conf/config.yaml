@@ -3,6 +3,7 @@ defaults:
   - task: train
   - conv: standard
   - head: linear
+  - parts                         # the groups of core/groups.py that have no files here
   - data: cifar10
   - model: pyramidnet_bottleneck  # after conv and head, whose defaults it may change
   - optimizer: sgd                # before recipe, which may change it
@@ -15,6 +16,7 @@ defaults:
 
 seed: 0
 plugins: []       # Python files or packages that register parts of your own
+metrics: []       # registered metrics, computed on each validation and test set
 run_dir: null     # where the task writes; a new folder under runs/ by default
 checkpoint: null  # a run folder, a weights file or hf:OWNER/NAME
 checkpoint_key: null  # which network, where another project's file holds several

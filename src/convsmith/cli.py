@@ -19,7 +19,7 @@ from convsmith.core.paths import HOME
 from convsmith.core.plugins import load_plugins
 from convsmith.core.processes import die_with_parent
 from convsmith.core.quiet import quiet_libraries
-from convsmith.core.registry import OUR_UNITS, REGISTRY
+from convsmith.core.registry import OUR_UNITS
 from convsmith.core.signals import exit_on_second_ctrl_c, raise_on_signals
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
@@ -53,14 +53,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def _catalog(request: Request) -> str:
     def listing(name: str, choices: Sequence[str]) -> str:
-        return textwrap.fill(", ".join(choices), 110, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+        return textwrap.fill(", ".join(choices), 110, initial_indent=f"  {name:<17}", subsequent_indent=" " * 19)
 
-    groups = [listing(group, request.choices(group)) for group in GROUPS if group != "task"]
-    groups.append(listing("model.unit", [*OUR_UNITS, *REGISTRY.visible("unit")]))
+    groups = [listing(group, request.choices(group)) for group in GROUPS if group not in ("task", "schedule", "metric")]
+    groups.append(listing("model.unit", [*OUR_UNITS, *request.choices("unit")]))
+    groups += [
+        listing("recipe.schedule", request.choices("schedule")),
+        listing("metrics", request.choices("metric") or ["yours"]),
+    ]
     groups.append(listing("experiment", sorted(file.stem for file in (HOME / "experiments").glob("*.yaml"))))
     files = sorted((HOME / "conf" / "task").glob("*.yaml"))
     first_comments = {file.stem: file.read_text("utf-8").splitlines()[0].removeprefix("# ") for file in files}
-    tasks = [f"  {name:<12}{comment}" for name, comment in first_comments.items()]
+    tasks = [f"  {name:<17}{comment}" for name, comment in first_comments.items()]
     return "\n".join(
         ["Groups (model=NAME, model.KEY=VALUE):", *groups, "", "Tasks (task=NAME):", *tasks, "", _EXAMPLES]
     )
@@ -76,11 +80,10 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
         info(f"{parser.format_help()}\n{_catalog(request)}")
         return
 
-    # These take seconds to import, which --help does not wait for.
+    # Imported here, so that --help need not wait for them. PyTorch comes later still, once the config is valid.
     from convsmith.config.show import show_config, show_info
-    from convsmith.core.devices import limit_threads
     from convsmith.distributed.slurm import requeue_at_time_limit
-    from convsmith.tasks.dispatch import RESUMABLE, prepare, prepare_or_resume
+    from convsmith.tasks.dispatch import RESUMABLE, check_job, prepare, prepare_or_resume
 
     if given.info:
         show_info(prepare(request).job, given.info)
@@ -90,9 +93,11 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
         from convsmith.sweeps.multirun import multirun
 
         with requeue_at_time_limit():
-            multirun(request, lambda job, runs_here: prepare(job).check(runs_here))
+            multirun(request, check_job)
     else:
         task = prepare_or_resume(request)
+        from convsmith.core.devices import limit_threads
+
         if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and task.job.config.trainer.may_keep_freed_memory:
             keep_freed_memory()
         limit_threads(cores())

@@ -1,19 +1,39 @@
 """From a request to a validated config: defaults, then what a checkpoint or run carries, then the command line."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from convsmith.config.defaults import compose_config
-from convsmith.config.from_checkpoint import METHOD_GROUPS, with_checkpoint
-from convsmith.config.hydra_bridge import compose_values
-from convsmith.config.parts import offer_parts
-from convsmith.config.request import Request, quoted
-from convsmith.config.resume import ONLY_TRAINING, resumed_config
-from convsmith.config.root import Config
-from convsmith.core.errors import UserError
+from convsmith.config.callbacks import monitors_validation
+from convsmith.config.hydra_bridge import STORED, compose_values
+from convsmith.config.parts import check_parts, fill_named_parts, offer_parts
+from convsmith.config.request import METHOD_GROUPS, Request, quoted
+from convsmith.config.root import Config, read_config
+from convsmith.core.errors import UserError, suggest
+from convsmith.core.files import file_digest
+from convsmith.core.parts import parse_part
+from convsmith.core.registry import REGISTRY
+from convsmith.core.schema import as_list, validate
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.folders import FoldersConfig
-from convsmith.weights.files import Weights, read_weights
+from convsmith.data.datasets.plugin import PluginData
+from convsmith.methods.losses import DistillationConfig
+from convsmith.models.configs import LARGEST_SMALL_IMAGE
+
+if TYPE_CHECKING:  # reading weights takes PyTorch, which no other command waits for here
+    from convsmith.weights.files import Weights
+
+# A renamed copy of a benchmark's config is known by its own recipe and edition.
+_BENCHMARKS = {
+    ("cifar", "cifar-10"): "cifar10",
+    ("cifar", "cifar-100"): "cifar100",
+    ("resnet_imagenet", None): "imagenet",
+}
+_DECIDING_THE_RECIPE = ("model", "model.unit", "model.recipes", "model.recipes.", "data", "data.name", "data.recipe")
+_ONLY_TRAINING = "resume= continues training runs only. Other tasks read a run through checkpoint=."
 
 
 @dataclass(frozen=True)
@@ -23,10 +43,12 @@ class Job:
     request: Request
     config: Config
     composed: Request  # what Hydra was given: with the recipe chosen and the stored groups
-    first_weights: Weights | None = None  # composing had to read them, and no task reads them again
+    first_weights: "Weights | None" = None  # those that composing had to read
 
-    def weights(self) -> Weights:
+    def weights(self) -> "Weights":
         """Those of the one checkpoint."""
+        from convsmith.weights.files import read_weights
+
         if len(self._sources()) > 1:
             task = self.config.task["name"]
             raise UserError(f"task={task} takes one checkpoint. With -m, checkpoint=a,b runs it on each.")
@@ -53,24 +75,158 @@ class Job:
 
 
 def compose(request: Request) -> Job:
+    """Merges the defaults, what a run or checkpoint has stored, and what was typed. Each wins over the one before."""
     request = offer_parts(request)
-    if request.has("model.alpha") and request.value("model.parameters") not in (None, "null"):
-        raise UserError("model.alpha and model.parameters exclude each other: the budget decides α.")
     if request.value("resume") not in (None, "null") and request.value("task") not in (None, "train"):
-        raise UserError(ONLY_TRAINING)
+        raise UserError(_ONLY_TRAINING)
     if request.value("task") == "sweep":  # these overrides are for the rows, and are checked there
-        for_rows = [key for group in (*METHOD_GROUPS, "callbacks") for key in (group, f"{group}.")]
-        return Job(request, *compose_config(request, request.without(*for_rows)))
+        return _job(request, request.without_groups(*METHOD_GROUPS, "callbacks", "metrics", "metric"))
     if not (request.has("resume") or request.has("checkpoint")):
-        return Job(request, *compose_config(request, request))
-
+        return _job(request, request)
     top = compose_values(request.only("task", "resume", "checkpoint", "checkpoint_key"))
     if top["resume"] is not None:
-        return Job(request, *resumed_config(request, Path(str(top["resume"])).expanduser().absolute()))
-    sources = top["checkpoint"] if isinstance(top["checkpoint"], list) else [top["checkpoint"]]
-    if not sources or not sources[0]:
-        return Job(request, *compose_config(request, request))
-    weights = read_weights(str(sources[0]), top["checkpoint_key"])
-    was_trained_with = Config.from_stored(weights.config, weights.source).plugins if weights.config else []
-    config, composed = compose_config(request, with_checkpoint(request, weights, top["task"]["name"]), was_trained_with)
-    return Job(request, config, composed, weights)
+        return _resumed_job(request, Path(str(top["resume"])).expanduser().absolute())
+    if top["checkpoint"] and (source := as_list(top["checkpoint"])[0]):
+        return _job_with_weights(request, str(source), top["checkpoint_key"], top["task"]["name"])
+    return _job(request, request)
+
+
+def _resumed_job(request: Request, folder: Path) -> Job:
+    from convsmith.config.resume import as_resumed, with_stored_run
+
+    if folder.name == "last.ckpt" and folder.is_file():
+        folder = folder.parents[1]
+    before = read_config(folder)
+    if before.task["name"] != "train":
+        raise UserError(_ONLY_TRAINING)
+    job = _job(request, with_stored_run(request, before), before.plugins)
+    return replace(job, config=as_resumed(job.config, before, request, folder))
+
+
+def _job_with_weights(request: Request, source: str, key: str | None, task: str) -> Job:
+    from convsmith.config.from_checkpoint import with_checkpoint
+    from convsmith.weights.files import read_weights
+
+    weights = read_weights(source, key)
+    merged = with_checkpoint(request, weights, task)
+    return replace(_job(request, merged, (weights.config or {}).get("plugins", ())), first_weights=weights)
+
+
+def _job(typed: Request, merged: Request, was_trained_with: Sequence[str] = ()) -> Job:
+    """Composes, fills in the defaults that follow from other keys, and validates.
+
+    Args:
+        typed: The command line.
+        merged: The same with any stored groups added.
+        was_trained_with: The plugins that those groups came with.
+    """
+    if merged.value("data") in REGISTRY.choices("data"):
+        merged = _fitted_to_the_images(merged)
+    if not merged.has("recipe"):
+        merged = merged.then(f"recipe={_default_recipe(merged)}")
+    values = compose_values(merged)
+    fill_named_parts(values)
+    if merged.value("recipe") != STORED:
+        _fit_recipe_to_optimizer(typed, values["recipe"], values["optimizer"])
+        if merged.has("recipe.epochs"):
+            values["recipe"]["full_epochs"] = _compose_part(merged.only("recipe"))["recipe"].get("epochs")
+    if monitors_validation(values["callbacks"]) and not (values["data"].get("val_fraction") or typed.has("resume")):
+        if typed.has("data.val_fraction"):
+            raise UserError("A callback watches validation images, and data.val_fraction=0 leaves none.")
+        values["data"]["val_fraction"] = "auto"
+
+    config = validate(Config, values)
+    check_parts(config, was_trained_with)
+    config = _with_teacher_digest(config.changed(model={"form": "small" if config.network.small else "large"}))
+    _check_typed_keys(config, typed, merged)
+    return Job(typed, config, merged)
+
+
+def _check_typed_keys(config: Config, typed: Request, merged: Request) -> None:
+    """These checks leave stored values alone, since what a run has stored must go on loading."""
+    model = config.model
+    for budget in ("parameters", "flops"):
+        if getattr(model, budget) and model.width_key and typed.has(key := f"model.{model.width_key.name}"):
+            raise UserError(f"{key} and model.{budget} exclude each other: the budget decides the width.")
+    if merged.value("data") != STORED or typed.only("data.mean", "data.std").overrides:
+        config.data.check_scale()
+    orders = getattr(config.conv, "layer_orders", {}) if config.conv.kind == "steerable" else {}
+    if orders and (merged.value("conv") != STORED or typed.only("conv.layer_orders", "conv.layer_orders.").overrides):
+        from convsmith.models.classifier import build_on_meta
+
+        layers = dict(build_on_meta(config.network.without_edits()).backbone.steerable_layers())
+        if unknown := orders.keys() - layers.keys():
+            advice = suggest(min(unknown), layers, 0.5, f"They begin {', '.join(list(layers)[:3])}.")
+            raise UserError(f"conv.layer_orders: {min(unknown)} is not one of the steerable layers. {advice}")
+
+
+def _with_teacher_digest(config: Config) -> Config:
+    loss = config.part("loss")
+    if not isinstance(loss, DistillationConfig) or config.task["name"] not in ("train", "benchmark"):
+        return config
+    from convsmith.weights.files import locate
+
+    if loss.teacher is None:
+        raise UserError("loss=distillation needs loss.teacher=: a run folder, a weights file or hf:OWNER/NAME.")
+    digest = file_digest(locate(loss.teacher))[:32]
+    if loss.teacher_digest not in (None, digest):
+        raise UserError(f"{loss.teacher} is not the teacher that this run began with. Name that one as loss.teacher=.")
+    return config.changed(loss={"teacher_digest": digest})
+
+
+def _fit_recipe_to_optimizer(typed: Request, recipe: dict[str, Any], optimizer: dict[str, Any]) -> None:
+    if optimizer.get("kind") == "sgd":
+        return
+    for key in ("momentum", "nesterov"):
+        if typed.has(f"recipe.{key}"):
+            raise UserError(f"recipe.{key} is SGD's. `-p optimizer` shows the keys of optimizer={optimizer['name']}.")
+    if not typed.has("recipe.lr") and optimizer.get("default_lr") is not None:
+        recipe["lr"] = optimizer["default_lr"]
+    if not typed.has("recipe.weight_decay"):
+        recipe["weight_decay"] = optimizer.get("default_weight_decay")
+
+
+def _fitted_to_the_images(request: Request) -> Request:
+    """A registered data set has no YAML file to give its size and classes."""
+    values = compose_values(request.only("data", "data."))["data"]
+    part = REGISTRY.choices("data")[str(request.value("data"))]
+    side, classes = _survey(json.dumps(values), id(part))
+    own = part.defaults
+    size = values["image_size"] if request.has("data.image_size") or "image_size" in own else None
+    size = size or (side if side <= LARGEST_SMALL_IMAGE else 224)
+    fitted = {"image_size": size, "num_classes": classes}
+    if isinstance(size, int) and size > LARGEST_SMALL_IMAGE:
+        fitted |= {"recipe": "folder", "test_crop": 0.875}
+    overrides = (f"data.{key}={value}" for key, value in fitted.items() if key not in own)
+    return request.then(*overrides).then(*request.only("data.").overrides)
+
+
+@cache
+def _survey(values: str, _part: int) -> tuple[int, int]:
+    """The side of the first test image, and the number of classes. `_part` changes when the plugin does."""
+    index = parse_part("data", validate(PluginData, json.loads(values), "data.").model_dump()).read(training=False)
+    assert index.test is not None
+    return min(index.test.open(0).size), len(index.classes)
+
+
+def _default_recipe(request: Request) -> object:
+    """The model's recipe for this data, or else the data's own."""
+    values = _compose_part(request.only(*_DECIDING_THE_RECIPE))
+    data, by_data = values["data"], values["model"].get("recipes")
+    by_data = by_data if isinstance(by_data, dict) else {}
+    for name in (data.get("name"), _BENCHMARKS.get((str(data.get("recipe")), data.get("edition")))):
+        if name in by_data:
+            return by_data[name]
+    if data.get("recipe") == "folder" and request.value("checkpoint") not in (None, "null"):
+        return "finetune"
+    return by_data.get("other", data.get("recipe"))
+
+
+def _compose_part(request: Request) -> dict[str, Any]:
+    """A sweep asks the same for each of its jobs, and our own files do not change meanwhile."""
+    has_parts = any(REGISTRY.choices(group) for group in ("model", "data"))
+    may_change = request.config_dirs or has_parts or any(override.endswith(STORED) for override in request.overrides)
+    return compose_values(request) if may_change else _compose_our_files(request)
+
+
+_compose_our_files = cache(compose_values)

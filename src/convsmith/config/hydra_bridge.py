@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from convsmith.config.request import GROUPS, Request, escape_interpolations
 from convsmith.core.errors import UserError, first_line, suggest
 from convsmith.core.paths import HOME
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE
+from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 STORED = "_stored"
 
@@ -103,13 +103,15 @@ def as_literal(value: Any) -> Any:
 
 
 def _unknown_key(key: str, values: dict[str, Any]) -> UserError:
+    """The error for a key that is not among the composed `values`, with the nearest that is."""
     group, _, name = key.rpartition(".")
     owners = [g for g in GROUPS if name in values[g]]
     if owners:
         return UserError(f"{key} is not a setting. Did you mean {owners[0]}.{name}?")
     if group in GROUPS:
         choice = f" of {group}={values[group]['name']}" if "name" in values[group] else ""
-        keys = sorted(known for known in values[group] if known not in ("name", "kind", "part"))
+        added = ("width_multiplier", "parameters", "flops") if group == "model" else ()
+        keys = sorted(known for known in {*values[group], *added} if known not in ("name", "kind"))
         listing = f"Choose from: {', '.join(keys)}." if keys else "It has none."
         advice = suggest(key, [f"{group}.{known}" for known in keys], 0.85, listing)
         return UserError(f"{key} is not a setting{choice}. {advice}")

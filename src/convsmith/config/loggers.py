@@ -2,30 +2,38 @@
 
 import os
 import secrets
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from convsmith.core.schema import Schema
 
 
-class LocalConfig(Schema):
+class LoggerBase(Schema):
+    def with_identity(self) -> Self:
+        return self
+
+
+class LocalConfig(LoggerBase):
     name: Literal["local"]
 
 
-class TensorBoardConfig(Schema):
+class TensorBoardConfig(LoggerBase):
     name: Literal["tensorboard"]
 
 
-class ServiceConfig(Schema):
+class ServiceConfig(LoggerBase):
     """A logger that keeps many runs in one place."""
 
     group: str | None
     run_name: str | None
     id: str | None
 
+    def with_identity(self) -> Self:
+        """With the keys that a new run fixes, so that it stays one run there when it is resumed."""
+        return self if self.id else self.model_copy(update=self.identity())
+
     def identity(self) -> dict[str, str]:
-        """The keys that a new run fixes, so that it stays one run there when it is resumed."""
         return {"id": secrets.token_hex(6)}
 
 

@@ -15,9 +15,7 @@ from pydantic import (
 
 from convsmith.core.console import counted
 from convsmith.core.errors import UserError
-from convsmith.core.schema import Fraction, ProperFraction, Schema
-from convsmith.data.datasets.base import DataConfig
-from convsmith.data.transforms import Crop, Policy, TrainTransform
+from convsmith.core.schema import Fraction, Incidental, ProperFraction, Schema
 
 
 def _frozen_part(value: Any) -> str:
@@ -38,18 +36,18 @@ class RecipeConfig(Schema):
     decay_bn_and_bias: bool
     clip_grad_norm: PositiveFloat | None
 
-    schedule: Literal["step", "geometric", "cosine", "linear"]
+    schedule: str
     milestones: list[Fraction]
     decay: Annotated[float, Field(gt=0, le=1)]
     warmup: ProperFraction
     schedule_epochs: PositiveInt | None
 
-    crop: Crop
+    crop: Literal["pad", "reflect", "resized", "aspect", "none"]
     padding: Annotated[NonNegativeInt, Field(le=256)]
     crop_fraction: Annotated[float, Field(gt=0, le=1)]
     flip: bool
 
-    policy: Policy
+    policy: Literal["none", "autoaugment_cifar10", "autoaugment_imagenet", "trivialaugment"]
     cutout: NonNegativeInt
     mixup: NonNegativeFloat
     cutmix: NonNegativeFloat
@@ -61,14 +59,12 @@ class RecipeConfig(Schema):
     sam: NonNegativeFloat
     sync_batchnorm: bool
 
-    ema_warmup: bool = True
-    share_last_batch: bool = True
     restarts: list[PositiveInt] = Field(default_factory=list)
     color_jitter: ProperFraction = 0.0
     lighting: NonNegativeFloat = 0.0
     lr_steps: PositiveInt | None = None
     alternate_flips: bool = False
-    full_epochs: PositiveInt | None = None
+    full_epochs: Incidental[PositiveInt | None] = None
     least_area: Annotated[float, Field(gt=0, le=1)] = 0.08
     balance: Literal["none", "sample", "loss"] = "none"
     freeze: Annotated[str, BeforeValidator(_frozen_part)] = "none"
@@ -80,19 +76,6 @@ class RecipeConfig(Schema):
         if self.shakedrop and self.stochastic_depth:
             raise UserError("recipe.shakedrop and recipe.stochastic_depth exclude each other. Set one of them to 0.")
         return self
-
-    def train_transform(self, data: DataConfig) -> TrainTransform:
-        center = data.eval_transform(data.image_size)
-        return TrainTransform(
-            center,
-            self.crop,
-            self.padding,
-            self.crop_fraction,
-            self.flip,
-            self.policy,
-            self.color_jitter,
-            self.least_area,
-        )
 
     def describe(self) -> str:
         parts = [counted(self.epochs, "epoch"), f"batch {self.batch_size}", f"rate {self.lr:g} ({self.schedule})"]

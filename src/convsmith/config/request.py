@@ -1,5 +1,6 @@
 """What was asked for on a command line, before it is composed. Importing this is quick."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -7,20 +8,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import OverrideParseException
 from omegaconf import OmegaConf
 
+from convsmith.core import groups
 from convsmith.core.errors import UserError
 from convsmith.core.paths import HOME
 from convsmith.core.registry import REGISTRY
 from convsmith.core.schema import as_list
 from convsmith.core.yaml_limits import MOST_DEPTH, check_yaml
 
-GROUPS = ("task", "model", "conv", "head", "data", "recipe", "optimizer", "trainer", "logger", "callbacks")
+# The groups that Hydra composes: those of the network, those of the whole method, and all.
+NETWORK_GROUPS = tuple(name for name, group in groups.GROUPS.items() if not (group.for_training or group.chosen_by))
+METHOD_GROUPS = (*NETWORK_GROUPS, *(name for name, group in groups.GROUPS.items() if group.for_training), "recipe")
+GROUPS = ("task", *METHOD_GROUPS, "metric", "trainer", "logger", "callbacks")
 
 _LISTS_OF_PATHS = ("checkpoint", "plugins", "input")
 _FOLDERS_TO_WRITE = ("run_dir", "hydra.run.dir", "hydra.sweep.dir")  # a sweep has one, whatever commas it holds
@@ -29,7 +34,7 @@ _TEXT = (
     *("hydra.run.dir", "hydra.sweep.dir", "checkpoint_key", "data.train_folder", "data.val_folder", "data.test_folder"),
     *("data.labels", "data.image_column", "data.label_column", "data.split_column", "data.group_column"),
     *("logger.project", "logger.entity", "logger.group", "logger.run_name", "logger.id"),
-    *("logger.experiment", "logger.tracking_uri", "task.baseline"),
+    *("logger.experiment", "logger.tracking_uri", "task.baseline", "loss.teacher"),
 )
 
 # What users of Lightning and its templates type, and our key for it.
@@ -39,6 +44,7 @@ _OUR_KEYS = {
     "trainer.accumulate_grad_batches": "trainer.accumulate, which splits recipe.batch_size",
     "trainer.gradient_clip_val": "recipe.clip_grad_norm",
     "trainer.default_root_dir": "run_dir",
+    "metric": "metrics=[NAME]",
     "ckpt_path": "resume= to continue a run, or checkpoint= to start from its weights",
 }
 
@@ -59,6 +65,15 @@ def quoted(text: object) -> str:
     return "'" + literal.replace("'", "\\'") + "'"
 
 
+def literal(value: object) -> str:
+    """A config's value in the grammar of overrides."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{literal(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(literal, value))}]"
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
+
+
 def _protect(override: str, sweeping: bool) -> str:
     """Paths hold spaces, brackets and digits that Hydra's grammar would misread."""
     key, equals, value = override.partition("=")
@@ -67,6 +82,8 @@ def _protect(override: str, sweeping: bool) -> str:
         raise UserError(f"'{override}' is not of the form key=value. --help lists the keys.")
     if name in _OUR_KEYS:
         raise UserError(f"{name} is not a setting. Use {_OUR_KEYS[name]}.")
+    if name == "schedule":  # what the other groups would lead one to type
+        return f"recipe.schedule={value}"
     if name in _TEXT and value not in ("", "null") and _begins_with_existing_path(value):
         return f"{key}={quoted(value)}"
     if max(accumulate((char in "[{(") - (char in "]})") for char in value), default=0) > MOST_DEPTH:
@@ -138,28 +155,39 @@ class Request:
     def without(self, *keys: str) -> Self:
         return replace(self, overrides=tuple(override for override in self.overrides if not _matches(override, keys)))
 
+    def without_groups(self, *names: str) -> Self:
+        """Without the choices of these groups, and without their keys."""
+        return self.without(*names, *(f"{name}." for name in names))
+
+    def without_code(self) -> Self:
+        """For overrides that come from a stored file, which must never cause an import."""
+        harmless = (text for text in self.overrides if not key_of(text).strip().startswith(("plugins", "hydra")))
+        return replace(self, overrides=tuple(harmless))
+
     def arguments(self) -> list[str]:
         return [*(f"--config-dir={folder}" for folder in self.config_dirs), *self.overrides]
 
     def choices(self, group: str) -> list[str]:
         folders = (HOME / "conf", *map(Path, self.config_dirs))
         files = {file.stem for folder in folders for file in (folder / group).glob("[!_.]*.yaml")}
-        return sorted(files | set(REGISTRY.visible(group)))
+        return sorted(files | set(REGISTRY.choices(group) if group in groups.GROUPS else ()))
+
+    def parsed(self, key: str) -> Any:
+        """The value after the last `key=`, as Hydra reads it."""
+        try:
+            override = OverridesParser.create().parse_override(f"{key}={self.value(key)}")
+        except OverrideParseException as error:
+            raise UserError(f"Cannot read {key}=. Write one value, or a list as {key}=[a,b].") from error
+        if override.is_sweep_override():
+            raise UserError(f"A command has one value of {key}. Write a list as {key}=[a,b].")
+        return override.value()
 
     def plugins(self) -> list[str]:
-        if not self.has("plugins"):
-            return []
-        try:
-            override = OverridesParser.create().parse_override(f"plugins={self.value('plugins')}")
-        except OverrideParseException as error:
-            raise UserError("Cannot read plugins=. Write plugins=a.py or plugins=[a.py,b.py].") from error
-        if override.is_sweep_override():
-            raise UserError("A command has one list of plugins. Write it as plugins=[a.py,b.py].")
-        items = OmegaConf.create(as_list(override.value()) or [])  # which undoes the escapes
-        return [str(item) for item in items]
+        items = as_list(self.parsed("plugins")) if self.has("plugins") else None
+        return [str(item) for item in OmegaConf.create(items or [])]  # which undoes the escapes
 
     def with_plugins(self, plugins: Iterable[str]) -> Self:
-        return self.then(f"plugins=[{','.join(map(quoted, dict.fromkeys(plugins)))}]")
+        return self.then(f"plugins={literal(list(dict.fromkeys(plugins)))}")
 
 
 def _matches(override: str, keys: tuple[str, ...]) -> bool:

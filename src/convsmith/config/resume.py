@@ -4,24 +4,23 @@ from pathlib import Path
 from typing import Any
 
 from convsmith.config.callbacks import is_harmless
-from convsmith.config.defaults import compose_config
-from convsmith.config.files import read_config
-from convsmith.config.from_checkpoint import METHOD_GROUPS, carried_values, still_chosen
+from convsmith.config.from_checkpoint import carried_values, still_chosen
 from convsmith.config.hydra_bridge import with_stored
-from convsmith.config.request import GROUPS, Request, quoted
+from convsmith.config.request import GROUPS, METHOD_GROUPS, Request, literal
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError
+from convsmith.methods.schedules import BY_EPOCH
 
-ONLY_TRAINING = "resume= continues training runs only. Other tasks read a run through checkpoint=."
 
+def as_resumed(config: Config, before: Config, request: Request, folder: Path) -> Config:
+    """Refuses any change but of the hardware or to more epochs.
 
-def resumed_config(request: Request, folder: Path) -> tuple[Config, Request]:
-    if folder.name == "last.ckpt" and folder.is_file():
-        folder = folder.parents[1]
-    before = read_config(folder)
-    if before.task["name"] != "train":
-        raise UserError(ONLY_TRAINING)
-    config, composed = compose_config(request, _with_stored_run(request, before), before.plugins)
+    Args:
+        config: Composed from `with_stored_run`.
+        before: The run's own.
+        request: What was typed.
+        folder: The run's.
+    """
     if config.run_dir not in (None, str(folder)):
         raise UserError("A resumed run stays in its folder. Leave run_dir out, or copy the folder first.")
     for name, spec in before.callbacks.items():
@@ -36,21 +35,23 @@ def resumed_config(request: Request, folder: Path) -> tuple[Config, Request]:
             config = _with_added_epochs(config, old)
         elif not key.startswith("callbacks."):
             raise _refusal(key, new, old)
-    return config, composed
+    return config
 
 
-def _with_stored_run(request: Request, before: Config) -> Request:
+def with_stored_run(request: Request, before: Config) -> Request:
+    """The request with the run's stored groups and keys below what was typed."""
     carried = carried_values(before)
     for group in METHOD_GROUPS:
         if request.value(group) not in (None, carried[group]["name"]):
             raise _refusal(group, request.value(group), carried[group]["name"])
-    kept = [f"seed={before.seed}"]
-    kept += [f"{key}={quoted(carried[key])}" for key in ("checkpoint", "checkpoint_key") if carried[key]]
+    kept = [f"{key}={literal(carried[key])}" for key in ("seed", "metrics", "checkpoint", "checkpoint_key")]
     # A stored callback may be typed again, which + alone would refuse.
     typed = [f"+{text}" if text.startswith("+callbacks.") else text for text in request.overrides]
     if request.value("trainer.compile") == "auto":  # as a requeued job repeats it. The run keeps its choice.
         typed = [text for text in typed if text != "trainer.compile=auto"]
     stored = still_chosen(request, carried, tuple(group for group in GROUPS if group != "callbacks"))
+    if request.only("recipe.milestones", "recipe.decay").overrides and not before.schedule.needs_plugin:
+        del stored["schedule"]  # its copies of these keys would hide the change
     if not request.has("callbacks"):
         stored["callbacks"] = {name: spec for name, spec in before.callbacks.items() if is_harmless(spec)}
     return with_stored(Request(tuple(kept), request.config_dirs).then(*typed), stored)
@@ -59,7 +60,7 @@ def _with_stored_run(request: Request, before: Config) -> Request:
 def _with_added_epochs(config: Config, epochs_before: int) -> Config:
     """The schedule keeps its length. One that has ended near zero gets the added epochs as a new cycle."""
     recipe = config.recipe
-    restarts = [*recipe.restarts, epochs_before] if recipe.schedule in ("cosine", "linear") else recipe.restarts
+    restarts = recipe.restarts if recipe.schedule in BY_EPOCH else [*recipe.restarts, epochs_before]
     return config.changed(recipe={"schedule_epochs": recipe.schedule_epochs or epochs_before, "restarts": restarts})
 
 

@@ -1,105 +1,97 @@
-"""The root of the config, and the checks that span its groups."""
+"""The root of the config, and its stored form. Validating it does not import PyTorch; some of its methods do."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-import torch
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, SerializeAsAny
+import yaml
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, SerializeAsAny, create_model
 
 from convsmith.config.loggers import LoggerConfig
-from convsmith.config.optimizers import OptimizerConfig
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.trainer import TrainerConfig
-from convsmith.core.errors import UserError, suggest
+from convsmith.core.errors import UserError, first_line
+from convsmith.core.files import write_text
+from convsmith.core.groups import GROUPS
+from convsmith.core.parts import PartConfig, default_part, part_of
 from convsmith.core.plugins import absolute
-from convsmith.core.registry import by_kind
-from convsmith.core.schema import Name, PathText, Schema, as_list, validate
-from convsmith.data.batch_transforms import Normalize
+from convsmith.core.schema import Incidental, Name, PathText, Schema, Source, as_list, validate
+from convsmith.core.yaml_limits import check_yaml
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.shapes import choose_fit
-from convsmith.data.splits import Splits
-from convsmith.formats.configs import FORMAT_VERSION, migrate_config
-from convsmith.models.backbone import Execution
-from convsmith.models.budget import meet_budget
-from convsmith.models.classifier import AnyConv, AnyHead, AnyModel, NetworkSpec, build_on_meta
-from convsmith.models.pyramidnet import PyramidNetConfig
+from convsmith.formats import FORMAT_VERSION
+from convsmith.formats.configs import migrate_config
+from convsmith.formats.data import with_earlier_rules
+from convsmith.methods.optimizers import OptimizerConfig
+from convsmith.models.configs import BackboneConfig
+from convsmith.models.spec import EDIT_GROUPS, ConvConfig, HeadConfig, NetworkSpec
 
-AnyData = Annotated[SerializeAsAny[DataConfig], by_kind("data", "convsmith.data.datasets")]
-AnyOptimizer = Annotated[SerializeAsAny[OptimizerConfig], by_kind("optimizer", "convsmith.config")]
-Plugins = Annotated[list[Annotated[str, AfterValidator(absolute)]], BeforeValidator(lambda value: as_list(value) or [])]
-Source = Annotated[
-    str,
-    Field(min_length=1),
-    AfterValidator(lambda text: text if text.startswith("hf:") else str(Path(text).expanduser().absolute())),
-]
+CONFIG = "config.yaml"  # in a run's folder
 
-# What decides a run's numbers. The rest is hardware, logging and where things lie.
-_METHOD = (
-    *(
-        "task",
-        "model",
-        "conv",
-        "head",
-        "data",
-        "recipe",
-        "optimizer",
-        "callbacks",
-        "seed",
-        "checkpoint",
-        "checkpoint_key",
-    ),
-    *("trainer.limit_train_batches", "trainer.limit_val_batches", "trainer.fast_dev_run"),
-)
-_NOT_METHOD = (
-    *(
-        "model.recipes",
-        "data.recipe",
-        "recipe.full_epochs",
-        "optimizer.default_lr",
-        "optimizer.default_weight_decay",
-        "data.class_names",
-    ),
-    *(
-        "data.root",
-        "data.labels",
-        "data.encoding",
-        "data.auto_fit",
-        "data.workers",
-        "data.url",
-        "data.md5",
-        "data.max_unreadable",
-    ),
-)
+Listed = BeforeValidator(lambda value: as_list(value) or [])
+
+if TYPE_CHECKING:
+    from convsmith.data.batch_transforms import Normalize
+    from convsmith.data.transforms import TrainTransform
+
+    _GroupsWithDefaults = Schema
+else:  # a field for each row of the table that has a default part, which `Config.part` reads
+    _GroupsWithDefaults = create_model(
+        "_GroupsWithDefaults",
+        __base__=Schema,
+        **{
+            name: (
+                Annotated[SerializeAsAny[PartConfig], part_of(name)],
+                Field(default_factory=partial(default_part, name)),
+            )
+            for name, group in GROUPS.items()
+            if group.default
+        },
+    )
 
 
-class Config(Schema):
+class Config(_GroupsWithDefaults):
     task: dict[str, Any]  # each task validates its own options
-    model: AnyModel
-    conv: AnyConv
-    head: AnyHead
-    data: AnyData
+    model: Annotated[SerializeAsAny[BackboneConfig], part_of("model")]
+    conv: Annotated[SerializeAsAny[ConvConfig], part_of("conv")]
+    head: Annotated[SerializeAsAny[HeadConfig], part_of("head")]
+    data: Annotated[SerializeAsAny[DataConfig], part_of("data"), AfterValidator(with_earlier_rules)]
     recipe: RecipeConfig
-    optimizer: AnyOptimizer
+    optimizer: Annotated[SerializeAsAny[OptimizerConfig], part_of("optimizer")]
+    schedule: Annotated[PartConfig, part_of("schedule")]  # the one that recipe.schedule names
+    metrics: Incidental[Annotated[list[str], Listed]]
+    metric: Incidental[dict[str, Annotated[PartConfig, part_of("metric")]]]  # those that `metrics` names
     trainer: TrainerConfig
-    logger: LoggerConfig
+    logger: Incidental[LoggerConfig]
     callbacks: dict[str, dict[str, Any] | None]  # each has Hydra's _target_
     seed: Annotated[NonNegativeInt, Field(lt=2**32)]
-    plugins: Plugins  # in a stored config they are a record, and are never loaded from there
-    run_dir: PathText | None
+    plugins: Incidental[Annotated[list[Annotated[str, AfterValidator(absolute)]], Listed]]  # never loaded from a file
+    run_dir: Incidental[PathText | None]
     checkpoint: Source | Annotated[list[Source], Field(min_length=1)] | None
     checkpoint_key: Name | None
-    resume: PathText | None
-    experiment: str | None
-    input: PathText | Annotated[list[PathText], Field(min_length=1)] | None
+    resume: Incidental[PathText | None]
+    experiment: Incidental[str | None]
+    input: Incidental[PathText | Annotated[list[PathText], Field(min_length=1)] | None]
+
+    def part(self, group: str) -> PartConfig:
+        part: PartConfig = getattr(self, group)
+        return part
+
+    @property
+    def parts(self) -> list[PartConfig]:
+        """The chosen part of every group."""
+        unit = [self.model.registered_unit] if self.model.registered_unit else []
+        return [*(value for _, value in self if isinstance(value, PartConfig)), *unit, *self.metric.values()]
+
+    @property
+    def needs_plugins(self) -> bool:
+        return any(part.needs_plugin for part in self.parts)
 
     @property
     def network(self) -> NetworkSpec:
+        parts: dict[str, Any] = {group: self.part(group) for group in ("model", "conv", "head", *EDIT_GROUPS)}
         return NetworkSpec(
-            model=self.model,
-            conv=self.conv,
-            head=self.head,
+            **parts,
             image_size=self.data.image_size,
             num_classes=self.data.num_classes,
             shakedrop=self.recipe.shakedrop,
@@ -108,37 +100,27 @@ class Config(Schema):
 
     @property
     def checkpoints(self) -> list[str]:
-        return [self.checkpoint] if isinstance(self.checkpoint, str) else self.checkpoint or []
+        return as_list(self.checkpoint) or []
 
     @property
     def inputs(self) -> list[str]:
-        return [self.input] if isinstance(self.input, str) else self.input or []
-
-    @property
-    def plugin_parts(self) -> dict[str, str]:
-        """The registered parts that it uses, by group."""
-        groups = {group: getattr(self, group) for group in ("model", "conv", "head", "data", "optimizer")}
-        parts = {group: values.part for group, values in groups.items() if values.kind == "plugin"}
-        if isinstance(self.model, PyramidNetConfig) and not self.model.is_own:
-            parts["unit"] = str(self.model.unit)
-        return parts
-
-    @property
-    def channels_last(self) -> bool:
-        """Users' layers get contiguous maps, on which `x.view(len(x), -1)` works as it does anywhere else."""
-        return self.plugin_parts.keys() <= {"data", "optimizer"}
+        return as_list(self.input) or []
 
     @property
     def repeats_passes(self) -> bool:
         """Whether one step runs the network more than once."""
         return self.trainer.accumulate > 1 or self.trainer.activation_checkpointing or bool(self.recipe.sam)
 
-    def execution(self, device: torch.device) -> Execution:
-        execution = self.trainer.execution(device)
-        return execution if self.network.is_own else replace(execution, pad_widths_to=1, fuse_shortcuts=False)
+    def normalizer(self) -> "Normalize":
+        from convsmith.data.batch_transforms import Normalize
 
-    def normalizer(self) -> Normalize:
-        return Normalize(self.data.mean, self.data.std, self.channels_last)
+        return Normalize(self.data.mean, self.data.std, self.network.supports("channels_last"))
+
+    def train_transform(self) -> "TrainTransform":
+        from convsmith.data.transforms import TrainTransform
+
+        keys = {"crop", "padding", "crop_fraction", "flip", "policy", "color_jitter", "least_area"}
+        return TrainTransform(self.data.eval_transform(self.data.image_size), **self.recipe.model_dump(include=keys))
 
     def changed(self, **groups: Any) -> Self:
         """A copy with other values. A mapping changes some keys of its group."""
@@ -148,49 +130,15 @@ class Config(Schema):
         return self.model_copy(update=groups)
 
     def with_num_classes(self, num_classes: int | None = None) -> Self:
-        """With the number of classes that the data turned out to have, and α solved if there is a budget."""
+        """With the number of classes that the data turned out to have, and the width that then meets any budget."""
+        from convsmith.analysis.budget import meet_budget
+
         config = self.changed(data={"num_classes": num_classes or self.data.num_classes})
-        return config.changed(model=meet_budget(config.network).model)
-
-    def fitted_to(self, splits: Splits) -> Self:
-        """With all that the data decides: the number of classes, and what `data.fit=auto` stands for."""
-        config = self.with_num_classes(len(splits.classes))
-        if self.data.fit != "auto" or splits.train is None:
-            return config
-        return config.changed(data={"auto_fit": choose_fit(splits.train)})
-
-    def check_network(self) -> None:
-        """Build the network without its memory, and try the sizes that it will be given."""
-        network = build_on_meta(self.with_num_classes().network)
-        network.freeze(self.recipe.freeze)
-        for size in (self.data.evaluation_size, *self.data.extra_test_sizes):
-            network.check_size(size)
-        network.backbone.execute(self.execution(torch.device("cpu")))
-        if self.optimizer.kind == "plugin":
-            self.optimizer.build(network, self.recipe)
-
-    def check_layer_orders(self, layer_orders: dict[str, int]) -> None:
-        layers = dict(build_on_meta(self.with_num_classes().network).backbone.steerable_layers())
-        for name in layer_orders.keys() - layers.keys():
-            advice = suggest(name, layers, 0.5, f"They begin {', '.join(list(layers)[:3])}.")
-            raise UserError(f"conv.layer_orders: {name} is not one of the steerable layers. {advice}")
-
-    def check_batch(self, world_size: int) -> None:
-        trainer = self.trainer
-        if self.recipe.batch_size < 2 * world_size * trainer.accumulate:
-            raise UserError(
-                f"recipe.batch_size={self.recipe.batch_size} is too small for {world_size} devices with "
-                f"trainer.accumulate={trainer.accumulate}: BatchNorm needs two images in each pass. "
-                "Lower trainer.devices or trainer.accumulate."
-            )
-        if trainer.uses_cuda_graphs and self.repeats_passes:
-            raise UserError(
-                f"trainer.compile={trainer.compile} uses CUDA graphs, whose next pass overwrites the gradients of the "
-                "last. With trainer.accumulate, activation_checkpointing or recipe.sam, set trainer.compile=true."
-            )
+        return config.changed(model=meet_budget(config.network, config.data.evaluation_size).model)
 
     def plain(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        values = self.model_dump(mode="json")
+        return {key: values[key] for key in ("task", *GROUPS) if key in values} | values
 
     def to_stored(self) -> dict[str, Any]:
         """What run folders, checkpoints and exports hold."""
@@ -198,44 +146,30 @@ class Config(Schema):
 
     @classmethod
     def from_stored(cls, stored: Any, source: object) -> Self:
-        """The config that any release stored. `source` names its file in errors."""
+        """The config that `to_stored` gave. `source` names its file in errors."""
         values = migrate_config(stored, source)
         try:
             return validate(cls, values)
         except UserError as error:
             raise UserError(f"{source} is damaged ({error}).") from error
 
-    def method(self) -> dict[str, Any]:
-        """The keys that decide its numbers. Where a key of release 0.1 has no effect, it gets today's value."""
-        values = {key: value for key, value in self.flat().items() if is_method(key)}
-        official = self.data.usual_training_images
-        if not self.recipe.ema:
-            values["recipe.ema_warmup"] = True
-        batch = self.recipe.batch_size
-        if official and not self.data.val_fraction and not 1 < official % batch < batch / 2:
-            values["recipe.share_last_batch"] = True
-        if official and not (self.data.kind == "folders" and self.data.val_fraction):
-            values |= {"data.split_version": 2, "data.decoding_version": 2}
-        if values.get("conv.sigma") == "narrow":
-            layers = build_on_meta(self.network).backbone.steerable_layers()
-            if all(layer.kernel_size == (3, 3) for _, layer in layers):
-                values["conv.sigma"] = None
-        return values
-
     def flat(self) -> dict[str, Any]:
         """Each value under the key that a user types."""
         return dict(_flatten(self.plain()))
+
+    def method(self) -> dict[str, Any]:
+        """The keys that decide its numbers, without those of the schedule that repeat the recipe's."""
+        shared = () if self.schedule.needs_plugin else ("milestones", "decay")
+        repeated = {f"schedule.{key}" for key in ("name", "kind", *shared)}
+        return {key: value for key, value in self.flat().items() if self.decides_numbers(key) and key not in repeated}
 
     def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
         """The keys of the method in which the two differ, with both values. Another choice of a group is one key."""
         mine, theirs = self.method(), other.method()
         found = {key: (mine.get(key), theirs.get(key)) for key in mine | theirs if mine.get(key) != theirs.get(key)}
         groups = {key.removesuffix(".name"): values for key, values in found.items() if key.endswith(".name")}
-        return groups | {key: values for key, values in found.items() if not _is_under(key, tuple(groups))}
-
-
-def is_method(key: str) -> bool:
-    return _is_under(key, _METHOD) and not _is_under(key, _NOT_METHOD)
+        within_groups = tuple(f"{group}." for group in groups)
+        return groups | {key: values for key, values in found.items() if not key.startswith(within_groups)}
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -246,5 +180,18 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + key, value
 
 
-def _is_under(key: str, roots: tuple[str, ...]) -> bool:
-    return any(key == root or key.startswith(root + ".") for root in roots)
+def write_config(folder: Path, config: Config) -> None:
+    write_text(folder / CONFIG, yaml.safe_dump(config.to_stored(), sort_keys=False))
+
+
+def read_config(folder: Path) -> Config:
+    path = folder / CONFIG
+    if not path.is_file():
+        raise UserError(f"There is no run in {folder}: it has no {CONFIG}.")
+    try:
+        text = path.read_bytes()
+        check_yaml(text, path)
+        stored = yaml.safe_load(text)
+    except (OSError, yaml.YAMLError) as error:
+        raise UserError(f"{path} is damaged ({first_line(error)}).") from error
+    return Config.from_stored(stored, path)

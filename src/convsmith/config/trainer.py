@@ -1,15 +1,15 @@
 """The `trainer` group: the hardware, how the work is laid on it, and aids to debugging."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from convsmith.core.devices import cuda_fault, has_cuda, has_native_bf16
 from convsmith.core.errors import UserError
-from convsmith.core.schema import Schema
-from convsmith.models.backbone import Execution
+from convsmith.core.schema import Incidental, Schema
+
+if TYPE_CHECKING:
+    import torch
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
@@ -23,30 +23,36 @@ def _spelling(value: Any) -> Any:
 
 
 class TrainerConfig(Schema):
-    accelerator: Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(_spelling)]
-    devices: Annotated[int, Field(ge=1, le=64)] | Literal["auto"]
-    num_nodes: PositiveInt
-    precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_spelling)]
-    accumulate: PositiveInt
-    compile: bool | Literal["auto", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
-    pad_widths: bool | Literal["auto"]
-    activation_checkpointing: bool
-    checkpoint_minutes: PositiveFloat
+    """Only the methods that ask about the machine import PyTorch."""
+
+    accelerator: Incidental[Annotated[Literal["auto", "cpu", "gpu"], BeforeValidator(_spelling)]]
+    devices: Incidental[Annotated[int, Field(ge=1, le=64)] | Literal["auto"]]
+    num_nodes: Incidental[PositiveInt]
+    precision: Incidental[Annotated[Literal["auto", "fp32", "bf16", "fp16"], BeforeValidator(_spelling)]]
+    accumulate: Incidental[PositiveInt]
+    compile: Incidental[bool | Literal["auto", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]]
+    pad_widths: Incidental[bool | Literal["auto"]]
+    activation_checkpointing: Incidental[bool]
+    checkpoint_minutes: Incidental[PositiveFloat]
     limit_train_batches: BatchLimit
-    tf32: bool = True
+    tf32: Incidental[bool] = True
     limit_val_batches: BatchLimit = None
     fast_dev_run: bool | NonNegativeInt = False
-    log_every_n_steps: PositiveInt = 50
-    profiler: Literal["simple", "advanced", "pytorch"] | None = None
-    deterministic: bool | Literal["warn"] = False
+    log_every_n_steps: Incidental[PositiveInt] = 50
+    profiler: Incidental[Literal["simple", "advanced", "pytorch"] | None] = None
+    deterministic: Incidental[bool | Literal["warn"]] = False
 
     @property
     def on_gpu(self) -> bool:
+        from convsmith.core.devices import has_cuda
+
         return self.accelerator == "gpu" or (self.accelerator == "auto" and has_cuda())
 
     @property
     def ranks_per_node(self) -> int:
         if self.devices == "auto":
+            import torch
+
             return max(1, torch.cuda.device_count()) if self.on_gpu else 1
         return self.devices
 
@@ -64,6 +70,10 @@ class TrainerConfig(Schema):
         return not self.activation_checkpointing
 
     def check_machine(self) -> None:
+        import torch
+
+        from convsmith.core.devices import cuda_fault
+
         if self.accelerator != "cpu" and (fault := cuda_fault()):
             raise UserError(
                 f"The GPU cannot be used. {fault} task=check says more; trainer.accelerator=cpu goes on without it."
@@ -77,19 +87,16 @@ class TrainerConfig(Schema):
         if self.precision == "fp16" and not self.on_gpu:
             raise UserError("trainer.precision=fp16 needs a GPU. Use fp32 or bf16.")
 
-    def device(self, local_rank: int = 0) -> torch.device:
+    def device(self, local_rank: int = 0) -> "torch.device":
+        import torch
+
         return torch.device("cuda", local_rank) if self.on_gpu else torch.device("cpu")
 
     def training_precision(self) -> Precision:
+        from convsmith.core.devices import has_native_bf16
+
         if self.precision != "auto":
             return self.precision
         if has_native_bf16(self.device()):
             return "bf16"
         return "fp16" if self.on_gpu else "fp32"
-
-    def execution(self, device: torch.device) -> Execution:
-        padded = device.type == "cpu" if self.pad_widths == "auto" else self.pad_widths
-        multiple = 16 if device.type == "cpu" and self.training_precision() == "bf16" else 8
-        return Execution(
-            multiple if padded else 1, fuse_shortcuts=True, recompute_activations=self.activation_checkpointing
-        )

@@ -1,10 +1,14 @@
-"""This process among those that srun or submitit started."""
+"""This process among those that srun, submitit or torchrun started."""
 
 import os
 import re
 from dataclasses import dataclass
 
+from convsmith.config.request import Request
+from convsmith.config.root import Config
 from convsmith.core.errors import UserError
+
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 @dataclass(frozen=True)
@@ -54,3 +58,42 @@ def first_host(nodes: str) -> str:
 def _port(job: int) -> int:
     """One that all of a job's tasks can work out, and that the jobs beside it are unlikely to have."""
     return 15000 + job % 10000
+
+
+def launched_as_rank() -> bool:
+    """Whether torchrun, or this program's own launcher, started this process."""
+    return all(name in os.environ for name in RANK_VARIABLES)
+
+
+def as_launched(config: Config, request: Request) -> Config:
+    """Under torchrun or srun, their layout is the trainer's."""
+    if not launched_as_rank():
+        return _as_srun_has_it(config, request)
+    per_node = int(os.environ["LOCAL_WORLD_SIZE"])
+    layout = {"devices": per_node, "num_nodes": int(os.environ["WORLD_SIZE"]) // per_node}
+    for key, value in layout.items():
+        if request.has(f"trainer.{key}") and getattr(config.trainer, key) not in (value, "auto"):
+            raise UserError(f"trainer.{key} contradicts torchrun, which makes it {value}. Leave it out.")
+    return config.changed(trainer=layout)
+
+
+def _as_srun_has_it(config: Config, request: Request) -> Config:
+    task, trainer = cluster_task(), config.trainer
+    if task.count == 1:
+        return config
+    if request.has("trainer.num_nodes") and trainer.num_nodes != task.nodes:
+        raise UserError(f"trainer.num_nodes={trainer.num_nodes} contradicts srun's {task.nodes}, so leave it out.")
+    devices = trainer.ranks_per_node
+    if devices % task.per_node:
+        if request.has("trainer.devices") and trainer.devices != "auto":
+            raise UserError(
+                f"{task.per_node} tasks on a node cannot share trainer.devices={devices}: "
+                "start one task for each node, or one for each device."
+            )
+        devices = task.per_node
+    return config.changed(trainer={"num_nodes": task.nodes, "devices": devices})
+
+
+def require_one_task(what: str) -> None:
+    if (count := cluster_task().count) > 1:
+        raise UserError(f"{what} is one process, and {count} tasks would repeat it: start it with srun --ntasks=1.")

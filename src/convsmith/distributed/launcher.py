@@ -1,6 +1,5 @@
 """Starting a job's ranks: on one machine, as the tasks of srun or submitit, or not at all under torchrun."""
 
-import os
 import socket
 import subprocess
 import time
@@ -16,46 +15,12 @@ from convsmith.config.trainer import TrainerConfig
 from convsmith.core.errors import Interrupted, ReportedError, UserError, first_line
 from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.signals import STOP_EXIT_CODES, deciding_signal, defer_signals
-from convsmith.distributed.clusters import ClusterTask, cluster_task
-from convsmith.distributed.ranks import Ranks, join_ranks, launched_as_rank
+from convsmith.distributed.clusters import ClusterTask, cluster_task, launched_as_rank
+from convsmith.distributed.ranks import Ranks, join_ranks
 
 T = TypeVar("T")
 
 _GRACE_SECONDS = 30  # for the other ranks to record a failure. On a GPU they may hang in a collective.
-
-
-def as_launched(config: Config, request: Request) -> Config:
-    """Under torchrun or srun, their layout is the trainer's."""
-    if not launched_as_rank():
-        return _as_srun_has_it(config, request)
-    per_node = int(os.environ["LOCAL_WORLD_SIZE"])
-    layout = {"devices": per_node, "num_nodes": int(os.environ["WORLD_SIZE"]) // per_node}
-    for key, value in layout.items():
-        if request.has(f"trainer.{key}") and getattr(config.trainer, key) not in (value, "auto"):
-            raise UserError(f"trainer.{key} contradicts torchrun, which makes it {value}. Leave it out.")
-    return config.changed(trainer=layout)
-
-
-def _as_srun_has_it(config: Config, request: Request) -> Config:
-    task, trainer = cluster_task(), config.trainer
-    if task.count == 1:
-        return config
-    if request.has("trainer.num_nodes") and trainer.num_nodes != task.nodes:
-        raise UserError(f"trainer.num_nodes={trainer.num_nodes} contradicts srun's {task.nodes}, so leave it out.")
-    devices = trainer.ranks_per_node
-    if devices % task.per_node:
-        if request.has("trainer.devices") and trainer.devices != "auto":
-            raise UserError(
-                f"{task.per_node} tasks on a node cannot share trainer.devices={devices}: "
-                "start one task for each node, or one for each device."
-            )
-        devices = task.per_node
-    return config.changed(trainer={"num_nodes": task.nodes, "devices": devices})
-
-
-def require_one_task(what: str) -> None:
-    if (count := cluster_task().count) > 1:
-        raise UserError(f"{what} is one process, and {count} tasks would repeat it: start it with srun --ntasks=1.")
 
 
 def needs_launch(trainer: TrainerConfig) -> bool:

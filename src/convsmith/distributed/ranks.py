@@ -14,13 +14,13 @@ from convsmith.config.trainer import TrainerConfig
 from convsmith.core.devices import limit_threads
 from convsmith.core.errors import EchoedError, UserError
 from convsmith.core.machine import bound_cores, cores
+from convsmith.distributed.clusters import RANK_VARIABLES, launched_as_rank
 from convsmith.distributed.network import choose_gloo_interface
 
 T = TypeVar("T")
 
 # Rank 0 may index and check a large data set on a slow disk while the others wait.
 _PATIENCE = timedelta(hours=2)
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 @dataclass(frozen=True)
@@ -74,17 +74,12 @@ class Ranks:
         return values
 
 
-def launched_as_rank() -> bool:
-    """Whether torchrun, or this program's own launcher, started this process."""
-    return all(name in os.environ for name in _RANK_VARIABLES)
-
-
 @contextmanager
 def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
     if not launched_as_rank() or os.environ["WORLD_SIZE"] == "1":
         yield Ranks(trainer.device())
         return
-    rank, local_rank, world_size, per_node = (int(os.environ[name]) for name in _RANK_VARIABLES)
+    rank, local_rank, world_size, per_node = (int(os.environ[name]) for name in RANK_VARIABLES)
     device = trainer.device(local_rank)
     if device.type == "cuda":
         torch.cuda.set_device(device)

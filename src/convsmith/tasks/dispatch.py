@@ -7,12 +7,12 @@ from pathlib import Path
 from types import ModuleType
 
 from convsmith.config.compose import Job, compose
-from convsmith.config.files import CONFIG
 from convsmith.config.request import Request, quoted
+from convsmith.config.root import CONFIG
 from convsmith.core.console import info
-from convsmith.core.errors import UserError
+from convsmith.core.errors import UserError, require_extra
 from convsmith.core.schema import Schema, validate
-from convsmith.distributed.launcher import as_launched, require_one_task
+from convsmith.distributed.clusters import as_launched, require_one_task
 from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
@@ -34,11 +34,13 @@ class Task:
         return str(self.job.config.task["name"])
 
     def check(self, runs_here: bool = True) -> Job:
-        """Refuse what can be refused without reading data. A login node's devices say nothing of a job's."""
+        """Refuses what can be refused without reading data. The devices are checked only if the job `runs_here`."""
         if hasattr(self.module, "check"):
             self.module.check(self.job, self.options)
         if runs_here and self.name in _ON_A_DEVICE:
             self.job.config.trainer.check_machine()
+        if self.name in _ON_RANKS and (logger := self.job.config.logger.name) in ("tensorboard", "mlflow"):
+            require_extra(logger)
         return self.job
 
     def run(self) -> None:
@@ -50,9 +52,15 @@ class Task:
         if runs_once and (folder := folder_before_requeue(request, run_dir)):
             info(f"{folder} was written before this job was requeued.")
             return
-        self.module.run(self.check(), self.options)
+        for_its_jobs = [check_job] if self.name == "sweep" else []
+        self.module.run(self.check(), self.options, *for_its_jobs)
         if runs_once and run_dir:
             mark_for_requeue(Path(run_dir), request)
+
+
+def check_job(request: Request, runs_here: bool = True) -> Job:
+    """How a sweep checks each of its jobs."""
+    return prepare(request).check(runs_here)
 
 
 def prepare_or_resume(request: Request) -> Task:
@@ -66,6 +74,7 @@ def prepare_or_resume(request: Request) -> Task:
 
 
 def prepare(request: Request) -> Task:
+    """Composes the config, and finds the task's module and its options."""
     job = compose(request)
     config = as_launched(job.config, request)
     settings = dict(config.task)
