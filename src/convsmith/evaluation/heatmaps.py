@@ -30,29 +30,30 @@ class HeatmapWriter:
         self._sheet: list[Tensor] = []
         self._captions: list[tuple[str, str]] = []
 
-    def add(self, batch: Batch, inputs: Tensor, classes: Tensor) -> list[str]:
-        """Writes a map for each image, and returns their paths from the folder."""
-        files = []
+    def add(self, batch: Batch, inputs: Tensor) -> Tensor:
+        """Runs the network, writes a map for each image, and returns the logits."""
+        logits = []
         for start in range(0, len(inputs), _IMAGES_PER_PASS):
             part = slice(start, start + _IMAGES_PER_PASS)
-            evidence, labels = find_evidence(self.network, inputs[part], classes[part]), classes[part].tolist()
+            evidence, indices = find_evidence(self.network, inputs[part]), batch.indices[part]
+            labels = evidence.logits.topk(1).indices[:, 0].tolist()
             if evidence.words is not None:
-                self.vocabulary.add(evidence, torch.from_numpy(batch.indices[part]), labels)
-            for index, pixels, heat, label in zip(
-                batch.indices[part], batch.pixels[part], evidence.maps, labels, strict=True
-            ):
-                files.append(self._write_map(index, overlay(pixels, heat), label))
-        return files
+                self.vocabulary.add(evidence, torch.from_numpy(indices), labels)
+            for index, pixels, heat, label in zip(indices, batch.pixels[part], evidence.maps, labels, strict=True):
+                self._write_map(index, overlay(pixels, heat), label)
+            logits.append(evidence.logits)
+        return torch.cat(logits)
 
-    def _write_map(self, index: int, picture: Tensor, label: int) -> str:
-        name = self.images.name(index)
-        path = f"{MAPS}/{index:05d}_{_as_file_name(Path(name).stem)}.png"
-        with atomic(self.folder / path) as file:
+    def path_of(self, index: int) -> str:
+        """That of an image's map, from the folder."""
+        return f"{MAPS}/{index:05d}_{_as_file_name(Path(self.images.name(index)).stem)}.png"
+
+    def _write_map(self, index: int, picture: Tensor, label: int) -> None:
+        with atomic(self.folder / self.path_of(index)) as file:
             Image.fromarray(picture.numpy()).save(file, "PNG")
         if len(self._sheet) < _ON_THE_SHEET:
             self._sheet.append(picture)
-            self._captions.append((name, self.names[label]))
-        return path
+            self._captions.append((self.images.name(index), self.names[label]))
 
     def finish(self, transform: EvalTransform) -> None:
         draw_images(self.folder / SHEET, self._sheet, self._captions)

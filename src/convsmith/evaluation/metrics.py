@@ -1,6 +1,9 @@
 """Loss and errors, as means over images however those are spread over batches and ranks."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
 
+from convsmith.config.root import Config
+from convsmith.core.console import warn
+from convsmith.core.errors import UserError
+from convsmith.core.seeding import seeded
 from convsmith.data.loaders import rank_and_world_size
 from convsmith.data.readers import Batch
 from convsmith.evaluation.predictions import Predictions
@@ -21,18 +28,23 @@ class Scores:
     top5_error: float
     loss: float
     samples: int
+    metrics: dict[str, float] = field(default_factory=dict)  # the registered ones
     predictions: Predictions | None = field(default=None, compare=False, repr=False)  # of an evaluation
 
     def numbers(self) -> dict[str, Any]:
+        """Every metric by its name, and the number of images."""
         numbers = {name: getattr(self, name) for name in ("top1_error", "top5_error", "loss", "samples")}
-        return numbers | ({"mean_class_error": self.predictions.mean_class_error} if self.predictions else {})
+        if self.predictions:
+            numbers["mean_class_error"] = self.predictions.mean_class_error
+        return numbers | self.metrics
 
     @property
     def wrong(self) -> int:
         return round(self.top1_error * self.samples / 100)
 
     def describe(self) -> str:
-        return f"top-1 {self.top1_error:.2f}%, top-5 {self.top5_error:.2f}%, loss {self.loss:.4f}"
+        registered = "".join(f", {name} {value:.4g}" for name, value in self.metrics.items())
+        return f"top-1 {self.top1_error:.2f}%, top-5 {self.top5_error:.2f}%, loss {self.loss:.4f}{registered}"
 
 
 def _top_five(logits: Tensor) -> Tensor:
@@ -67,28 +79,65 @@ class ErrorMetrics(Metric):
 
 
 class EvaluationMetrics(ErrorMetrics):
-    """Also keeps each image's prediction, on the device until the scores are asked for."""
+    """Also keeps each image's prediction, and for registered metrics its logits, until the scores are asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self._batches: list[tuple[np.ndarray, Tensor, Tensor, Tensor]] = []
+        self.config = config
+        self._batches: list[tuple[Tensor, ...]] = []
+        self._scores: Scores | None = None
 
     def record(self, batch: Batch, logits: Tensor) -> None:
         self.update(logits, batch.labels, F.cross_entropy(logits, batch.labels, reduction="sum"))
-        self._batches.append((batch.indices, batch.labels, _top_five(logits)[:, 0], logits.softmax(1).amax(1)))
+        answers = _top_five(logits)[:, 0], logits.softmax(1).amax(1)
+        kept_logits = logits if self.config.metric else logits.new_empty(len(logits), 0)
+        self._batches.append((torch.from_numpy(batch.indices), batch.labels, *answers, kept_logits))
+        self._scores = None
 
     def reset(self) -> None:
         super().reset()
-        self._batches = []
+        self._batches, self._scores = [], None
 
     def scores(self) -> Scores:
-        scores = super().scores()
-        if not scores.samples:
-            return scores
-        indices, *tensors = zip(*self._batches, strict=True)
-        mine = [np.concatenate(indices), *(torch.cat(column).cpu().numpy() for column in tensors)]
+        """The first call after a pass gathers from all ranks. The logs, the history and the result share its answer."""
+        self._scores = self._scores or self._gather(super().scores())
+        return self._scores
+
+    def _gather(self, means: Scores) -> Scores:
+        if not means.samples:
+            return means
+        mine = [torch.cat(column).cpu().numpy() for column in zip(*self._batches, strict=True)]
         everyone = [mine] * rank_and_world_size()[1]
         if len(everyone) > 1:
             dist.all_gather_object(everyone, mine)
-        places, *columns = map(np.concatenate, zip(*everyone, strict=True))
-        return replace(scores, predictions=Predictions(*(column[places.argsort()] for column in columns)))
+        indices, *columns = map(np.concatenate, zip(*filter(None, everyone), strict=True))
+        labels, predicted, confidences, logits = (column[indices.argsort()] for column in columns)
+        metrics = {}
+        for name, value in registered_metrics(self.config, logits, labels).items():
+            if math.isfinite(value):
+                metrics[name] = value
+            elif rank_and_world_size()[0] == 0:  # the training is sound, and goes on
+                warn(f"metrics={name} gave {value}, which is left out.")
+        return replace(means, metrics=metrics, predictions=Predictions(labels, predicted, confidences))
+
+
+def registered_metrics(config: Config, logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """The value of each of `config.metrics` on a whole split. Each gets copies on the CPU, which it may change."""
+    values = {}
+    for name, part in config.metric.items():
+        with seeded(config.seed):
+            value = part.bind()(torch.tensor(logits), torch.tensor(labels))
+        if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
+            value = value.item()
+        if not isinstance(value, Real):
+            found = f"the shape {list(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+            raise UserError(f"{part.label} gave {found}, and must give one number.")
+        values[name] = float(value)
+    return values
+
+
+def final_fields(scores: Scores, other_sizes: Mapping[int, Scores]) -> dict[str, Any]:
+    """The fields that only a finished result has, from the test scores at the usual size and at any others."""
+    assert scores.predictions is not None
+    by_size = {str(size): found.numbers() for size, found in other_sizes.items()}
+    return {"guessing_error": scores.predictions.guessing_error, "other_sizes": by_size}

@@ -13,9 +13,6 @@ class Predictions:
     predicted: np.ndarray
     confidences: np.ndarray  # the probability of the predicted class
 
-    def first(self, count: int) -> "Predictions":
-        return Predictions(self.labels[:count], self.predicted[:count], self.confidences[:count])
-
     @property
     def wrong(self) -> np.ndarray:
         return self.labels != self.predicted

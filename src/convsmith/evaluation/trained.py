@@ -2,29 +2,22 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
 from convsmith.config.compose import Job
-from convsmith.config.files import write_config
-from convsmith.config.root import Config
-from convsmith.core.errors import UserError
+from convsmith.config.root import Config, write_config
 from convsmith.data.image_set import ImageSet
-from convsmith.data.loaders import EvalLoader
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
 from convsmith.evaluation.loop import evaluate
-from convsmith.evaluation.metrics import Scores
-from convsmith.evaluation.seen import load_test_splits, seen_by
+from convsmith.evaluation.metrics import Scores, final_fields
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import ERROR_FILES, LAST, new_run
 from convsmith.runs.provenance import provenance
-from convsmith.runs.result import Result, config_fields, read_result, write_result
+from convsmith.runs.result import Result, fields_of_scores, fields_of_setup, write_result
 from convsmith.weights.checkpoints import DATA, weights_checkpoint, write_checkpoint
 from convsmith.weights.files import Weights
 from convsmith.weights.loading import class_count, load_into
@@ -59,33 +52,21 @@ class TrainedModel:
 
     def departures(self) -> list[str]:
         """Those of its run, and that the run was unfinished when it saved these weights."""
-        checkpoint, path = self.weights.checkpoint, self.weights.path
+        checkpoint = self.weights.checkpoint
         reasons = [*checkpoint.get(DATA, {}).get("departures", ()), *checkpoint.get("departures", ())]
-        if checkpoint and "departures" not in checkpoint and path.parent.name == "checkpoints":
-            with suppress(UserError):  # format version 1 kept them in result.json alone
-                reasons += read_result(path.parents[1]).departures
         epochs, planned = self.weights.epochs, self.config.recipe.epochs
         if epochs is not None and epochs < planned and not any(text.startswith("stopped early") for text in reasons):
             reasons.append(f"the run was unfinished at this checkpoint, with {epochs} of {planned} epochs")
         return list(dict.fromkeys(reasons))
 
-    def past(self) -> dict[str, Any]:
+    def carried_keys(self) -> dict[str, Any]:
         """The keys that a compressed or exported copy carries on."""
-        past: dict[str, Any] = {"departures": self.departures()}
+        keys: dict[str, Any] = {"departures": self.departures()}
         if "position" in self.weights.checkpoint:
-            past["position"] = self.weights.checkpoint["position"]
-        if seen := seen_by(self.weights):
-            past[DATA] = {"seen": seen.state_dict()}
-        return past
-
-
-def place(network: Classifier, config: Config, device: torch.device) -> Classifier:
-    """Move the network to the device, and switch on the fast paths that the config asks for."""
-    network.to(device)
-    if config.channels_last:
-        network.to(memory_format=torch.channels_last)
-    network.backbone.execute(config.execution(device))
-    return network
+            keys["position"] = self.weights.checkpoint["position"]
+        if (seen := self.weights.seen) and seen.recorded:
+            keys[DATA] = {"seen": seen.state_dict()}
+        return keys
 
 
 @dataclass(frozen=True)
@@ -99,16 +80,21 @@ class Evaluator:
 
     @classmethod
     def of(cls, trained: TrainedModel, ranks: Ranks) -> Self:
-        config = trained.config
-        splits = ranks.on_main(lambda: load_test_splits(trained.job))
+        """With all the images that the network has not learned from, unless `data.test_fraction` asks for a share."""
+        config, weights = trained.config, trained.weights
+
+        def load() -> Splits:
+            can_leave_out = weights.seen is not None or weights.config is None  # other projects never saw this data
+            whole = can_leave_out and not trained.job.request.has("data.test_fraction")
+            return config.data.load(training=False, seen=weights.seen, whole=whole)
+
+        splits = ranks.on_main(load)
         return cls(config, splits, splits.labelled_for(trained.classes, config.data.num_classes), ranks)
 
     def score(self, network: Classifier, size: int | None = None) -> Scores:
-        data, ranks = self.config.data, self.ranks
-        loader = EvalLoader(self.images, data.eval_transform(size), ranks.device, data.num_workers(ranks.cores))
-        scores = evaluate(place(network, self.config, ranks.device), loader, self.config.normalizer())
+        scores = evaluate(network, self.images, self.config, self.ranks, size)
         if not math.isfinite(scores.loss):
-            raise ranks.shared_error(f"The network in {self.config.checkpoints[0]} gives NaN or infinite logits.")
+            raise self.ranks.shared_error(f"The network in {self.config.checkpoints[0]} gives NaN or infinite logits.")
         return scores
 
     def departures(self, trained: TrainedModel) -> list[str]:
@@ -122,15 +108,10 @@ class Evaluator:
         assert scores.predictions is not None
         result = Result(
             status="finished",
-            **scores.numbers(),
-            guessing_error=scores.predictions.guessing_error,
-            **config_fields(config),
+            **fields_of_setup(config, self.splits),
+            **fields_of_scores(scores.numbers()),
+            **final_fields(scores, other_sizes),
             epochs=trained.weights.epochs,
-            other_sizes={str(size): found.numbers() for size, found in other_sizes.items()},
-            packed_data=self.splits.packed,
-            left_out_images=self.splits.left_out,
-            data_fingerprint=self.splits.fingerprint(),
-            test_fingerprint=self.splits.test.in_content_order().fingerprint(),
             checkpoint_digest=trained.weights.digest(),
             departures=self.departures(trained),
             provenance=provenance(self.ranks, "fp32"),
@@ -141,7 +122,7 @@ class Evaluator:
             if with_weights:
                 tensors = trained.network.state_dict()
                 checkpoint = weights_checkpoint(tensors, config.to_stored(), trained.classes)
-                write_checkpoint(folder / LAST, checkpoint | trained.past())
+                write_checkpoint(folder / LAST, checkpoint | trained.carried_keys())
             write_config(folder, config)
             write_result(folder, result)
         return folder

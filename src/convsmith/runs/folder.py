@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from convsmith.config.files import CONFIG
+from convsmith.config.root import CONFIG
 from convsmith.core.errors import UserError
 from convsmith.core.files import HELD_FOLDERS, LOCK, writing
 

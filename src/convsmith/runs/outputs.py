@@ -14,12 +14,14 @@ _LEDGER = ".outputs.json"
 
 
 @contextmanager
-def task_outputs(
-    run_dir: str | Path | None, label: str, source: object, patterns: Sequence[str], adopted: Sequence[Path] = ()
-) -> Iterator[Path]:
-    """The folder, once it is known that files matching `patterns` may be written there.
+def task_outputs(run_dir: str | Path | None, label: str, source: object, patterns: Sequence[str]) -> Iterator[Path]:
+    """Creates and locks a task's folder, and refuses it if the task would replace a file that it did not write.
 
-    `source` stands for the task and its input. `adopted` files may be replaced although the ledger lacks them.
+    Args:
+        run_dir: The folder; None makes a new one under runs/.
+        label: Ends the name of a new folder.
+        source: Stands for the task and its input. The same source may write its files again.
+        patterns: Match the files that the task writes.
     """
     folder = make_folder(str(run_dir) if run_dir else None, label)
     writer = f"{key_of(ascii(source).encode()):016x}"  # a digest, since the folder may be shared and paths are private
@@ -33,7 +35,7 @@ def task_outputs(
         with suppress(OSError, ValueError, TypeError, RecursionError):
             ledger = dict(json.loads((folder / _LEDGER).read_bytes()))
         for name, entry in found().items():
-            if ledger.get(name) != entry and (name in ledger or folder / name not in adopted):
+            if ledger.get(name) != entry:
                 raise UserError(
                     f"{folder / name} exists, and is not what this task wrote for this input. "
                     "Remove it, or choose another run_dir."

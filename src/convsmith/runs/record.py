@@ -13,7 +13,7 @@ from convsmith.data.samplers import TrainingSampler
 from convsmith.data.splits import Splits
 from convsmith.runs.curves import draw_curves
 from convsmith.runs.folder import CURVES, METRICS
-from convsmith.runs.result import Best, Result, Status, config_fields, write_result
+from convsmith.runs.result import Best, Result, Status, fields_of_scores, fields_of_setup, write_result
 
 _SECONDS_PER_PICTURE = 60
 
@@ -31,7 +31,8 @@ class History:
     stopped_early: bool = False  # by a callback
     checkpoint_digest: str | None = None  # of the weights that it was fine-tuned from
     plugins: dict[str, str] = field(default_factory=dict)  # each file's SHA-256
-    owns_error_files: bool = False  # format version 1 wrote none, so files of those names are someone else's
+    owns_error_files: bool = False  # whether the folder's files of those names are this run's, and may be replaced
+    changes: list[str] = field(default_factory=list)  # of the method since the run began, which are departures
 
     @property
     def best(self) -> Best | None:
@@ -52,8 +53,7 @@ class RunRecord:
         self.splits = splits
         self.sampler = sampler
         self.history = history
-        self._config_fields = config_fields(config)
-        self._test_fingerprint = splits.test.in_content_order().fingerprint() if len(splits.test.keys) else None
+        self._setup = fields_of_setup(config, splits)
         self._drawn = time.monotonic()
         self.written = self.result("interrupted")  # the result that goes with the checkpoint
         self.has_saved = False
@@ -86,25 +86,22 @@ class RunRecord:
             batchnorm_images=history.batchnorm_images,
             skipped_images=len(history.skipped),
             skipped=history.skipped,
-            left_out_images=self.splits.left_out,
-            packed_data=self.splits.packed,
-            data_fingerprint=history.data_fingerprint,
-            test_fingerprint=self._test_fingerprint,
             checkpoint_digest=history.checkpoint_digest,
             plugins=history.plugins,
             departures=self.departures(),
             seconds=sum(row["seconds"] for row in history.epochs),
             provenance=history.provenance[-1],
             earlier_provenance=history.provenance[:-1],
-            **self._config_fields,
-            **_columns(last, "test_") | fields,
+            **self._setup,
+            **fields_of_scores(_columns(last, "test_")),
+            **fields,
         )
 
     def departures(self) -> list[str]:
         """Why the errors cannot be compared with published ones."""
         sampler, recipe, history = self.sampler, self.config.recipe, self.history
         last = history.epochs[-1] if history.epochs else None
-        reasons = list(self.splits.departures)
+        reasons = [*self.splits.departures, *history.changes]
         if self.config.trainer.fast_dev_run:
             return [*reasons, "trainer.fast_dev_run"]
         shortened = [fewer_epochs(recipe)] if recipe.epochs < (recipe.full_epochs or 0) else []

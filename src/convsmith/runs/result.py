@@ -1,6 +1,7 @@
 """result.json."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,17 +11,18 @@ from convsmith.analysis.complexity import totals
 from convsmith.config.root import Config
 from convsmith.core.errors import UserError, first_line, require_format
 from convsmith.core.files import write_json
+from convsmith.core.registry import OUR_METRICS, REGISTRY
 from convsmith.core.schema import validate
+from convsmith.data.splits import Splits
+from convsmith.formats import FORMAT_VERSION
 from convsmith.runs.folder import RESULT
-
-FORMAT_VERSION = 2
 
 Status = Literal["finished", "interrupted", "failed"]
 
 
 class Best(BaseModel):
     epoch: int
-    selected_on: Literal["validation", "last", "test"]  # test images chose in format version 1
+    selected_on: Literal["validation", "last", "test"]  # no new run says "test"
     top1_error: float  # on the test images, whichever set chose the epoch
     top5_error: float
 
@@ -39,6 +41,8 @@ class Result(BaseModel):
     guessing_error: float | None = None  # of always answering with the test images' commonest class
     loss: float | None = None
     samples: int = 0
+    metrics: dict[str, float] = Field(default_factory=dict)  # the registered ones
+    higher_is_better: list[str] = Field(default_factory=list)  # those of them that are scores, and not errors
     epochs: int | None
     parameters: int
     flops: int
@@ -52,7 +56,7 @@ class Result(BaseModel):
     skipped: list[str] = Field(default_factory=list)
     left_out_images: int = 0  # test images that the network had learned from
     packed_data: bool
-    data_fingerprint: str | None = None  # format version 1 has neither
+    data_fingerprint: str | None = None
     checkpoint_digest: str | None = None
     test_fingerprint: str | None = None  # of the scored images and their labels alone
     plugins: dict[str, str] = Field(default_factory=dict)  # each file's SHA-256
@@ -62,15 +66,37 @@ class Result(BaseModel):
     provenance: dict[str, Any]
     earlier_provenance: list[dict[str, Any]] = Field(default_factory=list)  # before each resume=
 
+    def scores(self, size: int | None = None) -> dict[str, float]:
+        """Every metric that it has, by name: at the usual size, or at one of `other_sizes`."""
+        if size is not None:
+            return {name: value for name, value in self.other_sizes.get(str(size), {}).items() if name != "samples"}
+        return {name: value for name in OUR_METRICS if (value := getattr(self, name)) is not None} | self.metrics
+
     @property
     def no_better_than_guessing(self) -> bool:
         return self.guessing_error is not None and (self.top1_error or 0) >= self.guessing_error
 
 
-def config_fields(config: Config) -> dict[str, Any]:
-    """The fields of a result that follow from the config alone."""
+def fields_of_setup(config: Config, splits: Splits) -> dict[str, Any]:
+    """The fields of a result that follow from the config and the images alone."""
     size = config.data.evaluation_size
-    return {**totals(config.network, size), "test_size": size, "seed": config.seed}
+    metrics = REGISTRY.choices("metric")
+    return {
+        **totals(config.network, size),
+        "test_size": size,
+        "seed": config.seed,
+        "higher_is_better": [name for name in config.metric if name in metrics and metrics[name].higher_is_better],
+        "packed_data": splits.packed,
+        "left_out_images": splits.left_out,
+        "data_fingerprint": splits.fingerprint(),
+        "test_fingerprint": splits.test.in_content_order().fingerprint(),
+    }
+
+
+def fields_of_scores(numbers: Mapping[str, Any]) -> dict[str, Any]:
+    """Our own metrics have a field each, and registered ones share `metrics`."""
+    ours = {name: numbers[name] for name in (*OUR_METRICS, "samples") if name in numbers}
+    return {**ours, "metrics": {name: value for name, value in numbers.items() if name not in ours}}
 
 
 def write_result(folder: Path, result: Result) -> None:

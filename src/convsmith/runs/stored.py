@@ -1,12 +1,11 @@
-"""Finding the runs in a folder."""
+"""Finding the runs in a folder, and reading what they have stored."""
 
 import csv
 from dataclasses import dataclass
 from pathlib import Path
 
-from convsmith.config.files import CONFIG, read_config
 from convsmith.config.request import Request
-from convsmith.config.root import Config
+from convsmith.config.root import CONFIG, Config, read_config
 from convsmith.core.errors import UserError
 from convsmith.core.signals import STOP_EXIT_CODES
 from convsmith.runs.folder import METRICS, RESULT
@@ -46,28 +45,20 @@ class StoredRun:
 
     @property
     def data_identity(self) -> str | None:
-        """Format version 1 stored no fingerprint, so there the folder's path has to do."""
-        if self.config is None or self.result is None:
-            return None
-        if self.config.data.kind == "folders":
-            return self.result.data_fingerprint or self.config.data.root
-        return self.result.data_fingerprint if self.config.data.split_version > 1 else None
+        return self.config.data.identity(self.result.data_fingerprint) if self.config and self.result else None
 
 
 def read_run(folder: Path) -> StoredRun:
-    note = read_note(folder)
-    crashed = note is not None and note.exit_code not in _STOPPED
-    if not (folder / RESULT).exists():  # some tasks write none
-        if crashed:
-            return StoredRun(folder, "failed", note=note)
-        return StoredRun(folder, "finished" if note and note.exit_code == 0 else "missing", note=note)
+    note, config, result = read_note(folder), None, None
+    has_result = (folder / RESULT).exists()  # some tasks write none
     try:
-        result, config = read_result(folder), read_config(folder)
+        config = read_config(folder) if has_result or (folder / CONFIG).exists() else None
+        result = read_result(folder) if has_result else None
     except UserError as error:
-        return StoredRun(folder, "damaged", note=note, fault=str(error))
-    return StoredRun(
-        folder, "failed" if crashed and result.status != "finished" else result.status, result, config, note
-    )
+        return StoredRun(folder, "damaged", config=config, note=note, fault=str(error))
+    status = result.status if result else "finished" if note and note.exit_code == 0 else "missing"
+    crashed = note is not None and note.exit_code not in _STOPPED
+    return StoredRun(folder, "failed" if crashed and status != "finished" else status, result, config, note)
 
 
 def find_runs(folder: Path) -> list[StoredRun]:

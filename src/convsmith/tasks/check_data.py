@@ -9,28 +9,27 @@ from convsmith.analysis.pictures import draw_images
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.core.console import info, show_fields, show_table, warn
-from convsmith.core.errors import NoTrainingImages, UserError
+from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
-from convsmith.data.batch_transforms import Mix, add_lighting, cut_out
+from convsmith.core.parts import default_part
 from convsmith.data.decoding import find_broken
 from convsmith.data.readers import create_reader
 from convsmith.data.samplers import TrainingSampler
 from convsmith.data.splits import Splits
+from convsmith.methods.objective import Objective
 from convsmith.runs.outputs import task_outputs
+from convsmith.training.inputs import fitted_to
 
 _CLASSES_ON_SCREEN = 30
 
 
 def run(job: Job, _: object) -> None:
     config = job.config
-    try:
-        splits = config.data.load(training=True)
-    except NoTrainingImages:
-        splits = config.data.load(training=False)
+    splits = config.data.load_all()
     source = "check_data", config.data.name, config.data.root
     files = "classes.csv", "unreadable.csv", "batch.png"
     with task_outputs(config.run_dir, f"check_{config.data.name}", source, files) as folder:
-        _check(config.fitted_to(splits), splits, folder)
+        _check(fitted_to(config, splits), splits, folder)
 
 
 def _check(config: Config, splits: Splits, folder: Path) -> None:
@@ -63,17 +62,16 @@ def _check(config: Config, splits: Splits, folder: Path) -> None:
 
 
 def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
-    recipe, normalize = config.recipe, config.data.normalizer()
+    recipe, normalize = config.recipe, config.normalizer()
     images = splits.train or splits.test
-    transform = recipe.train_transform(config.data) if splits.train else config.data.eval_transform()
+    transform = config.train_transform() if splits.train else config.data.eval_transform()
     reader = create_reader(images, transform, torch.device("cpu"), workers=0)
     balanced_by = images.labels if recipe.balance == "sample" else None
     (batch,) = reader.read(TrainingSampler(len(images), 32, config.seed, balanced_by=balanced_by).batches(0, 1))
     inputs = normalize(batch.pixels)
     if splits.train:
-        inputs = add_lighting(inputs, recipe.lighting, config.data.std)
-        inputs = cut_out(inputs, recipe.cutout) if recipe.cutout else inputs
-        inputs, _ = Mix(recipe.mixup, recipe.cutmix, 1, len(splits.classes))(inputs, batch.labels)
+        always_mixed = config.changed(recipe={"mix_probability": 1.0}, loss=default_part("loss"))
+        inputs = Objective(always_mixed).augment(inputs, batch.labels)[0].detach()
     names = config.data.readable_names(splits.classes, len(splits.classes))
     if len(inputs):
         draw_images(path, normalize.undo(inputs), [[names[label]] for label in batch.labels.tolist()])

@@ -14,17 +14,19 @@ from convsmith.core.console import info, progress, show_table, warn
 from convsmith.core.errors import UserError
 from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
+from convsmith.core.parts import parse_part
 from convsmith.core.processes import command_line
 from convsmith.core.schema import Schema
 from convsmith.data.readers import create_reader
 from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.trained import Evaluator, TrainedModel, place
+from convsmith.evaluation.loop import place
+from convsmith.evaluation.trained import Evaluator, TrainedModel
 from convsmith.layers.basis import basis_size
 from convsmith.layers.convert import to_standard
 from convsmith.layers.norm import estimate_running_stats
-from convsmith.models.classifier import Classifier, count_parameters, create_network
-from convsmith.models.convs import ConvConfig
+from convsmith.models.classifier import Classifier, build_on_meta, count_parameters, create_network
+from convsmith.models.convs import replace_convs
 from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
 
 _BATCH = 64
@@ -47,14 +49,18 @@ def run(job: Job, options: Options) -> None:
     require_no_run(job.config.run_dir)
     require_absent(job.config.run_dir, "compress.csv", "layers.csv", "compress.png", "compress.pdf", *ERROR_FILES)
     trained = TrainedModel.load(job)
-    if trained.config.conv.kind == "plugin":
-        raise UserError(f"task=compress projects standard or steerable filters, not conv={trained.config.conv.name}.")
+    spec = trained.config.network
+    as_built = dict(build_on_meta(spec.without_edits()).backbone.steerable_layers())
+    if spec.conv.needs_plugin or dict(trained.network.backbone.steerable_layers()).keys() != as_built.keys():
+        labels = " and ".join(part.label for part in (spec.conv, *spec.edits))
+        raise UserError(f"task=compress projects a network's own standard or steerable filters, not those of {labels}.")
     projected = to_standard(trained.network)
     assert isinstance(projected, Classifier)
     layers = _choose_orders(projected, options)
     orders = {layer["layer"]: layer["order"] for layer in layers} if options.energy else {}
-    conv = ConvConfig(name="steerable", kind="steerable", order=options.order, sigma=options.sigma, layer_orders=orders)
-    conv.apply(projected.backbone)
+    keys = {"order": options.order, "sigma": options.sigma, "layer_orders": orders}
+    conv = parse_part("conv", {"name": "steerable", "kind": "steerable", **keys})
+    replace_convs(projected.backbone, conv)
     config = trained.config.changed(conv=conv)
     small = create_network(config.network, config.seed).eval()
     small.load_state_dict(projected.state_dict())
@@ -90,9 +96,7 @@ def _estimate_batchnorm(network: Classifier, evaluator: Evaluator, count: int) -
     """Projecting changes each layer's output, so the statistics that BatchNorm has stored no longer fit it."""
     config, device = evaluator.config, evaluator.ranks.device
     try:
-        images = config.data.load(training=True).train
-        assert images is not None
-        images = images.without(evaluator.images.keys)
+        images = config.data.load(training=True).training_images.without(evaluator.images.keys)
         if len(images) < 2:
             raise UserError(f"All the images in {config.data.place} are being scored.")
     except UserError as error:

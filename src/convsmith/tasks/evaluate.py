@@ -5,20 +5,19 @@ from pathlib import Path
 from convsmith.analysis.complexity import describe_size
 from convsmith.config.compose import Job
 from convsmith.core.console import info, show_fields
-from convsmith.core.errors import require_extra
 from convsmith.distributed.launcher import on_ranks
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.metrics import Scores
 from convsmith.evaluation.trained import Evaluator, TrainedModel
 from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
 from convsmith.runs.result import read_result
+from convsmith.training.checks import check_metrics
 from convsmith.training.messages import show_class_errors
 
 
 def check(job: Job, _: object) -> None:
     job.weights()
-    if job.config.logger.name in ("tensorboard", "mlflow"):
-        require_extra(job.config.logger.name)
+    check_metrics(job.config)
 
 
 def run(job: Job, _: object) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from convsmith.config.compose import Job
+from convsmith.config.root import Config
 from convsmith.core.console import info
 from convsmith.core.files import atomic, write_json
 from convsmith.core.registry import MISSING
@@ -25,16 +26,7 @@ class Options(Schema):
 def run(job: Job, options: Options) -> None:
     require_absent(job.config.run_dir, *(f"model.{kind}" for kind in options.formats))
     trained = TrainedModel.load(job)
-    # An export is for sharing, so it leaves out this user's paths and accounts.
-    private: dict[str, Any] = {"run_dir": None, "checkpoint": None, "logger": {"name": "local"}, "callbacks": {}}
-    config, data = trained.config.to_stored() | private, trained.config.data
-    config["task"] = {"name": "export"}
-    config["plugins"] = [Path(plugin).name for plugin in config["plugins"]]
-    if data.kind == "plugin":  # its keys may hold paths
-        config["data"] |= dict.fromkeys(data.model_extra or (), MISSING)
-    config["data"]["root"] = data.root and "data"
-    if data.kind == "table":
-        config["data"]["labels"] = config["data"]["labels"] and Path(config["data"]["labels"]).name
+    data = trained.config.data
     preprocessing = {
         **_resizing(data),
         "interpolation": f"{data.interpolation}, antialiased",
@@ -42,7 +34,7 @@ def run(job: Job, options: Options) -> None:
         "mean": data.mean,
         "std": data.std,
     }
-    about = header(config, trained.classes) | {
+    about = header(_shareable(trained.config), trained.classes) | {
         "class_names": trained.class_names,
         "preprocessing": preprocessing,
         "checkpoint_digest": trained.weights.digest(),
@@ -53,7 +45,7 @@ def run(job: Job, options: Options) -> None:
 
     files = {}
     if "safetensors" in options.formats:
-        files["model.safetensors"] = to_safetensors(trained.network, about | trained.past())
+        files["model.safetensors"] = to_safetensors(trained.network, about | trained.carried_keys())
     if "onnx" in options.formats:
         files["model.onnx"], difference = to_onnx(trained.network, data.evaluation_size, about)
         info(f"onnxruntime's logits are within {difference:.1e} of PyTorch's.")
@@ -63,6 +55,23 @@ def run(job: Job, options: Options) -> None:
             file.write(contents)
         info(f"Wrote {folder / name} ({len(contents) / 1e6:,.1f} MB)")
     write_json(folder / "model.json", about)
+
+
+def _shareable(config: Config) -> dict[str, Any]:
+    """The stored config without this user's paths and accounts."""
+    stored = config.to_stored()
+    stored |= {"task": {"name": "export"}, "run_dir": None, "checkpoint": None, "callbacks": {}}
+    stored |= {"logger": {"name": "local"}, "metrics": [], "metric": {}}
+    stored["plugins"] = [Path(plugin).name for plugin in config.plugins]
+    for group in ("data", "loss", "augment"):
+        if config.part(group).needs_plugin:  # its keys may hold paths
+            stored[group] |= dict.fromkeys(config.part(group).model_extra or (), MISSING)
+    stored["data"]["root"] = config.data.root and "data"
+    if config.data.kind == "table" and stored["data"]["labels"]:
+        stored["data"]["labels"] = Path(stored["data"]["labels"]).name
+    if config.part("loss").kind == "distillation":  # its digest says which it was
+        stored["loss"] |= {"teacher": None, "teacher_overrides": []}
+    return stored
 
 
 def _resizing(data: DataConfig) -> dict[str, Any]:

@@ -6,16 +6,16 @@ from typing import Any
 from pydantic import PositiveInt
 
 from convsmith.config.compose import Job
-from convsmith.config.files import CONFIG
-from convsmith.core.console import info, progress, show_table, warn
+from convsmith.config.root import CONFIG
+from convsmith.core.console import info, show_table
 from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
-from convsmith.data.index import unlabelled_images
-from convsmith.data.loaders import EvalLoader
+from convsmith.data.index import require_existing, unlabelled_images
+from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.heatmaps import HEATMAP_FILES, HeatmapWriter
-from convsmith.evaluation.loop import evaluating
-from convsmith.evaluation.trained import TrainedModel, place
+from convsmith.evaluation.loop import each_batch
+from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.folder import PREDICTIONS, make_folder, require_absent
 
 _ROWS_ON_SCREEN = 20
@@ -29,9 +29,7 @@ class Options(Schema):
 def check(job: Job, _: Options) -> None:
     if not job.config.inputs:
         raise UserError("task=predict needs input=: an image, a folder of images, or several as [a,b].")
-    for path in job.config.inputs:
-        if not Path(path).exists():
-            raise UserError(f"There is no file or folder {path}.")
+    require_existing(job.config.inputs)
 
 
 def run(job: Job, options: Options) -> None:
@@ -41,30 +39,16 @@ def run(job: Job, options: Options) -> None:
     require_absent(run_dir, PREDICTIONS, *(HEATMAP_FILES if options.heatmaps else ()))
     images = unlabelled_images(job.config.inputs, job.data_for_prediction().decoder())
     trained = TrainedModel.load(job)
-    config, names, device = trained.config, trained.class_names, job.config.trainer.device()
-    network = place(trained.network, config, device)
-    loader = EvalLoader(images, config.data.eval_transform(), device, config.data.num_workers())
-    normalize = config.normalizer()
+    config, network, names = trained.config, trained.network, trained.class_names
     folder = make_folder(run_dir, "predict")
     heatmaps = HeatmapWriter(folder, network, images, names) if options.heatmaps else None
-
     rows: list[dict[str, Any]] = []
-    with evaluating(network):
-        for batch in progress(loader, "Predicting"):
-            for fault in batch.broken:
-                warn(f"Skipped: {fault}")
-            if not len(batch.indices):
-                continue
-            inputs = normalize(batch.pixels)
-            shares, labels = network(inputs).softmax(1).topk(min(options.top, len(names)))
-            found = [
-                _row(images.name(index), [names[label] for label in its_labels], its_shares)
-                for index, its_labels, its_shares in zip(batch.indices, labels.tolist(), shares.tolist(), strict=True)
-            ]
-            if heatmaps:
-                files = heatmaps.add(batch, inputs, labels[:, 0])
-                found = [row | {"heatmap": file} for row, file in zip(found, files, strict=True)]
-            rows += found
+    for batch, inputs in each_batch(network, images, config, Ranks(config.trainer.device()), skip_unreadable=True):
+        logits = heatmaps.add(batch, inputs) if heatmaps else network(inputs)
+        top = logits.softmax(1).topk(min(options.top, len(names)))
+        for index, labels, shares in zip(batch.indices, top.indices.tolist(), top.values.tolist(), strict=True):
+            row = _row(images.name(index), [names[label] for label in labels], shares)
+            rows.append(row | {"heatmap": heatmaps.path_of(index)} if heatmaps else row)
     if not rows:
         raise UserError(f"No image in {', '.join(config.inputs)} could be read.")
     write_csv(folder / PREDICTIONS, rows)

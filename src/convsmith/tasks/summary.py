@@ -1,30 +1,22 @@
 """task=summary"""
 
-from convsmith.analysis.complexity import describe_size, parts, totals
+from convsmith.analysis.complexity import costs, describe_size
 from convsmith.config.compose import Job
 from convsmith.core.console import info, show_fields, show_table
 from convsmith.core.files import write_csv
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.outputs import task_outputs
+from convsmith.training.checks import check_network
 
 
 def check(job: Job, _: object) -> None:
-    job.config.check_network()
+    check_network(job.config)
 
 
 def run(job: Job, _: object) -> None:
     config = (TrainedModel.load(job).config if job.config.checkpoint else job.config).with_num_classes()
     network, size = config.network, config.data.evaluation_size
-    rows = [
-        {
-            "part": part.name,
-            "output": "×".join(map(str, part.shape)),
-            "parameters": part.parameters,
-            "flops": part.flops,
-        }
-        for part in parts(network, size)
-    ]
-    rows.append({"part": "total", "output": "", **totals(network, size)})
+    rows = costs(network, size)
     show_fields(
         {
             "Network": config.network.describe(),

@@ -7,7 +7,9 @@ from convsmith.core.console import info
 from convsmith.core.errors import UserError
 from convsmith.core.figures import figure, series
 from convsmith.core.files import write_csv
-from convsmith.models.pyramidnet import Growth, PyramidNetConfig, unit_widths
+from convsmith.layers.whitening import WHITENED_CHANNELS
+from convsmith.models.configs import Growth, PyramidNetConfig
+from convsmith.models.pyramidnet import layout, unit_widths
 from convsmith.runs.outputs import task_outputs
 
 
@@ -16,12 +18,15 @@ def run(job: Job, _: object) -> None:
     model = spec.model
     if not isinstance(model, PyramidNetConfig):
         raise UserError(f"task=widths compares the growth rules of a PyramidNet, and {model.name} is none.")
-    stem, _, counts = model.plan(spec.small)
+    fast = model.kind == "pyramidnet_fast"
+    stem = WHITENED_CHANNELS if fast else 16 if spec.small else 64
+    _, counts = layout(model.depth, model.unit, spec.small or fast)
     last = unit_widths(model.growth, model.alpha or 0, stem, counts)[-1][-1]
     alphas: dict[Growth, float] = {"stagewise": 0, "additive": last - stem, "multiplicative": last / stem}
     alphas[model.growth] = model.alpha or 0
     widths = {
-        rule: [w for stage in unit_widths(rule, alpha, stem, counts) for w in stage] for rule, alpha in alphas.items()
+        rule: [model.scaled(w) for stage in unit_widths(rule, alpha, stem, counts) for w in stage]
+        for rule, alpha in alphas.items()
     }
     units = range(1, sum(counts) + 1)
     with task_outputs(job.config.run_dir, "widths", ("widths", widths), ["widths.csv", "widths.p[nd][gf]"]) as folder:
