@@ -18,20 +18,23 @@ from convsmith.config.request import Request, quoted
 from convsmith.core.console import info
 from convsmith.core.errors import Interrupted, UserError
 from convsmith.core.quiet import quiet_libraries
+from convsmith.core.seeding import seeded
+from convsmith.data.batch_transforms import Normalize
 from convsmith.data.datasets.base import DataConfig
 from convsmith.distributed.launcher import needs_launch, on_ranks
-from convsmith.evaluation.seen import load_training_splits
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import make_folder, require_no_run
 from convsmith.runs.requeue import mark_for_requeue
 from convsmith.runs.result import Result, read_result
 from convsmith.tasks.dispatch import Task, prepare, prepare_or_resume
+from convsmith.training.checks import check_network
+from convsmith.training.inputs import fitted_to, load_training_splits
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network needs none of it
     from lightning.pytorch import Callback
 
-    from convsmith.data.datamodule import ImageDataModule
+    from convsmith.training.datamodule import ImageDataModule
     from convsmith.training.module import ClassifierModule
 
 
@@ -64,7 +67,7 @@ class _ImageToInput:
 
     def __call__(self, image: Image.Image) -> Tensor:
         pixels = self.data.eval_transform()(self.data.decoder().to_rgb(image))
-        return self.data.normalizer()(pixels[None])[0]
+        return Normalize(self.data.mean, self.data.std)(pixels[None])[0]
 
 
 def _job_for(checkpoint: str | PathLike[str], overrides: Sequence[str]) -> Job:
@@ -73,7 +76,8 @@ def _job_for(checkpoint: str | PathLike[str], overrides: Sequence[str]) -> Job:
 
 def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
     """The LightningModule and LightningDataModule that the command would train, for a Trainer of your own."""
-    from convsmith.training.configure import create_datamodule, create_module
+    from convsmith.training.datamodule import ImageDataModule
+    from convsmith.training.prepare import create_module
 
     job = _training_task(prepare(Request.parse(overrides))).job
     if job.config.resume:
@@ -82,13 +86,14 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
         )
     if job.config.trainer.compile == "auto":
         raise UserError("trainer.compile=auto needs the command or convsmith.train. With a Trainer, choose a mode.")
-    job.config.check_network()
+    check_network(job.config)
     splits = load_training_splits(job)
-    config = job.config.fitted_to(splits)
+    config = fitted_to(job.config, splits)
     module, origin = create_module(job, config, splits.classes)
+    module.build_objective()
     if origin:
         info(f"Weights: {origin}")
-    return module, create_datamodule(config, splits)
+    return module, ImageDataModule(config, splits)
 
 
 def train(*overrides: str, callbacks: Sequence["Callback"] = ()) -> Result:
@@ -143,7 +148,7 @@ def _torch_state_kept() -> Iterator[None]:
     had_workspace = "CUBLAS_WORKSPACE_CONFIG" in os.environ
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
-        with torch.random.fork_rng(gpus):
+        with torch.random.fork_rng(gpus), seeded(0):
             yield
     finally:
         torch.backends.cudnn.benchmark = benchmark

@@ -15,6 +15,7 @@ from convsmith.benchmark.loops import run_ours
 from convsmith.benchmark.plan import Contender, Plan, Stopwatch
 from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES
+from convsmith.evaluation.loop import execution
 from convsmith.models.classifier import build_on_meta
 
 _PROCESS_MEGABYTES = 1000
@@ -63,15 +64,7 @@ def _step_seconds(config: Config, batch: int) -> float:
 
         def time_steps(size: int, steps: int) -> float:
             sized = config.changed(recipe={"batch_size": size})
-            plan = Plan(
-                config=sized,
-                contender=Contender(loop="lightning"),
-                measure="step",
-                steps=steps,
-                warmup=1,
-                images="",
-                launched=0.0,
-            )
+            plan = Plan(config=sized, contender=Contender(loop="lightning"), steps=steps, warmup=1)
             watch = Stopwatch(plan, config.trainer.device())
             run_ours(images.take(np.resize(np.arange(len(images)), (steps + 2) * size)), watch, Path(scratch))
             return size / watch.timing().images_per_second
@@ -85,9 +78,10 @@ def _step_seconds(config: Config, batch: int) -> float:
 
 
 def _kept_values(config: Config) -> float:
-    """How many numbers the backward pass keeps for one image."""
+    """How many numbers the backward pass keeps for one image. A batch of 7 tells activations from weights."""
     network, kept = build_on_meta(config.network), {}
-    network.backbone.execute(config.execution(config.trainer.device()))
+    network.backbone.execute(execution(config, config.trainer.device()))
+    size = config.data.image_size
 
     def keep(tensor: Tensor) -> Tensor:
         if tensor.ndim > 1 and len(tensor) == 7:
@@ -95,9 +89,5 @@ def _kept_values(config: Config) -> float:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        network(
-            torch.empty(
-                7, 3, config.data.image_size, config.data.image_size, device="meta" if config.network.is_own else "cpu"
-            )
-        )
+        network(torch.empty(7, 3, size, size, device=next(network.parameters()).device))
     return sum(tensor.numel() for tensor in kept.values()) / 7

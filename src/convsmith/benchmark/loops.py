@@ -1,6 +1,7 @@
 """Our own contenders: the path that task=train takes, and the same network and input without Lightning."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,14 @@ from lightning.pytorch import Callback
 
 from convsmith.benchmark.plan import Stopwatch
 from convsmith.core.devices import DTYPES
-from convsmith.data.datamodule import ImageDataModule
 from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ImageSet
 from convsmith.data.readers import create_reader
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.trained import place
+from convsmith.evaluation.loop import place
 from convsmith.runs.record import History, RunRecord
-from convsmith.training.configure import create_datamodule
+from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.loggers.local import LocalLogger
 from convsmith.training.module import ClassifierModule
@@ -43,8 +43,9 @@ class _Timer(Callback):
 
 def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
     plan, config = watch.plan, watch.plan.config
-    splits = Splits(FileIndex([], images, None), images, images.take(np.arange(1)))
-    module, datamodule = ClassifierModule(config.to_stored()), create_datamodule(config, splits)
+    never_tested = replace(images.take(np.arange(1)), keys=np.zeros(1, np.uint64))
+    splits = Splits(FileIndex([], images, None), images, never_tested)
+    module, datamodule = ClassifierModule(config.to_stored()), ImageDataModule(config, splits)
     if plan.measure == "input" or plan.contender.loop == "bare":
         _bare_loop(module, datamodule, images, watch)
         return

@@ -15,27 +15,23 @@ from convsmith.core.devices import DTYPES
 from convsmith.core.errors import UserError, needs_extra
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource
-from convsmith.models.backbone import LARGEST_SMALL_IMAGE
-from convsmith.models.classifier import NetworkSpec
-from convsmith.models.pyramidnet import PyramidNetConfig, layout, unit_widths
+from convsmith.models.configs import LARGEST_SMALL_IMAGE, PyramidNetConfig
+from convsmith.models.pyramidnet import plan_widths
+from convsmith.models.spec import NetworkSpec
 
 _IN_TORCHVISION = {("resnet50_a", "linear"): "resnet50", ("vgg16", "fc"): "vgg16_bn", ("vgg19", "fc"): "vgg19_bn"}
 
 
 def peer_network(spec: NetworkSpec) -> nn.Module:
-    model, small, standard = spec.model, spec.small, spec.conv.kind == "standard"
-    if standard and not small and (name := _IN_TORCHVISION.get((model.name, spec.head.name))):
+    model, small = spec.model, spec.small
+    changed = spec.edits or model.registered_unit or getattr(model, "width_multiplier", 1) != 1
+    as_published = spec.conv.kind == "standard" and not changed
+    if as_published and not small and (name := _IN_TORCHVISION.get((model.name, spec.head.name))):
         network: nn.Module = models.get_model(name, num_classes=spec.num_classes)
         return network
-    if not (
-        standard
-        and isinstance(model, PyramidNetConfig)
-        and model.is_own
-        and model.kind == "pyramidnet"
-        and (model.shortcut, model.first_relu, model.final_bn, spec.head.name)
-        == ("identity_zeros", False, True, "linear")
-        and spec.image_size in (32, 224)
-    ):
+    choices = [getattr(model, key, None) for key in ("kind", "shortcut", "first_relu", "final_bn")]
+    is_the_papers = choices == ["pyramidnet", "identity_zeros", False, True] and spec.head.name == "linear"
+    if not (as_published and isinstance(model, PyramidNetConfig) and is_the_papers and spec.image_size in (32, 224)):
         raise UserError(
             f"No peer has {spec.describe()} at {spec.image_size} pixels. They have PyramidNets at 32 and 224, and "
             "resnet50_a, vgg16 and vgg19 on large images. To time this one, set task.contenders=[ours]."
@@ -44,10 +40,10 @@ def peer_network(spec: NetworkSpec) -> nn.Module:
         from pytorchcv.models.pyramidnet import PyramidNet
         from pytorchcv.models.pyramidnet_cifar import CIFARPyramidNet
 
-    unit, counts = layout(model.depth, model.unit, small)
-    stem, expansion = 16 if small else 64, 4 if unit == "bottleneck" else 1
-    channels = [[expansion * w for w in stage] for stage in unit_widths(model.growth, model.alpha or 0, stem, counts)]
-    network = (CIFARPyramidNet if small else PyramidNet)(channels, stem, expansion > 1, num_classes=spec.num_classes)
+    stem = 16 if small else 64
+    widths, bottleneck = plan_widths(model, stem, small)
+    channels = [[4 * width if bottleneck else width for width in stage] for stage in widths]
+    network = (CIFARPyramidNet if small else PyramidNet)(channels, stem, bottleneck, num_classes=spec.num_classes)
     return network
 
 

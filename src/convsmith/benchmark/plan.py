@@ -24,11 +24,11 @@ class Contender(Schema):
 class Plan(Schema):
     config: Config
     contender: Contender
-    measure: Literal["step", "input"]
     steps: int
     warmup: int
-    images: str  # a pickled ImageSet
-    launched: float
+    measure: Literal["step", "input"] = "step"
+    images: str = ""  # the file of a pickled ImageSet
+    launched: float = Field(default_factory=time.time)
 
 
 class Timing(Schema):

@@ -29,6 +29,7 @@ from convsmith.data.datasets.files import FilesConfig
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.outputs import task_outputs
 from convsmith.runs.provenance import provenance
+from convsmith.training.checks import check_network
 
 
 class Options(Schema):
@@ -51,7 +52,7 @@ class Options(Schema):
 
 def check(job: Job, options: Options) -> None:
     config = job.config
-    config.check_network()
+    check_network(config)
     if config.trainer.world_size > 1:
         raise UserError("task=benchmark times one device. Leave trainer.devices and trainer.num_nodes at 1.")
     if options.measure == "step" and any(options.table[name].loop == "peer" for name in options.contenders):
@@ -92,15 +93,9 @@ def _benchmark(job: Job, options: Options, folder: Path) -> None:
         for number, names in enumerate(_rounds(timings, options)):
             for name in reversed(names) if number % 2 else names:  # so that a drift favours nobody
                 contender = options.table[name]
-                plan = Plan(
-                    config=configs[name],
-                    contender=contender,
-                    measure=options.measure,
-                    steps=steps,
-                    warmup=options.warmup,
-                    images=str(scratch / f"images-{contender.packed}"),
-                    launched=time.time(),
-                )
+                file = str(scratch / f"images-{contender.packed}")
+                settings = options.model_dump(include={"measure", "warmup"})
+                plan = Plan(config=configs[name], contender=contender, steps=steps, images=file, **settings)
                 timings[name].append(_time(name, plan, scratch))
                 info(f"Round {number + 1}, {name}: {timings[name][-1].images_per_second:,.1f} images/s")
 

@@ -1,29 +1,34 @@
-"""task=train"""
+"""task=train. Printing the config needs no PyTorch, and starting the ranks no Lightning, so the imports wait."""
+
+from typing import TYPE_CHECKING
 
 from convsmith.config.callbacks import check_monitors, create_callbacks
 from convsmith.config.compose import Job
-from convsmith.core.errors import require_extra
-from convsmith.distributed.launcher import on_ranks
-from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import require_no_run
+
+if TYPE_CHECKING:
+    from convsmith.distributed.ranks import Ranks
 
 
 def check(job: Job, _: object) -> None:
+    from convsmith.training.checks import check_batch, check_metrics, check_network
+
     config = job.config
-    config.check_network()
-    config.check_batch(config.trainer.world_size)
-    check_monitors(create_callbacks(config.callbacks), validated=True)  # whether it is shows once the data is read
-    if config.logger.name in ("tensorboard", "mlflow"):
-        require_extra(config.logger.name)
+    check_network(config)
+    check_batch(config, config.trainer.world_size)
+    check_metrics(config)
+    check_monitors(create_callbacks(config.callbacks), validated=True)  # missing validation images show later
 
 
 def run(job: Job, _: object) -> None:
+    from convsmith.distributed.launcher import on_ranks
+
     if not job.config.resume:
         require_no_run(job.config.run_dir)
     on_ranks(job, _train)
 
 
-def _train(job: Job, ranks: Ranks) -> None:
-    from convsmith.training.train import train  # a process that only starts the ranks needs no Lightning
+def _train(job: Job, ranks: "Ranks") -> None:
+    from convsmith.training.train import train
 
     train(job, ranks)

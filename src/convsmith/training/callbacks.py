@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor, nn
 
+from convsmith.config.root import Config
 from convsmith.core.console import counted, warn
 from convsmith.core.devices import peak_megabytes
 from convsmith.core.errors import Interrupted, Resumable
@@ -142,8 +143,11 @@ class FiniteLoss(Callback):
     def _check(self, trainer: Trainer, values: Tensor) -> None:
         if self.ranks.all_reduce_max(not values.isfinite().all()):
             epoch = (trainer.global_step - 1) // trainer.num_training_batches + 1
+            config: Config = trainer.lightning_module.config  # type: ignore[assignment]
+            suspects = [part.label for part in config.parts if part.needs_plugin or part.its_group == "loss"]
             raise self.ranks.shared_error(
-                f"The loss became NaN or infinite in epoch {epoch}, by step {trainer.global_step}. Any checkpoint in "
+                f"The loss became NaN or infinite in epoch {epoch}, by step {trainer.global_step}, with "
+                f"{', '.join(suspects)}. Any checkpoint in "
                 f"{self.folder} is from before that. Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
             )
 

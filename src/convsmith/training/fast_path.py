@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -16,9 +16,11 @@ from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES, synchronize, tf32_convolutions
 from convsmith.core.errors import first_line
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.trained import place
+from convsmith.evaluation.loop import place
 from convsmith.models.classifier import Classifier
 from convsmith.models.pyramidnet import PyramidNet
+
+T = TypeVar("T")
 
 _COMPILE_SECONDS = 20, 1  # a guess: to begin, and for each layer that has parameters
 _MOST_SAVED = {"cpu": 0.15, "cuda": 0.5}  # the share of a run that compiling may save
@@ -68,7 +70,8 @@ class _Contest:
         eager = self.config.changed(trainer={"compile": False, "pad_widths": trainer.pad_widths is True})
         self._take_reference(eager)
         self._enter("eager", eager)
-        if trainer.pad_widths == "auto" and isinstance(self.network.backbone, PyramidNet) and self.network.spec.is_own:
+        can_pad = isinstance(self.network.backbone, PyramidNet) and self.network.spec.supports("padding")
+        if trainer.pad_widths == "auto" and can_pad:
             self._enter("padded", eager.changed(trainer={"pad_widths": True}))
         modes: dict[str, bool | str] = {"compiled": True}
         if self.ranks.device.type == "cuda" and not self.config.repeats_passes:
@@ -129,7 +132,7 @@ class _Contest:
         for layer in network.modules():  # compiled code draws other random numbers
             if "Drop" in type(layer).__name__ or "Stochastic" in type(layer).__name__:
                 layer.eval()
-        forward = compile_forward(network, config.trainer.compile) if config.trainer.compile else network
+        forward = compile_forward(network.forward, config.trainer.compile) if config.trainer.compile else network
         scale = 256 if self.precision == "fp16" else 1
 
         def one_pass(images: Tensor) -> _Pass:
@@ -143,5 +146,5 @@ class _Contest:
         return one_pass
 
 
-def compile_forward(network: Classifier, mode: bool | str) -> Callable[[Tensor], Tensor]:
-    return torch.compile(network.forward, mode=mode if isinstance(mode, str) else None, dynamic=False)
+def compile_forward(forward: Callable[[Tensor], T], mode: bool | str) -> Callable[[Tensor], T]:
+    return torch.compile(forward, mode=mode if isinstance(mode, str) else None, dynamic=False)

@@ -24,12 +24,16 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         f"{name}: {outcome if isinstance(outcome, str) else f'{1000 * outcome:,.1f} ms'}"
         for name, outcome in fast_path.get("candidates", {}).items()
     ]
+    method = [config.recipe.describe(), config.optimizer.name]
+    method += [part.label for part in (config.part("loss"), config.part("augment")) if not part.is_default]
+    unsmoothed = config.recipe.label_smoothing and config.part("loss").needs_plugin
     fields = {
         "Network": config.network.describe(),
         "Size": describe_size(config.network, config.data.image_size),
         "Weights": origin,
         "Data": config.data.describe(record.splits),
-        "Recipe": f"{config.recipe.describe()}, {config.optimizer.name}, seed {config.seed}",
+        "Recipe": f"{', '.join(method)}, seed {config.seed}",
+        "Note": unsmoothed and "label smoothing applies only if your loss reads step.label_smoothing",
         "Device": f"{device}, {config.trainer.training_precision()}",
         "Path": fast_path and f"{fast_path['chosen']} ({'; '.join(candidates)})",
         "Folder": record.folder,
@@ -37,13 +41,10 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
     show_fields({name: text for name, text in fields.items() if text})
 
 
-def show_result(result: Result, other_sizes: dict[int, Scores]) -> None:
-    info(
-        f"Test error after the last epoch: top-1 {result.top1_error:.2f}%, top-5 {result.top5_error:.2f}%, "
-        f"loss {result.loss:.4f} ({result.samples:,} images)"
-    )
-    for size, scores in other_sizes.items():
-        info(f"At {size}×{size}: {scores.describe()}")
+def show_result(result: Result, scores: Scores, other_sizes: dict[int, Scores]) -> None:
+    info(f"Test error after the last epoch: {scores.describe()} ({scores.samples:,} images)")
+    for size, other in other_sizes.items():
+        info(f"At {size}×{size}: {other.describe()}")
     best = result.best
     if best and best.epoch < (result.epochs or 0):
         info(f"Best epoch, chosen on {best.selected_on} data: {best.epoch}, test error {best.top1_error:.2f}%")

@@ -17,19 +17,19 @@ from torch import Tensor, nn
 from convsmith.config.root import Config
 from convsmith.core.devices import tf32_convolutions
 from convsmith.core.errors import UserError
-from convsmith.data.batch_transforms import Mix, add_lighting, cut_out
+from convsmith.core.seeding import seed_generators
 from convsmith.data.loaders import rank_and_world_size
 from convsmith.data.readers import Batch
 from convsmith.data.samplers import split_evenly
-from convsmith.evaluation.loop import evaluating, score_batch
+from convsmith.evaluation.loop import evaluating, place, require_readable
 from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
-from convsmith.evaluation.trained import place
-from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats
-from convsmith.methods.losses import class_weights, summed_loss
-from convsmith.methods.schedules import average_decay, learning_rate
+from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats, share_running_state
+from convsmith.methods.objective import Objective, class_weights
 from convsmith.methods.wrappers import ascended, start_momentum_at_zero, update_average
 from convsmith.models.classifier import Classifier, create_network
+from convsmith.training.checks import check_batch
 from convsmith.training.fast_path import compile_forward
+from convsmith.training.inputs import Teacher
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.weights.checkpoints import header
 from convsmith.weights.files import read_weights
@@ -56,14 +56,26 @@ class ClassifierModule(LightningModule):
         self.network.freeze(recipe.freeze)
         self.average = copy.deepcopy(self.network).requires_grad_(False) if recipe.ema else None
         self.normalize = self.config.normalizer()
-        self.mix = Mix(recipe.mixup, recipe.cutmix, recipe.mix_probability, self.config.data.num_classes)
+        self.objective: Objective | None = None  # only training needs its plugins and its teacher
+        self.has_unused_parameters = False
         self.train_metrics = ErrorMetrics()
-        self.val_metrics = EvaluationMetrics()
-        self.test_metrics = EvaluationMetrics()
+        self.val_metrics = EvaluationMetrics(self.config)
+        self.test_metrics = EvaluationMetrics(self.config)
         self.last_lr = 0.0
         self.departures: list[str] = []  # of the run so far, for the evaluations of its checkpoints
-        self._compiled: dict[int, Callable[[Tensor], Tensor]] = {}
-        self._class_weights: Tensor | None = None
+        self._objective_state: dict[str, Any] = {}  # from a checkpoint that was loaded before the objective was built
+        self._compiled: dict[int, Callable[[Tensor], tuple[Tensor, Tensor | None]]] = {}
+
+    def build_objective(self) -> Objective:
+        """Builds the loss, the augmentation and the schedule once, and tries any that come from a plugin."""
+        if self.objective is None:
+            teacher = Teacher.of(self.config, self.classes)
+            self.objective = Objective(self.config, teacher and teacher.to(self.device)).to(self.device)
+            if self.config.needs_plugins or self.config.trainer.world_size > 1:
+                self.has_unused_parameters = self.objective.rehearse(self.network)
+            if self._objective_state:
+                self.objective.load_state_dict(self._objective_state)
+        return self.objective
 
     @property
     def evaluated(self) -> Classifier:
@@ -76,24 +88,26 @@ class ClassifierModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         device, hardware = self.trainer.strategy.root_device, self.config.trainer
+        if stage == "fit":
+            check_batch(self.config, self.trainer.world_size)
+            if not self.training:  # as it is after load_from_checkpoint
+                self.train()
+            self.build_objective()
+            if self.recipe.sync_batchnorm and self.trainer.world_size > 1:
+                convert_sync_batchnorm(self.network, on_gpu=device.type == "cuda")
+                self.network.freeze(self.recipe.freeze)  # the new layers too
         for network in {self.network, self.evaluated}:
-            if stage == "fit" and self.recipe.sync_batchnorm and self.trainer.world_size > 1:
-                convert_sync_batchnorm(network, on_gpu=device.type == "cuda")
-                network.freeze(self.recipe.freeze)  # the new layers too
             place(network, self.config, device)
-        if stage != "fit":
-            return
-        self.config.check_batch(self.trainer.world_size)
-        if not self.training:  # as it is after load_from_checkpoint
-            self.train()
-        if hardware.compile not in (False, "auto"):  # the command has replaced auto by its choice
-            compiled = compile_forward(self.network, hardware.compile)
+        if stage == "fit" and hardware.compile not in (False, "auto"):  # the command has replaced auto by its choice
+            compiled = compile_forward(self._forward_for_loss, hardware.compile)
             # An epoch's last batch has another size. It runs eagerly, which saves compiling a second time.
             share = split_evenly(self.recipe.batch_size, self.trainer.world_size)[self.global_rank]
             self._compiled = dict.fromkeys(split_evenly(share, hardware.accumulate), compiled)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = self.config.optimizer.build(self.network, self.recipe)
+        self.build_objective()
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        optimizer = self.config.optimizer.optimize(trained, self.network, self.recipe)
         for group in optimizer.param_groups:  # a registered optimizer may give its groups different rates
             group["lr_scale"] = float(group["lr"]) / self.recipe.lr if self.recipe.lr else 1.0
         return optimizer
@@ -102,9 +116,12 @@ class ClassifierModule(LightningModule):
 
     def on_train_start(self) -> None:
         start_epoch_afresh(self.trainer)
+        objective = self.build_objective()
+        if isinstance(objective.teacher, Teacher):
+            objective.teacher = objective.teacher.to(self.device)
         if self.recipe.balance == "loss":
             labels = self.trainer.datamodule.splits.train.labels  # type: ignore[attr-defined]
-            self._class_weights = class_weights(labels, self.config.data.num_classes).to(self.device)
+            objective.class_weights = class_weights(labels, self.config.data.num_classes).to(self.device)
         self._set_learning_rate()
         if self.trainer.precision == "16-mixed":
             start_momentum_at_zero(self.trainer.optimizers[0])
@@ -116,41 +133,41 @@ class ClassifierModule(LightningModule):
             )
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        objective = self.build_objective()
         if batch_idx == 0:
             self.train_metrics.reset()
-        self._seed_generators(stream=0)
+        if self.trainer.world_size > 1 and self.config.needs_plugins:
+            share_running_state(self)
+        self._seed(stream=1, rank=self.global_rank)
         images, labels = self.normalize(batch.pixels), batch.labels
         if len(labels) == 1:  # unreadable files can leave one image, on which BatchNorm cannot train
             images, labels = images[:0], labels[:0]
-        if self.recipe.lighting:
-            images = add_lighting(images, self.recipe.lighting, self.config.data.std)
-        if self.recipe.cutout:
-            images = cut_out(images, self.recipe.cutout)
-        images, targets = self.mix(images, labels)
-        if not self.config.channels_last:
-            images = images.contiguous()
+        images, targets = objective.augment(images, labels)
+        images = images.contiguous(memory_format=self.normalize.memory_format)
 
         with tf32_convolutions(self.config.trainer.tf32):
-            loss = self._compute_gradient(images, targets, batch.total, labels)
+            loss = self._compute_gradient(images, targets, batch.total, labels if targets.ndim > 1 else targets)
             if self.recipe.sam:
-                with ascended(list(self.network.parameters()), self.recipe.sam), frozen_running_stats(self.network):
+                with ascended(list(self.parameters()), self.recipe.sam), frozen_running_stats(self):
                     self._compute_gradient(images, targets, batch.total, labels=None)
+
         optimizer = self.optimizers()
         assert not isinstance(optimizer, list)
         self.last_lr = optimizer.param_groups[0]["lr"]
         with torch.autocast(self.device.type, enabled=False):
             optimizer.step()
         if self.average:
-            update_average(self.average, self.network, average_decay(self.recipe, self.global_step - 1))
+            update_average(self.average, self.network, self.recipe.ema, self.global_step - 1)
         self._set_learning_rate()
         return loss
 
     def _compute_gradient(self, images: Tensor, targets: Tensor, total: int, labels: Tensor | None) -> Tensor:
         """The gradient of the mean loss over the global batch of `total` images. `labels` add it to the metrics."""
         self.trainer.optimizers[0].zero_grad()
-        self._seed_generators(stream=1)  # both passes of SAM see the same dropout and ShakeDrop
+        self._seed(stream=2, rank=self.global_rank)  # both passes of SAM see the same dropout and ShakeDrop
         torch.clear_autocast_cache()  # it would hand SAM's second pass the weights of the first
-        world_size = self.trainer.world_size
+        world_size, objective = self.trainer.world_size, self.build_objective()
+        progress = min(1.0, self.global_step / (self.recipe.epochs * self.trainer.num_training_batches))
         # Every rank takes as many passes as the one with the most images. A short last batch needs fewer.
         largest_share = split_evenly(total, world_size)[0]
         passes = sum(size > 0 for size in split_evenly(largest_share, self.config.trainer.accumulate))
@@ -159,24 +176,29 @@ class ClassifierModule(LightningModule):
             part = slice(start, start + size)
             start += size
             with self._no_sync() if number < passes else nullcontext():
-                logits = self._training_logits(images[part]).float()
-                summed = summed_loss(logits, targets[part], self.recipe.label_smoothing, self._class_weights)
+                outputs = self._training_outputs(images[part])
+                summed = objective.summed_loss(self.network, outputs, images[part], targets[part], progress)
                 loss = summed * (world_size / total)  # DDP divides by the ranks
                 with torch.autocast(self.device.type, enabled=False):
-                    self.manual_backward(loss)
+                    # All passes go back through the one graph of a trainable augmentation.
+                    self.manual_backward(loss, retain_graph=images.requires_grad or targets.requires_grad)
             losses.append(loss.detach())
             if labels is not None:
-                self.train_metrics.update(logits.detach(), labels[part], summed.detach())
+                self.train_metrics.update(outputs[0].detach().float(), labels[part], summed.detach())
         return sum(losses[1:], losses[0])
 
-    def _training_logits(self, images: Tensor) -> Tensor:
-        if len(images) or self.recipe.sync_batchnorm:  # whose statistics must not see stand-ins
-            logits: Tensor = self._compiled.get(len(images), self.network)(images)
-            return logits
+    def _forward_for_loss(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.config.part("loss").supports("logits_alone"):
+            return self.network(images), None
+        return self.network.logits_and_features(images)
+
+    def _training_outputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        # SyncBatchNorm accepts an empty batch, and dummy images would skew its statistics.
+        if len(images) or self.recipe.sync_batchnorm:
+            return self._compiled.get(len(images), self._forward_for_loss)(images)
         # A rank without images still joins the exchange of gradients, and many networks refuse an empty batch.
         with frozen_running_stats(self.network):
-            logits = self.network(images.new_empty(2, *images.shape[1:]).normal_())
-        return logits[:0]
+            return self.network(images.new_empty(2, *images.shape[1:]).normal_())[:0], None
 
     def _no_sync(self) -> AbstractContextManager[Any]:
         strategy = self.trainer.strategy
@@ -188,19 +210,19 @@ class ClassifierModule(LightningModule):
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         if scaler and getattr(optimizer, "_step_supports_amp_scaling", False):  # Lightning leaves that to its step
             scaler.unscale_(optimizer)
-        nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_grad_norm)
+        nn.utils.clip_grad_norm_(self.parameters(), self.recipe.clip_grad_norm)
 
     def _set_learning_rate(self) -> None:
-        rate = learning_rate(self.recipe, self.global_step, int(self.trainer.num_training_batches))
+        if self.config.schedule.needs_plugin:
+            self._seed(stream=4, rank=0)  # all ranks must take the same rate, even if it is drawn
+        rate = self.build_objective().learning_rate(self.global_step, int(self.trainer.num_training_batches))
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate * group["lr_scale"]
 
-    def _seed_generators(self, stream: int) -> None:
-        words = [self.config.seed, 1 + stream, self.global_step, self.global_rank]
-        seed = int(np.random.SeedSequence(words).generate_state(1, np.uint64)[0])
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+    def _seed(self, stream: int, rank: int) -> None:
+        """Each `stream` has draws of its own. The sampler has the streams 0 and 3."""
+        words = [self.config.seed, stream, self.global_step, rank]
+        seed_generators(int(np.random.SeedSequence(words).generate_state(1, np.uint64)[0]), self.device)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
@@ -224,7 +246,8 @@ class ClassifierModule(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         logits = self.predict_step(batch)
-        score_batch(self.val_metrics if batch.split == "val" else self.test_metrics, batch, logits)
+        require_readable(batch)
+        (self.val_metrics if batch.split == "val" else self.test_metrics).record(batch, logits)
         return logits
 
     def on_validation_epoch_end(self) -> None:
@@ -272,11 +295,17 @@ class ClassifierModule(LightningModule):
         self.classes = checkpoint["classes"]
         prefixes = ("network.", "average.") if self.average else ("network.",)
         state = {prefix + key: value for prefix in prefixes for key, value in checkpoint["state_dict"].items()}
-        checkpoint["state_dict"] = state | checkpoint.get("other_state", {})
+        state |= checkpoint.get("other_state", {})
+        if self.objective is None:
+            names = [name for name in state if name.startswith("objective.")]
+            self._objective_state = {name.removeprefix("objective."): state.pop(name) for name in names}
+        elif "other_state" not in checkpoint:  # weights alone
+            state |= self.objective.state_dict(prefix="objective.")
+        checkpoint["state_dict"] = state
         if "optimizer_states" not in checkpoint:
             return
         checkpoint["loops"] = loop_state(checkpoint["global_step"], **checkpoint["position"])
-        if self.config.optimizer.kind == "sgd":  # format version 1 kept no settings, and `fused` follows the hardware
+        if "param_groups" not in checkpoint["optimizer_states"][0]:  # they follow from the config
             checkpoint["optimizer_states"][0]["param_groups"] = self.configure_optimizers().state_dict()["param_groups"]
         self.train_metrics.reset()
         if rank_and_world_size()[0] == 0:  # the stored totals are those of all ranks
@@ -284,7 +313,7 @@ class ClassifierModule(LightningModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """As in Lightning, for a checkpoint, run folder or export of any release. The module is in evaluation mode."""
+        """As in Lightning, for a checkpoint, a run folder or an export. The module is in evaluation mode."""
         checkpoint = read_weights(checkpoint_path).checkpoint
         if not checkpoint:
             raise UserError(f"{checkpoint_path} is another project's file. convsmith.load_model reads those.")

@@ -11,29 +11,28 @@ from lightning.pytorch import Callback
 
 from convsmith.config.callbacks import check_monitors
 from convsmith.config.compose import Job
-from convsmith.config.loggers import ServiceConfig
 from convsmith.config.resume import require_same_method
 from convsmith.config.root import Config
 from convsmith.core.console import info
 from convsmith.core.devices import has_tf32
 from convsmith.core.errors import UserError
 from convsmith.core.plugins import plugin_digests, require_same_plugins
-from convsmith.data.datamodule import ImageDataModule
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
-from convsmith.evaluation.seen import load_training_splits
 from convsmith.runs.folder import CURVES, ERROR_FILES, LAST, METRICS, PICTURES, PLUGINS, locked, new_run, require_absent
 from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, RunRecord
 from convsmith.runs.requeue import mark_for_requeue
 from convsmith.runs.result import Result, has_finished, read_result
-from convsmith.training.configure import create_datamodule, create_module
+from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
+from convsmith.training.inputs import fitted_to, load_training_splits
 from convsmith.training.module import ClassifierModule
 from convsmith.weights.files import Weights, read_weights
+from convsmith.weights.loading import network_for_fine_tuning
 
 
 @dataclass(frozen=True)
@@ -50,60 +49,58 @@ class PreparedRun:
 
 
 def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: ExitStack) -> PreparedRun | Result:
-    """The run, or its result if it has finished already. `held` gets the folder's lock."""
-    config, last = job.config, None
-    if config.resume:
-        folder = Path(config.resume)
-        ranks.on_main(lambda: held.enter_context(locked(folder)))
-        last = ranks.on_main(lambda: _read_last_checkpoint(config, folder))
-    splits = ranks.on_main(lambda: _read_data(job, last))
+    """The run, or its result if it has finished already. Every rank calls this.
+
+    Args:
+        job: With `resume`, the run goes on from its last checkpoint, or begins again if it has none.
+        ranks: Rank 0 reads and checks the files, and tells the others.
+        callbacks: The user's, whose monitors are checked against the data.
+        held: Gets the lock of the run's folder.
+    """
+    last = ranks.on_main(lambda: _read_last_checkpoint(job.config, held))
+    config, splits, history = ranks.on_main(lambda: _read_old_run(job, last) if last else _read_new_run(job))
     check_monitors(callbacks, validated=splits.val is not None)
-    config = config.fitted_to(splits)
-    datamodule = create_datamodule(config, splits)
-    datamodule.test_every_epoch = True
-    datamodule.rank_cores = ranks.cores
-    history = ranks.on_main(lambda: _resumed_history(config, splits, last) if last else _new_history(job, splits))
-
-    resumed = last.checkpoint if last else None
-    if resumed and config.trainer.precision == "auto" and not job.request.has("trainer.precision"):
-        began_in = history.provenance[0]["hardware"]["precision"]
-        config = config.changed(trainer={"precision": "fp32"}) if began_in in ("fp32", "tf32") else config
-    total_steps = config.recipe.epochs * datamodule.sampler.steps_per_epoch
-    if not (resumed and (history.stopped_early or resumed["global_step"] == total_steps)):
-        _note_start(history, config, datamodule.sampler.num_images, ranks)
-    elif ranks.on_main(lambda: has_finished(folder)):
-        ranks.on_main(lambda: info(f"{folder} has finished already. A larger recipe.epochs adds epochs."))
-        return ranks.on_main(lambda: read_result(folder))
-
-    if config.resume and not (resumed and history.owns_error_files):
-        ranks.on_main(lambda: require_absent(folder, *ERROR_FILES))
-    history.owns_error_files = True
-
+    datamodule = ImageDataModule(config, splits, test_every_epoch=True, rank_cores=ranks.cores)
+    steps_left = config.recipe.epochs * datamodule.sampler.steps_per_epoch
     origin: str | None
-    if resumed:
-        module = ClassifierModule(config.to_stored(), splits.classes)
-        origin = f"resumed at step {resumed['global_step']:,} of {total_steps:,}"
+    if last:
+        step = last.checkpoint["global_step"]
+        module, origin = (
+            ClassifierModule(config.to_stored(), splits.classes),
+            f"resumed at step {step:,} of {steps_left:,}",
+        )
+        steps_left = 0 if history.stopped_early else steps_left - step
+        if not steps_left and (result := ranks.on_main(lambda: _result_if_finished(config))):
+            return result
     else:
         module, origin = create_module(job, config, splits.classes)
+
+    module.build_objective()
+    if steps_left:
+        _note_start(history, config, datamodule.sampler.num_images, ranks)
     if config.trainer.compile == "auto":
-        steps_left = total_steps - (resumed["global_step"] if resumed else 0)
         config, history.provenance[-1]["fast_path"] = choose_fast_path(config, module.network, ranks, steps_left)
+    folder = ranks.on_main(lambda: _claim_folder(job, history, held))
+    history.owns_error_files = True
+    module.config = config = config.changed(run_dir=str(folder), resume=None, logger=config.logger.with_identity())
+    record = RunRecord(folder, config, splits, datamodule.sampler, history)
+    return PreparedRun(record, module, datamodule, last.checkpoint if last else None, origin)
+
+
+def create_module(job: Job, config: Config, classes: list[str]) -> tuple[ClassifierModule, str | None]:
+    """The module as training begins. When it fine-tunes, also a sentence on the weights that it took."""
+    if not config.checkpoint:
+        return ClassifierModule(config.to_stored(), classes), None
+    network, origin = network_for_fine_tuning(config.network, config.seed, job.weights(), classes)
+    return ClassifierModule(config.to_stored(), classes, network), origin
+
+
+def _read_last_checkpoint(config: Config, held: ExitStack) -> Weights | None:
+    """Locks a resumed run's folder. None for a new run, and for one that stopped before its first save."""
     if not config.resume:
-        label = f"{config.model.name}_{config.data.name}"
-        files = [CURVES] if config.logger.name == "local" else [CURVES, PICTURES]
-        files += [f"{PLUGINS}/{name}" for name in history.plugins]
-        folder = ranks.on_main(lambda: held.enter_context(new_run(config.run_dir, label, *files, *ERROR_FILES)))
-        ranks.on_main(lambda: mark_for_requeue(folder, job.request))
-    if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
-        config = config.changed(logger=config.logger.identity())
-    module.config = config = config.changed(run_dir=str(folder), resume=None)
-    return PreparedRun(
-        RunRecord(folder, config, splits, datamodule.sampler, history), module, datamodule, resumed, origin
-    )
-
-
-def _read_last_checkpoint(config: Config, folder: Path) -> Weights | None:
-    """None for a run that stopped before its first save, which begins again."""
+        return None
+    folder = Path(config.resume)
+    held.enter_context(locked(folder))
     if not (folder / LAST).exists():
         if (folder / METRICS).exists():
             raise UserError(f"{folder / LAST} is missing, so the run cannot go on. Restore it, or start a new run.")
@@ -116,23 +113,22 @@ def _read_last_checkpoint(config: Config, folder: Path) -> Weights | None:
     return last
 
 
-def _read_data(job: Job, last: Weights | None) -> Splits:
-    splits = load_training_splits(job, last)
+def _read_new_run(job: Job) -> tuple[Config, Splits, History]:
+    splits = load_training_splits(job)
     for images in (splits.test, splits.val):
-        if last is None and images is not None and not isinstance(images.source, ArraySource):
-            for fault in find_broken(images, "Checking the evaluation images"):
-                raise broken_evaluation_image(fault)
-    return splits
-
-
-def _new_history(job: Job, splits: Splits) -> History:
+        is_files = images is not None and not isinstance(images.source, ArraySource)
+        if images and is_files and (fault := next(find_broken(images, "Checking the evaluation images"), None)):
+            raise broken_evaluation_image(fault)
     digest = job.weights().digest() if job.config.checkpoint else None
     plugins = plugin_digests(job.config.plugins)
-    return History(splits.fingerprint(), skipped=list(splits.index.skipped), checkpoint_digest=digest, plugins=plugins)
+    history = History(
+        splits.fingerprint(), skipped=list(splits.index.skipped), checkpoint_digest=digest, plugins=plugins
+    )
+    return fitted_to(job.config, splits), splits, history
 
 
-def _resumed_history(config: Config, splits: Splits, last: Weights) -> History:
-    history = History(**last.checkpoint["history"])
+def _read_old_run(job: Job, last: Weights) -> tuple[Config, Splits, History]:
+    config, splits, history = job.config, load_training_splits(job, last), History(**last.checkpoint["history"])
     if (splits.fingerprint(), splits.classes) != (history.data_fingerprint, last.classes):
         raise UserError(
             f"The images or labels in {config.data.place} are not the ones that this run began with. "
@@ -140,7 +136,33 @@ def _resumed_history(config: Config, splits: Splits, last: Weights) -> History:
         )
     if config.recipe.epochs > last.checkpoint["config"]["recipe"]["epochs"]:
         history.stopped_early = False
-    return history
+    began_in_fp32 = history.provenance[0]["hardware"]["precision"] in ("fp32", "tf32")
+    if began_in_fp32 and config.trainer.precision == "auto" and not job.request.has("trainer.precision"):
+        config = config.changed(trainer={"precision": "fp32"})
+    return fitted_to(config, splits), splits, history
+
+
+def _result_if_finished(config: Config) -> Result | None:
+    """None for a run that has taken its last step, and was stopped before it wrote its result."""
+    folder = Path(str(config.resume))
+    if not has_finished(folder):
+        return None
+    info(f"{folder} has finished already. A larger recipe.epochs adds epochs.")
+    return read_result(folder)
+
+
+def _claim_folder(job: Job, history: History, held: ExitStack) -> Path:
+    """The run's folder, once it is known that the run will replace no file there that is not its own."""
+    config = job.config
+    if config.resume:
+        if not history.owns_error_files:
+            require_absent(config.resume, *ERROR_FILES)
+        return Path(config.resume)
+    files = [CURVES, *ERROR_FILES, *(f"{PLUGINS}/{name}" for name in history.plugins)]
+    files += [] if config.logger.name == "local" else [PICTURES]
+    folder = held.enter_context(new_run(config.run_dir, f"{config.model.name}_{config.data.name}", *files))
+    mark_for_requeue(folder, job.request)
+    return folder
 
 
 def _note_start(history: History, config: Config, num_images: int, ranks: Ranks) -> None:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
+import numpy as np
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
-from convsmith.config.files import read_config, write_config
+from convsmith.config.root import read_config, write_config
 from convsmith.core.console import info
 from convsmith.core.errors import Aborted, Interrupted, Resumable, UserError, first_line, memory_advice
 from convsmith.core.files import atomic
@@ -18,51 +19,50 @@ from convsmith.core.signals import defer_signals
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
 from convsmith.evaluation.loop import evaluate
-from convsmith.evaluation.predictions import Predictions
+from convsmith.evaluation.metrics import final_fields
 from convsmith.runs.folder import LAST, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
-from convsmith.training.loggers.create import create_dashboard_logger
 from convsmith.training.loggers.local import LocalLogger
 from convsmith.training.messages import show_class_errors, show_header, show_result
 from convsmith.training.prepare import PreparedRun, prepare_run
 from convsmith.training.trainer import create_trainer
-from convsmith.training.uploads import upload_errors, upload_network
+from convsmith.training.uploads import create_dashboard_logger, upload_errors, upload_network
 
 
 def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
-    """However it ends, the folder and the logger are left in the run's true state."""
+    """Trains one run. However it ends, the folder and the logger are left in the run's true state.
+
+    Args:
+        job: That of a new run or a resumed one.
+        ranks: The processes that train it, each of which calls this.
+        callbacks: Besides those that the config names.
+    """
     callbacks = [*create_callbacks(job.config.callbacks), *callbacks]
     with ExitStack() as held:
         run = prepare_run(job, ranks, callbacks, held)
         if isinstance(run, Result):  # it had finished already
             return run
         signals = held.enter_context(defer_signals())
-        record, config, folder = run.record, run.record.config, run.record.folder
+        record, module, config, folder = run.record, run.module, run.record.config, run.record.folder
         # A finished run stays as it is until an added step has been saved.
         finished_config = ranks.on_main(lambda: read_config(folder) if has_finished(folder) else None)
         loggers: list[Logger] = [DummyLogger()]
         dashboard, exit_code = None, 1
         try:
             if ranks.main:
-                for name, source in plugin_sources(config.plugins).items() if run.resumed is None else ():
-                    with atomic(folder / PLUGINS / name) as copy:
-                        copy.write(source)
-                write_config(folder, config)
-                if finished_config is None:
-                    write_result(folder, record.written)
+                _write_first_files(run, was_finished=finished_config is not None)
                 show_header(record, ranks, run.origin)
             if ranks.main and not config.trainer.fast_dev_run:
-                loggers = [LocalLogger(folder, run.first_step)]
-                if dashboard := create_dashboard_logger(config, folder, run.first_step):
-                    dashboard.contain_errors()
-                    loggers.append(dashboard)
+                dashboard = create_dashboard_logger(config, folder, run.first_step)
+                loggers = [LocalLogger(folder, run.first_step), *([dashboard] if dashboard else [])]
             with memory_advice():
-                trainer = create_trainer(record, ranks, signals, loggers, callbacks, run.resumed)
-                trainer.fit(run.module, datamodule=run.datamodule, ckpt_path=folder / LAST if run.resumed else None)
+                unused = module.has_unused_parameters
+                trainer = create_trainer(record, ranks, signals, loggers, callbacks, run.resumed, unused)
+                trainer.fit(module, datamodule=run.datamodule, ckpt_path=folder / LAST if run.resumed else None)
                 result = _finish(run, ranks)
             if dashboard:
-                upload_errors(dashboard, folder, run.module.global_step - 1)
-                upload_network(dashboard, folder, run.module.evaluated, run.module.global_step - 1)
+                upload_errors(dashboard, folder, module.global_step - 1)
+                upload_network(dashboard, folder, module.evaluated, module.global_step - 1)
             exit_code = 0
             return result
         except (Interrupted, Exception) as error:
@@ -79,38 +79,37 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
                 dashboard.finish(exit_code, record.written.model_dump())
 
 
+def _write_first_files(run: PreparedRun, was_finished: bool) -> None:
+    config, folder = run.record.config, run.record.folder
+    if run.resumed is None:
+        for name, source in plugin_sources(config.plugins).items():
+            with atomic(folder / PLUGINS / name) as copy:
+                copy.write(source)
+    write_config(folder, config)
+    if not was_finished:
+        write_result(folder, run.record.written)
+
+
 def _finish(run: PreparedRun, ranks: Ranks) -> Result:
-    network = run.module.evaluated.to(ranks.device)  # Lightning leaves it on the CPU
-    other_sizes = {
-        size: evaluate(network, run.datamodule.test_dataloader(size), run.module.normalize)
-        for size in run.record.config.data.extra_test_sizes
-    }
-    record, data, predictions = run.record, run.record.config.data, _last_predictions(run, ranks)
-    names = data.readable_names(record.splits.classes, data.num_classes)
-    ranks.on_main(
-        lambda: write_error_files(record.folder, predictions, record.splits.test, names, data.eval_transform())
-    )
-    fields = {
-        "other_sizes": {str(size): scores.numbers() for size, scores in other_sizes.items()},
-        "mean_class_error": predictions.mean_class_error,
-        "guessing_error": predictions.guessing_error,
-    }
-    result = ranks.on_main(lambda: record.write("finished", **fields))
-    if ranks.main:
-        show_result(result, other_sizes)
+    record, config, network = run.record, run.record.config, run.module.evaluated
+    images = record.splits.test
+    scores = run.module.test_metrics.to(ranks.device).scores()
+    if not scores.samples:  # the run had taken its last step, and been evaluated, before it was resumed
+        scores = evaluate(network, images.take(np.arange(record.history.epochs[-1]["test_samples"])), config, ranks)
+    other_sizes = {size: evaluate(network, images, config, ranks, size) for size in config.data.extra_test_sizes}
+    predictions, names = scores.predictions, config.data.readable_names(record.splits.classes, config.data.num_classes)
+    assert predictions is not None
+
+    def write() -> Result:
+        write_error_files(record.folder, predictions, images, names, config.data.eval_transform())
+        record.history.epochs[-1] |= {f"test_{name}": value for name, value in scores.numbers().items()}
+        result = record.write("finished", **final_fields(scores, other_sizes))
+        show_result(result, scores, other_sizes)
         show_class_errors(result, predictions, names)
         info(f"Wrote {record.folder}")
-    return result
+        return result
 
-
-def _last_predictions(run: PreparedRun, ranks: Ranks) -> Predictions:
-    module = run.module
-    if predictions := module.test_metrics.to(ranks.device).scores().predictions:
-        return predictions
-    # It had taken its last step, and been evaluated, before it was resumed.
-    predictions = evaluate(module.evaluated, run.datamodule.test_dataloader(), module.normalize).predictions
-    assert predictions is not None
-    return predictions.first(run.record.history.epochs[-1]["test_samples"])
+    return ranks.on_main(write)
 
 
 def _record_stop(job: Job, run: PreparedRun, error: BaseException, was_finished: bool) -> None:

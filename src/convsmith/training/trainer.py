@@ -1,10 +1,10 @@
 """The command's Trainer, on the ranks that are already there."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
@@ -13,7 +13,6 @@ from lightning.pytorch.plugins.environments import LightningEnvironment, TorchEl
 from lightning.pytorch.strategies import DDPStrategy
 
 from convsmith.distributed.ranks import Ranks
-from convsmith.models.classifier import NetworkSpec, build_on_meta
 from convsmith.runs.record import RunRecord
 from convsmith.training.callbacks import (
     EpochRecorder,
@@ -37,8 +36,20 @@ def create_trainer(
     loggers: Sequence[Logger],
     more_callbacks: Sequence[Callback],
     resumed: dict[str, Any] | None = None,
+    find_unused_parameters: bool = False,
 ) -> Trainer:
-    """`signals` grows as they arrive. `resumed` is the checkpoint that `fit(ckpt_path=...)` will be given."""
+    """The Trainer of one rank.
+
+    Args:
+        record: The run, which the callbacks add to and save.
+        ranks: The processes that train it.
+        signals: Those that have arrived. The list grows, and the run stops once it is not empty.
+        loggers: Real ones on rank 0 alone.
+        more_callbacks: The user's.
+        resumed: The checkpoint that `fit(ckpt_path=...)` will be given.
+        find_unused_parameters: As in DDP.
+    """
+    ddp = partial(DDPStrategy, broadcast_buffers=False, gradient_as_bucket_view=True)
     settings = record.config.trainer
     on_gpu, distributed = ranks.device.type == "cuda", ranks.world_size > 1
     checkpoint = RunCheckpoint(record, ranks)
@@ -57,7 +68,7 @@ def create_trainer(
         accelerator="cuda" if on_gpu else "cpu",
         devices=ranks.per_node,
         num_nodes=ranks.world_size // ranks.per_node,
-        strategy=_ddp(record.config.network) if distributed else "auto",
+        strategy=ddp(find_unused_parameters=find_unused_parameters) if distributed else "auto",
         plugins=[TorchElasticEnvironment() if distributed else LightningEnvironment(), AtomicCheckpointIO(resumed)],
         precision=_PRECISIONS[settings.training_precision()],
         benchmark=on_gpu and not settings.deterministic,
@@ -78,15 +89,6 @@ def create_trainer(
     )
     leave_signals_alone(trainer)
     return trainer
-
-
-def _ddp(spec: NetworkSpec) -> DDPStrategy:
-    unused = False
-    if not spec.is_own:  # DDP must be told of parameters that get no gradient, and searching for them takes time
-        network = build_on_meta(spec)
-        network(torch.zeros(2, 3, spec.image_size, spec.image_size)).sum().backward()
-        unused = any(parameter.requires_grad and parameter.grad is None for parameter in network.parameters())
-    return DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=unused)
 
 
 class AtomicCheckpointIO(CheckpointIO):

@@ -1,9 +1,9 @@
-"""What a dashboard gets at the end of a run or an evaluation."""
+"""The chosen logger, and what it gets at the end of a run or an evaluation."""
 
 from pathlib import Path
 
 from convsmith.analysis.pictures import draw_first_filters, draw_widths
-from convsmith.config.loggers import ServiceConfig
+from convsmith.config.loggers import MLflowConfig, TensorBoardConfig, WandbConfig
 from convsmith.config.root import Config
 from convsmith.core.console import warn
 from convsmith.core.errors import first_line
@@ -12,7 +12,28 @@ from convsmith.models.classifier import Classifier
 from convsmith.runs.folder import CONFUSION, MISTAKES, PER_CLASS, PICTURES, PREDICTIONS
 from convsmith.runs.result import Result
 from convsmith.training.loggers.base import DashboardLogger
-from convsmith.training.loggers.create import create_dashboard_logger
+
+
+def create_dashboard_logger(config: Config, folder: Path, first_step: int) -> DashboardLogger | None:
+    """None for logger=local. Each library is imported only when it is chosen."""
+    logger: DashboardLogger
+    match config.logger:
+        case WandbConfig():
+            from convsmith.training.loggers.wandb import WandbLogger
+
+            logger = WandbLogger(config, config.logger, folder)
+        case TensorBoardConfig():
+            from convsmith.training.loggers.tensorboard import TensorBoardLogger
+
+            logger = TensorBoardLogger(folder, first_step)
+        case MLflowConfig():
+            from convsmith.training.loggers.mlflow import MLflowLogger
+
+            logger = MLflowLogger(config, config.logger)
+        case _:
+            return None
+    logger.contain_errors()
+    return logger
 
 
 def upload_errors(logger: DashboardLogger, folder: Path, step: int) -> None:
@@ -32,10 +53,7 @@ def upload_network(logger: DashboardLogger, folder: Path, network: Classifier, s
 
 
 def upload_evaluation(config: Config, folder: Path, scores: Scores, result: Result) -> None:
-    if isinstance(config.logger, ServiceConfig) and config.logger.id is None:
-        config = config.changed(logger=config.logger.identity())
-    if logger := create_dashboard_logger(config, folder, first_step=0):
-        logger.contain_errors()
+    if logger := create_dashboard_logger(config.changed(logger=config.logger.with_identity()), folder, first_step=0):
         logger.log_metrics({f"test/{name}": value for name, value in scores.numbers().items()}, 0)
         upload_errors(logger, folder, 0)
         logger.finalize("success")
