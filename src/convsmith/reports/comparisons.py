@@ -40,10 +40,11 @@ def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Compari
 
 
 def _same_test_images(one: StoredRun, other: StoredRun) -> bool:
-    assert one.result and other.result and one.config and other.config
+    """By their fingerprints, or by the data's name and size where a result has none."""
+    if not (one.result and other.result and one.config and other.config):
+        return False
     if one.result.test_fingerprint and other.result.test_fingerprint:
         return one.result.test_fingerprint == other.result.test_fingerprint
-    # Format version 1 stored no fingerprint.
     return (one.config.data.name, one.result.samples) == (other.config.data.name, other.result.samples)
 
 

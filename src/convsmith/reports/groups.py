@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from convsmith.config.compose import compose
 from convsmith.config.request import Request, key_of
-from convsmith.config.root import Config, is_method
 from convsmith.core.intervals import Difference
 from convsmith.data.identity import key_of as key_of_bytes
-from convsmith.reports.naming import Settings, short_names, what_differs
+from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
 from convsmith.runs.result import Result
 from convsmith.runs.stored import StoredRun, read_run
@@ -70,27 +68,20 @@ class Group:
 
     @property
     def results(self) -> list[Result]:
-        found = [run.result for run in self.finished if run.result]
-        return [result for result in found if self.size is None or str(self.size) in result.other_sizes]
+        return [run.result for run in self.finished if run.result and run.result.scores(self.size)]
 
     def values(self, metric: str = "top1_error") -> list[float]:
-        """One for each seed."""
-        if self.size is not None:
-            return [result.other_sizes[str(self.size)][metric] for result in self.results]
-        if self.at_best_epoch:
-            values = (run.at_best_test_epoch(metric) for run in self.finished)
-            return [value for value in values if value is not None]
-        return [getattr(result, metric) for result in self.results]
+        """One for each seed that has this metric."""
+        if self.at_best_epoch and self.size is None:
+            values = [run.at_best_test_epoch(metric) for run in self.finished]
+        else:
+            values = [result.scores(self.size).get(metric) for result in self.results]
+        return [value for value in values if value is not None]
 
     def estimate(self, metric: str) -> Estimate | None:
-        return Estimate.of(self.values(metric))
-
-    @property
-    def mean_class_error(self) -> Estimate | None:
-        """Of the last epoch at the usual size. Format version 1 has none."""
-        values = [result.mean_class_error for result in self.results if result.mean_class_error is not None]
-        whole = len(values) == len(self.results) and self.size is None and not self.at_best_epoch
-        return Estimate.of(values) if whole else None
+        """None unless every seed that has an error has this metric too."""
+        values = self.values(metric)
+        return Estimate.of(values) if len(values) == len(self.values()) else None
 
     @property
     def validation(self) -> Estimate | None:
@@ -138,114 +129,92 @@ class Group:
         return not self.all_departures
 
 
-def _apart(group: Group) -> list[Group]:
-    """A row for each data set and each version of the starting weights or plugins.
-
-    A run that repeats another's seed counts once."""
+def _split_by_inputs(group: Group) -> list[Group]:
+    """A row for each data set and each version of the starting weights or plugins. A repeated seed counts once."""
     rows: dict[tuple[str | None, str | None], list[StoredRun]] = {}
-    identities = [run.data_identity for run in group.finished if run.data_identity]
-    one_path = (
-        len({str(run.config.checkpoint) for run in group.finished if run.config}) == 1
-    )  # or each seed has its own
+    usual_data = next((run.data_identity for run in group.finished if run.data_identity), None)
+    # If each seed starts from a file of its own, their weights differ by design.
+    share_a_checkpoint = len({str(run.config.checkpoint) for run in group.finished if run.config}) == 1
     for run in group.finished:
         assert run.result is not None
-        weights = run.result.checkpoint_digest if one_path else None
-        if run.config and run.config.plugin_parts and run.result.plugins:  # the code is as much an input as the weights
+        weights = run.result.checkpoint_digest if share_a_checkpoint else None
+        if run.config and run.config.needs_plugins and run.result.plugins:  # code is as much an input as weights are
             weights = f"{key_of_bytes(ascii((weights, run.result.plugins)).encode()):016x}"
-        members = rows.setdefault((run.data_identity or next(iter(identities), None), weights), [])
+        members = rows.setdefault((run.data_identity or usual_data, weights), [])
         repeats = any(other.result and other.result.seed == run.result.seed for other in members)
         members.append(replace(run, status="repeated") if repeats else run)
-    others = [run for run in group.runs if run not in group.finished]
-    if len(rows) < 2:
-        return [replace(group, runs=[*next(iter(rows.values()), []), *others])]
-
+    unfinished = [run for run in group.runs if run not in group.finished]
     groups: list[Group] = []
     for (data, weights), members in rows.items():
-        config = members[0].config
-        assert config is not None
-        parts = [group.qualifier]
-        if len({key[0] for key in rows}) > 1:
-            parts.append(f"on {Path(config.data.root or config.data.name).name} ({(data or '')[-6:]})")
+        config, qualifier = members[0].config, group.qualifier
+        if config and len({key[0] for key in rows}) > 1:
+            qualifier += f" on {Path(config.data.root or config.data.name).name} ({(data or '')[-6:]})"
         if len({key[1] for key in rows}) > 1:
-            parts.append(f"from weights or code {(weights or 'unknown')[:7]}")
-        groups.append(replace(group, qualifier=" ".join(parts), runs=members if groups else members + others))
-    return groups
+            qualifier += f" from weights or code {(weights or 'unknown')[:7]}"
+        groups.append(replace(group, qualifier=qualifier, runs=members if groups else members + unfinished))
+    return groups or [group]
 
 
-def _differences(config: Config, other: Config) -> dict[str, tuple[object, object]]:
-    return {key: values for key, values in config.differences(other).items() if key != "seed"}
-
-
-def experiment_groups(experiment: Experiment, folder: Path, request: Request) -> list[Group]:
+def experiment_groups(experiment: Experiment, folder: Path) -> list[Group]:
     """Every row with every seed that the experiment names, and any further seed that was run."""
     groups = []
     for row in experiment.rows:
         extra = (re.fullmatch(rf"{re.escape(row.slug)}-seed(\d+)", path.name) for path in folder.glob("*-seed*"))
         seeds = sorted({*experiment.seeds, *(int(match[1]) for match in extra if match)})
         runs = [read_run(folder / row.folder_name(seed)) for seed in seeds]
-        departures, intended = _departures(runs, experiment.request(row, request.only("plugins")))
+        meant = experiment.request(row, Request())
+        finished = [run for run in runs if run.status == "finished"]
+        departures = dict.fromkeys(text for run in finished for text in _departures(run, meant))
+        recipes = [run.config.recipe for run in finished if run.config and meant.has("recipe.epochs")]
         whole = Group(
             row.name,
             runs,
             row.published,
-            departures=departures,
+            departures=list(departures),
             series=row.series,
-            intended=intended,
+            intended=next(
+                (fewer_epochs(one) for one in recipes if str(one.epochs) == meant.value("recipe.epochs")), None
+            ),
             authors=experiment.setting_of(row),
             baseline=row.baseline or experiment.baseline,
         )
-        groups += _apart(whole)
+        groups.append(whole)
         if row.published_last_epoch:
-            groups += _apart(replace(whole, published=row.published_last_epoch, qualifier=", last epoch", series=None))
+            groups.append(replace(whole, published=row.published_last_epoch, qualifier=", last epoch", series=None))
         for size, published in row.published_at.items():
-            groups += _apart(replace(whole, published=published, size=size, qualifier=f", at {size}"))
-    return groups
+            groups.append(replace(whole, published=published, size=size, qualifier=f", at {size}"))
+    return [part for group in groups for part in _split_by_inputs(group)]
 
 
-def _departures(runs: Sequence[StoredRun], meant: Request) -> tuple[list[str], str | None]:
-    """How a row's finished runs differ from what its experiment says, and the departure that it asks for itself."""
-    finished = [run for run in runs if run.config and run.status == "finished"]
-    configs = [run.config for run in finished if run.config]
-    if not configs:
-        return [], None
-    if configs[0].plugin_parts and not meant.plugins():
-        # The row cannot be composed without its plugin, so the commands that were run are compared with it.
-        commands = [Request(tuple(run.note.command)) for run in finished if run.note]
-        as_meant = {text.lstrip("+") for text in meant.overrides}
-        added = (text.lstrip("+") for command in commands for text in command.overrides)
-        departures = [
-            text for text in added if text not in as_meant and is_method(key_of(text)) and key_of(text) != "seed"
-        ]
-        return list(dict.fromkeys(departures)), fewer_epochs(configs[0].recipe)
-    wanted = compose(meant).config.with_num_classes()
-    changes = [_differences(config, wanted.with_num_classes(config.data.num_classes)) for config in configs]
-    departures = [f"{key} {was} for {instead}" for change in changes for key, (was, instead) in change.items()]
-    return list(dict.fromkeys(departures)), fewer_epochs(wanted.recipe)
+def _departures(run: StoredRun, meant: Request) -> list[str]:
+    """How a run differs from its row's overrides, by its stored config and command. Today's defaults play no part."""
+    if run.config is None:
+        return []
+    stored, found = run.config.flat(), []
+    typed = {text.lstrip("+") for text in (run.note.command if run.note else ())}
+    for text in meant.overrides:
+        key = key_of(text)
+        if text.lstrip("+") not in typed and run.config.decides_numbers(key):
+            value, wanted = stored.get(key, stored.get(f"{key}.name")), meant.parsed(key)
+            found += [f"{key} {value} for {wanted}"] if value != wanted else []
+    added = (text for text in sorted(typed) if key_of(text) != "seed" and not meant.has(key_of(text)))
+    found += [text for text in added if run.config.decides_numbers(key_of(text))]
+    return found or ([] if run.note else ["run outside the sweep, so its other settings are unchecked"])
 
 
 def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     """Runs share a row when they differ in the seed alone. Rows that all have a validation error are ranked by it."""
-    swept = {key for run in runs if run.note for key in run.note.swept_keys()}
-    rows: dict[str, tuple[Settings, list[StoredRun]]] = {}
-    for run in runs:
-        if run.config:
-            hardware = {key: value for key, value in run.config.flat().items() if key in swept and not is_method(key)}
-            method = {key: value for key, value in run.config.method().items() if key != "seed"} | hardware
-            rows.setdefault(repr(sorted(method.items())), (method, []))[1].append(run)
-    differing = what_differs([settings for settings, _ in rows.values()])
-    groups = []
-    for (settings, members), name, keys in zip(rows.values(), short_names(differing), differing, strict=True):
-        whole = " ".join(f"{key}={value}" for key, value in keys.items())
-        groups.append(Group(name or settings["model.name"], members, settings=whole))
-    groups = _named_as_swept(groups)
-
+    swept = {key for run in runs if run.note for key in run.note.swept_keys()} - {"seed"}
+    begun = [run for run in runs if run.config]
+    rows = group_by_method([run.config for run in begun if run.config], swept)
+    groups = _named_as_swept([Group(row.name, [begun[i] for i in row.members], settings=row.settings) for row in rows])
     by_note = {run.note.row: group for group in groups for run in group.runs if run.note}
     for run in (run for run in runs if not run.config):  # it has not begun, or is damaged
         row = run.note.row if run.note else run.folder.name
         if row not in by_note:
             groups.append(by_note.setdefault(row, Group(row or run.folder.name, [])))
         by_note[row].runs.append(run)
-    groups = [part for group in groups for part in _apart(group)]
+    groups = [part for group in groups for part in _split_by_inputs(group)]
     if all(group.validation for group in groups if group.results):
         groups.sort(key=lambda group: group.validation.mean if group.validation else math.inf)
     return groups

@@ -1,14 +1,49 @@
 """Naming the rows of a folder of runs by what differs between them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
+
+from convsmith.config.request import METHOD_GROUPS
+from convsmith.config.root import Config
 
 Settings = Mapping[str, Any]  # by the key that a user types
 _USUAL_KEYS = 3
 _LONGEST_VALUE = 30
-_CHOICES = tuple(f"{group}.name" for group in ("model", "conv", "head", "data", "recipe", "optimizer"))
+_CHOICES = tuple(f"{group}.name" for group in METHOD_GROUPS)
+
+
+class MethodRow(NamedTuple):
+    name: str
+    settings: str  # all that differs from the other rows, where the name may be short of that
+    members: list[int]  # places among the configs
+
+
+def group_by_method(
+    configs: Sequence[Config], also: Collection[str] = (), apart: Sequence[object] = (), ignore: Collection[str] = ()
+) -> list[MethodRow]:
+    """The configs that differ in their seed alone share a row.
+
+    Args:
+        configs: One for each run.
+        also: Keys that tell rows apart although they are no part of the method.
+        apart: If given, a value for each config. Configs with different values never share a row.
+        ignore: Keys of the method that do not tell rows apart.
+    """
+    rows: dict[str, tuple[Settings, list[int]]] = {}
+    for place, config in enumerate(configs):
+        settings = config.method() | {key: value for key, value in config.flat().items() if key in also}
+        settings = {key: value for key, value in settings.items() if key not in ("seed", *ignore)}
+        rows.setdefault(repr((sorted(settings.items()), apart[place : place + 1])), (settings, []))[1].append(place)
+    differing = what_differs([settings for settings, _ in rows.values()])
+    names = short_names(
+        differing if any(differing) or len(rows) < 2 else [{"model": configs[0].model.name}] * len(rows)
+    )
+    return [
+        MethodRow(name or settings["model.name"], " ".join(map("=".join, keys.items())), members)
+        for name, keys, (settings, members) in zip(names, differing, rows.values(), strict=True)
+    ]
 
 
 def what_differs(rows: Sequence[Settings]) -> list[dict[str, str]]:
@@ -43,6 +78,7 @@ def short_names(rows: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _tell_apart(rows: Sequence[Mapping[str, str]], members: list[int], needed: list[list[str]]) -> None:
+    """Adds the first key in which `members` differ to their `needed` keys, and goes on among those still alike."""
     for key in dict.fromkeys(key for member in members for key in rows[member]):
         parts = defaultdict(list)
         for member in members:

@@ -7,6 +7,7 @@ from typing import Any
 from convsmith.core.console import duration
 from convsmith.reports.groups import Group
 
+_OUR_COLUMNS = {"top1_error": "top1", "top5_error": "top5", "mean_class_error": "mean_class"}
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # after a row's \\ these would be read as its options
@@ -25,20 +26,29 @@ _LATEX = {
 }
 
 
-def numbers(group: Group) -> dict[str, Any]:
-    """A row at full precision. There is no difference where the runs are not comparable."""
-    top1, top5, published = group.estimate("top1_error"), group.estimate("top5_error"), group.published
-    comparison, validation = group.comparison, group.validation
-    by_class = group.mean_class_error
+def numbers(groups: Sequence[Group]) -> list[dict[str, Any]]:
+    """The rows of report.csv, at full precision."""
+    columns = _OUR_COLUMNS | {name: name for name in _registered_metrics(groups)}
+    return [_numbers(group, columns) for group in groups]
+
+
+def _registered_metrics(groups: Sequence[Group]) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for result in group.results for name in result.metrics))
+
+
+def _numbers(group: Group, columns: dict[str, str]) -> dict[str, Any]:
+    """`columns` say how each metric's columns begin. There is no difference where the runs are not comparable."""
+    top1, published, comparison = group.estimate("top1_error"), group.published, group.comparison
     difference = comparison and comparison.difference
-    return {
+    row: dict[str, Any] = {
         "row": group.name,
         "parameters": group.results[0].parameters if group.results else None,
         "n": len(group.results),
-        "top1_mean": top1 and top1.mean,
-        "top1_deviation": top1 and top1.deviation,
-        "top5_mean": top5 and top5.mean,
-        "top5_deviation": top5 and top5.deviation,
+    }
+    estimates = {column: group.estimate(metric) for metric, column in columns.items()} | {"val_top1": group.validation}
+    for column, estimate in estimates.items():
+        row |= {f"{column}_mean": estimate and estimate.mean, f"{column}_deviation": estimate and estimate.deviation}
+    return row | {
         "published_top1": published and published.top1_error,
         "published_deviation": published and published.deviation,
         "published_top5": published and published.top5_error,
@@ -47,32 +57,28 @@ def numbers(group: Group) -> dict[str, Any]:
         "remarks": group.remarks,
         "flops": group.results[0].flops if group.results and group.size is None else None,
         "seconds": group.seconds and group.seconds.mean,
-        "val_top1_mean": validation and validation.mean,
-        "val_top1_deviation": validation and validation.deviation,
         "baseline": comparison and comparison.baseline,
         "baseline_difference": difference and difference.value,
         "baseline_low": difference and difference.low,
         "baseline_high": difference and difference.high,
         "verdict": comparison and comparison.verdict,
         "settings": group.settings,
-        "mean_class_mean": by_class and by_class.mean,
-        "mean_class_deviation": by_class and by_class.deviation,
     }
 
 
 def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
-    def spread(mean: float | None, deviation: float | None) -> str:
-        return "" if mean is None else f"{mean:.2f}" + ("" if deviation is None else f" ± {deviation:.2f}")
+    """The rows as text, without the columns that say nothing."""
+
+    def spread(mean: float | None, deviation: float | None, style: str = ".2f") -> str:
+        return " ± ".join(format(value, style) for value in (mean, deviation) if value is not None)
 
     def signed(value: float | None) -> str:
         return "" if value is None else f"{value:+.2f}".replace("-", "−")
 
-    def against_baseline(row: dict[str, Any]) -> str:
-        bounds = (
-            "" if row["baseline_low"] is None else f" ({signed(row['baseline_low'])} to {signed(row['baseline_high'])})"
-        )
-        return signed(row["baseline_difference"]) + bounds
+    def against_baseline(difference: float | None, low: float | None, high: float | None) -> str:
+        return signed(difference) + ("" if low is None else f" ({signed(low)} to {signed(high)})")
 
+    registered = _registered_metrics(groups)
     rows = [
         {
             "Row": row["row"],
@@ -82,16 +88,17 @@ def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
             "n": str(row["n"]),
             "Validation error (%)": spread(row["val_top1_mean"], row["val_top1_deviation"]),
             "Top-1 error (%)": spread(row["top1_mean"], row["top1_deviation"]),
-            "Against baseline": against_baseline(row),
+            "Against baseline": against_baseline(row["baseline_difference"], row["baseline_low"], row["baseline_high"]),
             "Verdict": row["verdict"] or "",
             "Published": spread(row["published_top1"], row["published_deviation"]),
             "Difference": signed(row["difference"]),
             "Mean class error (%)": spread(row["mean_class_mean"], row["mean_class_deviation"]),
             "Top-5 error (%)": spread(row["top5_mean"], row["top5_deviation"]),
             "Published top-5": spread(row["published_top5"], None),
+            **{name: spread(row[f"{name}_mean"], row[f"{name}_deviation"], ".4g") for name in registered},
             "Remarks": row["remarks"],
         }
-        for row in map(numbers, groups)
+        for row in numbers(groups)
     ]
     kept = [key for key in rows[0] if key == "Top-1 error (%)" or any(row[key] for row in rows)]
     if all(row["Mean class error (%)"] in ("", row["Top-1 error (%)"]) for row in rows):  # as with even classes
@@ -105,7 +112,7 @@ def markdown_text(text: str) -> str:
 
 def markdown(rows: Sequence[dict[str, str]]) -> str:
     rule = [":--" if key in ("Row", "Verdict", "Remarks") else "--:" for key in rows[0]]
-    lines = [list(rows[0]), rule, *([markdown_text(cell) for cell in row.values()] for row in rows)]
+    lines = [list(map(markdown_text, rows[0])), rule, *([markdown_text(cell) for cell in row.values()] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -90,15 +90,6 @@ class Experiment(Schema):
     def setting_of(self, row: Row) -> Setting:
         return self.authors.model_copy(update=row.authors.model_dump(exclude_none=True))
 
-    def without_code(self) -> Self:
-        """For the copy in a sweep's folder. A stored file never causes an import."""
-
-        def harmless(overrides: list[str]) -> list[str]:
-            return [text for text in overrides if not key_of(text).strip().startswith(("plugins", "hydra"))]
-
-        rows = [row.model_copy(update={"overrides": harmless(row.overrides)}) for row in self.rows]
-        return self.model_copy(update={"plugins": [], "overrides": harmless(self.overrides), "rows": rows})
-
     def select(self, names: list[str] | None) -> list[Row]:
         known = [row.name for row in self.rows]
         for name in names or ():

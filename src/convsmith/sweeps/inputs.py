@@ -1,6 +1,6 @@
 """Whether a finished job read the same data and weights as its command would now."""
 
-from pathlib import Path
+from dataclasses import replace
 
 from convsmith.config.compose import Job
 from convsmith.core.errors import UserError
@@ -8,9 +8,9 @@ from convsmith.core.plugins import require_same_plugins
 from convsmith.data.decoding import Decoder
 from convsmith.data.file_index import FileIndex
 from convsmith.data.index import unlabelled_images
-from convsmith.evaluation.seen import load_training_splits
 from convsmith.runs.folder import LAST
-from convsmith.runs.result import read_result
+from convsmith.runs.stored import StoredRun
+from convsmith.training.inputs import load_training_splits
 from convsmith.weights.files import read_weights
 
 _READ_IMAGES = ("evaluate", "compress", "lesion", "check_data", "pack")
@@ -22,21 +22,26 @@ class Inputs:
     def __init__(self) -> None:
         self._fingerprints: dict[str, str] = {}
 
-    def require_as_trained(self, job: Job, folder: Path) -> None:
-        config, result = job.config, read_result(folder)
-        if config.plugin_parts:  # a baseline stays valid when the idea beside it is edited
+    def require_as_trained(self, job: Job, run: StoredRun) -> None:
+        config, result, folder = job.config, run.result, run.folder
+        assert result is not None
+        assert run.config is not None
+        if config.needs_plugins:  # a baseline stays valid when the idea beside it is edited
             require_same_plugins(config.plugins, result.plugins, folder)
         digest = job.weights().digest() if config.checkpoint else None
         if result.checkpoint_digest not in (None, digest):
             raise UserError(f"{folder} began from another file than {config.checkpoint} is now. Choose another folder.")
         stored = result.data_fingerprint
-        if stored is None:  # format version 1 kept it in the checkpoint alone
-            if config.data.kind != "folders" or not (folder / LAST).is_file():
+        if stored is None:  # the checkpoint has it too
+            if not (folder / LAST).is_file():
                 return
             stored = read_weights(folder / LAST).checkpoint["history"]["data_fingerprint"]
-        key = f"{config.data.model_dump_json()} {digest}"
+        # The run's own split, of the files where they lie now.
+        places = {key: value for key, value in config.data if not config.data.decides_numbers(key)}
+        config = config.changed(data=run.config.data.model_copy(update=places))
+        key = f"{config.data.model_dump_json()} {digest} {config.part('loss').model_dump_json()}"
         if key not in self._fingerprints:
-            self._fingerprints[key] = load_training_splits(job).fingerprint()
+            self._fingerprints[key] = load_training_splits(replace(job, config=config)).fingerprint()
         if self._fingerprints[key] != stored:
             raise UserError(
                 f"{folder} holds a run on other images than {config.data.place} has. Choose another folder."

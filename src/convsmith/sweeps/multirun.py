@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -22,18 +22,16 @@ from convsmith.config.request import GROUPS, Request, key_of, quoted
 from convsmith.core.console import warn
 from convsmith.core.errors import Interrupted, UserError, first_line
 from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
-from convsmith.distributed.launcher import require_one_task
+from convsmith.distributed.clusters import require_one_task
 from convsmith.distributed.slurm import MOST_REQUEUES, wait_until_ended
 from convsmith.runs.folder import make_folder, require_no_run
 from convsmith.runs.notes import NOTE, JobNote, write_note
 from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
 from convsmith.sweeps.jobs import SweepJob, announce, run_jobs
-from convsmith.sweeps.numbering import number_jobs
-from convsmith.sweeps.planning import Planner
+from convsmith.sweeps.planning import Check, Planner
 from convsmith.sweeps.summary import sweeping
 
 MOST_JOBS = 10_000
-Check = Callable[[Request, bool], Job]  # the flag says whether the job runs on this machine
 
 
 @dataclass(frozen=True)
@@ -150,8 +148,7 @@ def multirun(request: Request, check: Check) -> None:
         mark_for_requeue(jobs.folder, typed)
         planner = Planner(jobs.folder)
         swept_keys = {key for _, note in checked for key in note.swept_keys()}
-        as_stored = [replace(job, config=planner.in_this_sweep(job).config) for job, _ in checked]
-        names = number_jobs(jobs.folder, as_stored, swept_keys)
+        names = planner.number([job for job, _ in checked], swept_keys)
         planned = [planner.plan(job, name, note) for name, (job, note) in zip(names, checked, strict=True)]
         jobs = replace(jobs, names=names)
         announce(planned)

@@ -1,95 +1,143 @@
-"""What each folder of a sweep still needs. Planning writes nothing."""
+"""The one list of jobs, for -m and task=sweep: the folder of each, and what it still needs. Planning writes nothing."""
 
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from convsmith.config.compose import Job, compose
-from convsmith.config.files import CONFIG, read_config
 from convsmith.config.loggers import ServiceConfig
-from convsmith.config.request import Request, quoted
+from convsmith.config.request import Request, literal, quoted
+from convsmith.core.console import info
 from convsmith.core.errors import UserError
-from convsmith.models.convs import ConvConfig
-from convsmith.runs.notes import JobNote, read_note
-from convsmith.runs.result import has_finished
+from convsmith.runs.notes import JobNote
+from convsmith.runs.stored import StoredRun, find_runs
+from convsmith.sweeps.identity import conflicts, essentials, is_among, typed_keys
 from convsmith.sweeps.inputs import Inputs
 from convsmith.sweeps.jobs import SweepJob
-from convsmith.sweeps.numbering import essentials
 
-_FAST_OF_VERSION_1 = (
-    *("optimizer=sgd", "recipe.batch_size=64", "recipe.lr=0.3", "recipe.schedule=cosine", "recipe.warmup=0.15"),
-    *("recipe.lr_steps=null", "recipe.crop=pad", "recipe.alternate_flips=false", "recipe.label_smoothing=0.0"),
-)
+Check = Callable[[Request, bool], Job]  # composes and checks a job; the flag says whether it runs on this machine
 
 
 class Planner:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._stored = {run.folder.name: run for run in find_runs(folder)}
         self._inputs = Inputs()
-        self._begun_by_version_1 = _begun_by_version_1(folder)
+        self._compared: list[tuple[dict[str, Any], dict[str, Any]]] | None = None
+        self._kept_defaults: set[str] = set()
 
-    def in_this_sweep(self, job: Job) -> Job:
-        """With the defaults of the release that began the sweep."""
-        return _with_version_1_defaults(job) if self._begun_by_version_1 and job.config.task["name"] == "train" else job
+    def number(self, jobs: Sequence[Job], swept: Collection[str]) -> list[str]:
+        """The numbered folder of each job of a -m: the one that holds it already, or else the next free one.
+
+        Args:
+            jobs: They have been checked.
+            swept: The keys that the command varies. Those that are no part of the method tell jobs apart only then.
+        """
+        unclaimed = [run for name, run in self._stored.items() if name.isdecimal()]
+        taken = (int(path.name) for path in self.folder.iterdir() if path.name.isdecimal())
+        free, names = count(max(taken, default=-1) + 1), []
+        for job in jobs:
+            hardware = [key for key in swept if not job.config.decides_numbers(key)]
+            place = next((place for place, run in enumerate(unclaimed) if _holds(run, job, hardware)), None)
+            names.append(str(next(free)) if place is None else unclaimed.pop(place).folder.name)
+        return names
 
     def plan(self, job: Job, name: str, note: JobNote) -> SweepJob:
-        """`job` has been checked. `name` is its folder's."""
+        """What a checked `job` still needs in the folder `name`, where `note` will be written."""
         folder = self.folder / name
+        stored = self._stored.get(name) or StoredRun(folder, "missing")
         if job.config.task["name"] != "train":
-            return self._plan_task(job, folder, note)
-        job = self.in_this_sweep(job)
-        config, request = job.config, job.request
-        resumes = (folder / CONFIG).is_file()
-        if resumes:
-            stored = read_config(folder)
-            for key, (new, old) in config.with_num_classes(stored.data.num_classes).differences(stored).items():
+            return self._plan_task(job, stored, note)
+        if stored.config is None:
+            if stored.fault:
+                raise UserError(stored.fault)
+            request = job.request.then(*self._stored_defaults(job), f"run_dir={quoted(folder)}")
+        else:
+            for key, (new, old) in _conflicts(stored, job).items():
                 raise UserError(f"{folder} holds a run with {key} {old}, not {new}. Choose another sweep folder.")
-        if has_finished(folder):
-            self._inputs.require_as_trained(job, folder)
-            return SweepJob(folder, note, None)
-        if isinstance(config.logger, ServiceConfig):
-            group, run_name = config.logger.group or self.folder.name, config.logger.run_name or note.name
+            self._say_kept(job.config.with_num_classes(stored.config.data.num_classes).differences(stored.config))
+            if stored.result and stored.result.status == "finished":
+                self._inputs.require_as_trained(job, stored)
+                return SweepJob(folder, note, None)
+            request = job.request.then(f"resume={quoted(folder)}")
+        if isinstance(logger := job.config.logger, ServiceConfig):
+            group, run_name = logger.group or self.folder.name, logger.run_name or note.name
             request = request.then(f"logger.group={quoted(group)}", f"logger.run_name={quoted(run_name)}")
-        return SweepJob(
-            folder, note, request.then(f"{'resume' if resumes else 'run_dir'}={quoted(folder)}").arguments()
-        )
+        return SweepJob(folder, note, request.arguments())
 
-    def _plan_task(self, job: Job, folder: Path, note: JobNote) -> SweepJob:
+    def _plan_task(self, job: Job, stored: StoredRun, note: JobNote) -> SweepJob:
+        folder, before = stored.folder, stored.note
         note = note.model_copy(update={"inputs": self._inputs.digests(job)})
-        before = read_note(folder)
         if before is None or before.exit_code != 0:
             return SweepJob(folder, note, job.request.then(f"run_dir={quoted(folder)}").arguments())
-        if essentials(before.command) != essentials(note.command):
+        if essentials(before.command, job.config) != essentials(note.command, job.config):
             raise UserError(f"{folder} holds the output of another command. Choose another sweep folder.")
         if before.inputs not in (None, note.inputs):
             raise UserError(f"{folder} holds the output for other images or weights. Choose another sweep folder.")
         return SweepJob(folder, note, None)
 
+    def _stored_defaults(self, job: Job) -> list[str]:
+        """The overrides that give a new job the defaults of the stored ones, wherever today's are others."""
+        wanted, typed = job.config.flat(), typed_keys(job.request)
+        kept: dict[str, tuple[Any, Any]] = {}
+        if self._compared is None:
+            self._compared = self._compare_stored_jobs(job.request.only("plugins"))
+        for today, stored in self._compared:
+            for key, value in stored.items():
+                choice = f"{key.partition('.')[0]}.name"
+                same_default = wanted.get(key) == today.get(key) and wanted.get(choice) == today.get(choice)
+                changed = value != today.get(key) or stored.get(choice) != today.get(choice)
+                if changed and same_default and not is_among(key, typed):
+                    kept[key.removesuffix(".name")] = wanted.get(key), value
+        self._say_kept({key: values for key, values in kept.items() if values[0] != values[1]})
+        return [f"++{key}={literal(old)}" if "." in key else f"{key}={old}" for key, (_, old) in kept.items()]
 
-def _begun_by_version_1(folder: Path) -> bool:
-    for file in sorted(folder.glob(f"*/{CONFIG}"))[:1]:
-        with suppress(UserError):
-            config = read_config(file.parent)
-            return config.data.split_version == 1 and not (config.recipe.share_last_batch or config.recipe.ema_warmup)
-    return False
+    def _compare_stored_jobs(self, plugins: Request) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """For one stored job of each mix of parts: the keys that its command gives today, and its stored method."""
+        examples, pairs = {}, []
+        for run in self._stored.values():
+            config = run.config
+            # Epochs that resume= has added to one job are no default of the sweep.
+            if config and run.note and run.trains and not config.recipe.schedule_epochs:
+                examples[config.recipe.name, *(part.name for part in config.parts)] = config, run.note.command
+        for config, command in examples.values():
+            with suppress(UserError):  # its files may be gone
+                job = compose(plugins.then(*Request(tuple(command)).without_code().overrides))
+                today = job.config.with_num_classes(config.data.num_classes).flat()
+                only_stored = {f"data.{key}": value for key, value in config.data if f"data.{key}" not in today}
+                pairs.append((today, config.method() | only_stored))
+        return pairs
+
+    def _say_kept(self, differences: dict[str, tuple[Any, Any]]) -> None:
+        for key in sorted(differences.keys() - self._kept_defaults):
+            info(f"This sweep keeps its {key}={differences[key][1]}. Today's default is {differences[key][0]}.")
+        self._kept_defaults |= differences.keys()
 
 
-def _with_version_1_defaults(job: Job) -> Job:
-    """The jobs that a sweep has left must use the method of those that it has done."""
-    if job.request.value("recipe") == "fast":
-        job = compose(Request(_FAST_OF_VERSION_1, job.request.config_dirs).then(*job.request.overrides))
-    if job.config.recipe.name == "finetune" and not job.request.has("recipe"):
-        job = compose(job.request.then("recipe=folder"))
-    config = job.config
-    defaults: dict[str, dict[str, object]] = {
-        "data": {"split_version": 1, "decoding_version": 1, "fit": "crop"},
-        "recipe": {"share_last_batch": False, "ema_warmup": False},
-    }
-    if config.trainer.precision == "auto" and not config.trainer.on_gpu:
-        defaults["trainer"] = {"precision": "fp32"}
-    if isinstance(config.conv, ConvConfig) and config.conv.kind == "steerable" and config.conv.sigma is None:
-        defaults["conv"] = {"sigma": "narrow"}
-    if config.head.name == "dct" and not (job.request.has("head.order") or config.checkpoint):
-        defaults["head"] = {"order": 3}
-    overrides = [f"++{group}.{key}={value}" for group, values in defaults.items() for key, value in values.items()]
-    return replace(job, request=job.request.then(*overrides), config=config.changed(**defaults))
+def _conflicts(run: StoredRun, job: Job) -> dict[str, tuple[Any, Any]]:
+    """How a stored training run differs from the job in the keys that were typed for either."""
+    assert run.config is not None
+    wanted = job.config.with_num_classes(run.config.data.num_classes)
+    if run.note is None:  # nothing says which of its keys were defaults
+        return wanted.differences(run.config)
+    typed = typed_keys(job.request) | typed_keys(replace(job.request, overrides=tuple(run.note.command)))
+    return conflicts(wanted, run.config, typed)
+
+
+def _holds(run: StoredRun, job: Job, hardware: Collection[str]) -> bool:
+    command = Request(tuple(run.note.command if run.note else ()))
+    if run.config is None or not run.trains:
+        mine, its = (essentials(one.overrides, job.config, hardware) for one in (job.request, command))
+        return run.note is not None and mine == its
+    if run.config.seed != job.config.seed or _conflicts(run, job):
+        return False
+    # The stored config has what `auto` came to, so what was typed counts first.
+    return all(
+        command.value(key) == job.request.value(key)
+        if command.has(key)
+        else run.config.flat().get(key) == job.config.flat().get(key)
+        for key in hardware
+    )

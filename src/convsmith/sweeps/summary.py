@@ -48,4 +48,5 @@ def _row(run: StoredRun) -> dict[str, Any]:
     assert run.note is not None
     validation = {"val_top1_error": run.result.validation["top1_error"]} if run.result and run.result.validation else {}
     figures = {key: getattr(run.result, key, None) for key in _OF_THE_RESULT}
+    figures |= run.result.metrics if run.result else {}
     return {"folder": run.folder.name, "job": run.note.name, "status": run.status, **figures, **validation}

@@ -16,7 +16,7 @@ from convsmith.core.files import write_csv
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.trained import Evaluator, TrainedModel
-from convsmith.reports.naming import Settings, short_names, what_differs
+from convsmith.reports.naming import group_by_method
 from convsmith.runs.outputs import task_outputs
 from convsmith.runs.stored import find_runs
 
@@ -55,28 +55,13 @@ def _with_checkpoints(job: Job) -> Job:
     return compose(job.request.without("input").then(f"checkpoint=[{','.join(quoted(run.folder) for run in runs)}]"))
 
 
-def _seeds_by_row(networks: list[TrainedModel], evaluators: list[Evaluator]) -> dict[str, list[int]]:
-    """Networks share a row when their methods and images are the same, and their seeds are not."""
-    rows: list[tuple[Settings, str, list[int]]] = []
-    for place, (trained, evaluator) in enumerate(zip(networks, evaluators, strict=True)):
-        config = trained.config
-        method = {key: value for key, value in config.method().items() if key not in ("seed", "checkpoint")}
-        row = method, evaluator.splits.fingerprint()
-        for *other, members in rows:
-            if tuple(other) == row and all(networks[member].config.seed != config.seed for member in members):
-                members.append(place)
-                break
-        else:
-            rows.append((*row, [place]))
-    differing = what_differs([method for method, _, _ in rows])
-    described = [{"model": networks[0].config.model.name}] * len(rows)
-    names = short_names(differing if any(differing) else described)
-    return {name: members for name, (_, _, members) in zip(names, rows, strict=True)}
-
-
 def _study(networks: list[TrainedModel], evaluators: list[Evaluator], folder: Path) -> None:
     studies, rows = [], []
-    for name, members in _seeds_by_row(networks, evaluators).items():
+    configs = [trained.config for trained in networks]
+    # Other images make another row, and so does a second checkpoint of one seed, such as best.ckpt beside last.ckpt.
+    runs = [(config.method() | {"checkpoint": None}) for config in configs]
+    apart = [(one.splits.fingerprint(), runs[:place].count(runs[place])) for place, one in enumerate(evaluators)]
+    for name, _, members in group_by_method(configs, apart=apart, ignore=["checkpoint"]):
         found = [_delete_each_unit(name, networks[member], evaluators[member]) for member in members]
         rows += [row for seed in found for row in seed]
         errors = np.array([[row["top1_error"] for row in seed] for seed in found])

@@ -41,18 +41,8 @@ def run(job: Job, options: Options) -> None:
     # A report inside its sweep's folder stays that sweep's wherever the two are moved.
     origin = "report", "." if folder.parent == source else source.resolve()
     patterns = ["report.md", "report.csv", "report.tex", *(f"{name}.p[nd][gf]" for name in _FIGURES)]
-    adopted = _written_by_version_1(folder) if folder == source / "report" else []
-    with task_outputs(folder, "report", origin, patterns, adopted):
+    with task_outputs(folder, "report", origin, patterns):
         _write(job, source, experiment, groups, folder)
-
-
-def _written_by_version_1(folder: Path) -> list[Path]:
-    """It kept no ledger. Its files are those that came with a report.md in its words."""
-    page = folder / "report.md"
-    if not (page.is_file() and _EXPLANATION.encode() in page.read_bytes()):
-        return []
-    written = min(path.stat().st_mtime for path in folder.glob("report.*"))
-    return [path for path in folder.iterdir() if abs(path.stat().st_mtime - written) < 30]
 
 
 def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[Group], folder: Path) -> None:
@@ -63,12 +53,14 @@ def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[G
     for name, draw in _FIGURES.items():
         if draw(folder / f"{name}.png", groups):
             figures.append(folder / f"{name}.png")
-    rows, readable = [numbers(group) for group in groups], for_reading(groups)
+    rows, readable = numbers(groups), for_reading(groups)
+    scores = sorted({name for group in groups for result in group.results for name in result.higher_is_better})
     about = [experiment.source and f"Source: {experiment.source}", experiment.note] if experiment else []
     page = [
         f"# {markdown_text(experiment.title if experiment else source.name)}",
         *(markdown_text(text) for text in about if text),
         f"{_EXPLANATION} {_ON_BASELINES}" if any(group.comparison for group in groups) else _EXPLANATION,
+        *([markdown_text(f"Higher is better in {', '.join(scores)}.")] if scores else []),
         markdown(readable).rstrip(),
         *(f"![{path.stem.replace('_', ' ')}]({path.name})" for path in figures),
     ]
@@ -99,8 +91,8 @@ def _collect(job: Job) -> tuple[Path, Experiment | None, list[Group]]:
     file = find_experiment(config.experiment, job.request) if config.experiment else Path(given, COPY)
     source = Path(given or Path("runs", file.stem)).absolute()
     if config.experiment or file.is_file():
-        experiment = read_experiment(file) if config.experiment else read_experiment(file).without_code()
-        return source, experiment, experiment_groups(experiment, source, job.request)
+        experiment = read_experiment(file)  # its plugins stay unloaded
+        return source, experiment, experiment_groups(experiment, source)
     if not (runs := find_runs(source)):
         raise UserError(f"{source} holds no runs.")
     trained = [run for run in runs if run.trains]

@@ -18,9 +18,8 @@ from convsmith.runs.folder import require_absent, require_no_run
 from convsmith.runs.notes import JobNote, read_note
 from convsmith.sweeps.experiment import COPY, Experiment, Row, find_experiment, read_experiment
 from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, slots
-from convsmith.sweeps.planning import Planner
+from convsmith.sweeps.planning import Check, Planner
 from convsmith.sweeps.summary import sweeping
-from convsmith.tasks.dispatch import prepare
 
 
 class Options(Schema):
@@ -30,7 +29,7 @@ class Options(Schema):
     dry_run: bool
 
 
-def run(job: Job, options: Options) -> None:
+def run(job: Job, options: Options, check_job: Check) -> None:
     if job.config.experiment is None:
         raise UserError("task=sweep needs experiment=NAME. --help lists them.")
     file = find_experiment(job.config.experiment, job.request)
@@ -44,7 +43,7 @@ def run(job: Job, options: Options) -> None:
     checked: list[tuple[Row, Job]] = []
     for row in progress(experiment.select(options.rows), "Checking the rows"):
         try:
-            checked.append((row, prepare(experiment.request(row, typed)).check()))
+            checked.append((row, check_job(experiment.request(row, typed), True)))
         except UserError as error:
             raise UserError(f"The row '{row.name}': {error}") from error
 
