@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from functools import partial
+from functools import cache, partial
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from PIL import Image
 from convsmith.cli import main
 from convsmith.config.compose import compose
 from convsmith.config.request import Request
+from convsmith.methods.schedules import learning_rate
 from tests.forking import ForkedPopen
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -37,6 +38,17 @@ COLORS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
 
 def config_of(*overrides):
     return compose(Request.parse(overrides)).config
+
+
+def rate(recipe, step, steps_per_epoch):
+    """The learning rate under one of our schedules."""
+    keys = f"recipe.milestones={recipe.milestones}", f"recipe.decay={recipe.decay}"
+    return learning_rate(recipe, _schedule(f"recipe.schedule={recipe.schedule}", *keys), step, steps_per_epoch)
+
+
+@cache
+def _schedule(*overrides):
+    return config_of(*overrides).schedule.bind()
 
 
 def call(*arguments):

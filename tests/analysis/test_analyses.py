@@ -8,6 +8,7 @@ import torch
 import torchvision
 
 from convsmith import create_model, load_model, steerable_basis, to_steerable
+from convsmith.data.batch_transforms import Normalize
 from tests.support import TINY, call, checkpoint_of, config_of, refuse, result_of, rows_of, succeed
 
 
@@ -85,7 +86,7 @@ def test_compress_estimates_batchnorm_on_the_training_images(digits_run):
     assert result_of("fresh")["loss"] < result_of("stale")["loss"]
     data, stem = config_of(*TINY).data, load_model("fresh").backbone.stem
     train = data.load(training=True).train
-    outputs = stem.conv(data.normalizer()(torch.from_numpy(train.source.pixels[train.rows])))
+    outputs = stem.conv(Normalize(data.mean, data.std)(torch.from_numpy(train.source.pixels[train.rows])))
     torch.testing.assert_close(stem.bn.running_mean, outputs.mean((0, 2, 3)), atol=3e-3, rtol=0)
     torch.testing.assert_close(stem.bn.running_var, outputs.var((0, 2, 3)), atol=0, rtol=1e-2)
 

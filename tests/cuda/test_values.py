@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from convsmith import create_model
 from convsmith.core.devices import DTYPES, tf32_convolutions
-from convsmith.evaluation.trained import place
+from convsmith.evaluation.loop import place
 from tests.support import (
     EVERYTHING_RANDOM,
     FOLDER,

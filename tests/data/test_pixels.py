@@ -11,7 +11,7 @@ from PIL import Image
 
 from convsmith import load_transform
 from convsmith.data.decoding import BrokenImage, Decoder
-from tests.support import FOLDER, make_tree, picture, rows_of, succeed
+from tests.support import FOLDER, config_of, make_tree, picture, rows_of, succeed
 
 COLOR = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 GRAY = COLOR[..., 0]
@@ -34,7 +34,7 @@ def test_transparency_shows_white(mode):
     ink = Image.fromarray(np.dstack([np.zeros_like(COLOR), 255 - GRAY]))
     (ink.quantize(method=Image.Quantize.FASTOCTREE) if mode == "P" else ink.convert(mode)).save("x.png")
     np.testing.assert_allclose(decode("x.png")[..., 0], GRAY, atol=32 if mode == "P" else 0)
-    assert not decode("x.png", version=1).any()
+    assert not np.any(config_of("data=folder", "+data.first_decoder=true").data.decoder().decode("x.png", "x"))
 
 
 @pytest.mark.parametrize(

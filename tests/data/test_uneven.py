@@ -12,8 +12,10 @@ from PIL import Image
 from sklearn.utils.class_weight import compute_class_weight
 
 import convsmith
+from convsmith.data.batch_transforms import Normalize
 from convsmith.data.samplers import TrainingSampler
-from convsmith.methods.losses import class_weights, summed_loss
+from convsmith.methods.objective import Objective, class_weights
+from convsmith.training.inputs import fitted_to
 from tests.support import COLORS, FOLDER, config_of, make_tree, picture, succeed
 
 LONG = ("data=folder", "data.image_size=32")
@@ -34,7 +36,7 @@ def shows_both_ends(pixels):
 @pytest.mark.parametrize(("fit", "whole"), [("pad", True), ("squash", True), ("crop", False)])
 def test_pad_and_squash_keep_the_image_whole_in_training_too(fit, whole):
     config = config_of(*LONG, f"data.fit={fit}")
-    train = config.recipe.train_transform(config.data)
+    train = config.train_transform()
     views = [config.data.eval_transform()(strip()), *(train(strip(), seed) for seed in range(20))]
     assert all(view.shape == (32, 32, 3) and shows_both_ends(view) == whole for view in views)
     assert len({view.numpy().tobytes() for view in views}) > 3
@@ -42,19 +44,19 @@ def test_pad_and_squash_keep_the_image_whole_in_training_too(fit, whole):
 
 def test_padding_keeps_the_aspect_and_is_zero_to_the_network():
     data = config_of(*LONG, "data.fit=pad").data
-    inputs = data.normalizer()(data.eval_transform()(strip())[None])[0]
+    inputs = Normalize(data.mean, data.std)(data.eval_transform()(strip())[None])[0]
     assert (inputs.abs().amax((0, 2)) > 0.02).nonzero().flatten().tolist() == list(range(13, 19))
 
 
 def test_the_default_pads_long_images_and_the_checkpoint_remembers():
     usual = config_of(*LONG, f"data.root={make_tree('usual')}")
-    assert usual.fitted_to(usual.data.load(training=True)).data.chosen_fit == "crop"
+    assert fitted_to(usual, usual.data.load(training=True)).data.chosen_fit == "crop"
     for number, name in enumerate([*COLORS] * 3):
         Path("long", name).mkdir(parents=True, exist_ok=True)
         picture(COLORS[name], number, (15, 40)).save(f"long/{name}/{number}.png")
     assert "padded" in succeed(*FOLDER, "data.root=long", "recipe.epochs=1", "run_dir=run")
     data = config_of("data=folder", "data.image_size=16", "data.fit=pad").data
-    expected = data.normalizer()(data.eval_transform()(strip())[None])[0]
+    expected = Normalize(data.mean, data.std)(data.eval_transform()(strip())[None])[0]
     assert torch.equal(convsmith.load_transform("run")(strip()), expected)
 
 
@@ -76,11 +78,15 @@ def test_the_balanced_loss_is_scikit_learns_weights_on_each_images_loss():
     weights = class_weights(labels.numpy(), 3)
     assert weights.numpy() == pytest.approx(compute_class_weight("balanced", classes=np.arange(3), y=labels.numpy()))
 
+    objective = Objective(config_of("data.num_classes=3", "recipe.label_smoothing=0.1"))
+    objective.class_weights = weights
+
+    def summed_loss(targets):
+        return objective.summed_loss(None, (logits.requires_grad_(), None), torch.empty(8), targets, 0.0)
+
     def expected(labels):
         return (weights[labels] * F.cross_entropy(logits, labels, reduction="none", label_smoothing=0.1)).sum()
 
-    torch.testing.assert_close(summed_loss(logits, labels, 0.1, weights), expected(labels))
+    torch.testing.assert_close(summed_loss(labels), expected(labels))
     mixed = 0.3 * F.one_hot(labels) + 0.7 * F.one_hot(labels.flip(0))
-    torch.testing.assert_close(
-        summed_loss(logits, mixed, 0.1, weights), 0.3 * expected(labels) + 0.7 * expected(labels.flip(0))
-    )
+    torch.testing.assert_close(summed_loss(mixed), 0.3 * expected(labels) + 0.7 * expected(labels.flip(0)))

@@ -14,9 +14,9 @@ from tests.support import TINY, checkpoint_of, finish, free_port, launch, result
 SAME_ON_ANY = (
     *TINY,
     "recipe.epochs=1",
-    "recipe.batch_size=478",
+    "recipe.batch_size=6",
+    "data.val_fraction=0.99",
     "recipe.sync_batchnorm=true",
-    "recipe.share_last_batch=false",
 )
 
 
@@ -31,7 +31,7 @@ def assert_like_one_process(folder, ranks):
 
 
 def test_an_uneven_split_gives_the_same_mean_loss(capfd):
-    """478 images split as 160, 159 and 159, and the last batch of 4 leaves one rank empty."""
+    """Ten images: the last batch of 4 leaves one rank empty."""
     succeed(*SAME_ON_ANY, "trainer.devices=3", "run_dir=run")
     out, errors = capfd.readouterr()
     assert errors == "" and out.count("Network") == 1

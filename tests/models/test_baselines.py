@@ -11,9 +11,8 @@ from pytorchcv.models.wrn_cifar import get_wrn_cifar
 
 from convsmith import create_model
 from convsmith.data.transforms import EvalTransform, TrainTransform
-from convsmith.methods.schedules import learning_rate
 from convsmith.models.classifier import build_on_meta, count_parameters
-from tests.support import config_of, roughen
+from tests.support import config_of, rate, roughen
 
 
 def small_resnet18():
@@ -75,7 +74,7 @@ def test_the_zero_padded_shortcut_subsamples():
 def test_each_has_its_papers_recipe():
     def rates(*overrides):
         recipe = config_of(*overrides).recipe
-        return [learning_rate(recipe, 391 * epoch + 390, 391) for epoch in range(1, recipe.epochs)]
+        return [rate(recipe, 391 * epoch + 390, 391) for epoch in range(1, recipe.epochs)]
 
     assert rates("model=wide_resnet") == pytest.approx([0.1] * 59 + [0.02] * 60 + [0.004] * 40 + [0.0008] * 40)
     assert rates("model=resnet", "data=cifar100") == pytest.approx([0.1] * 81 + [0.01] * 41 + [0.001] * 41)

@@ -245,9 +245,9 @@ def test_an_installed_package_registers_through_its_entry_point(monkeypatch):
     Path("parts-1.dist-info").mkdir()
     Path("parts-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: parts\nVersion: 1\n")
     Path("parts-1.dist-info/entry_points.txt").write_text("[convsmith.plugins]\nmine = installed_parts\n")
-    monkeypatch.syspath_prepend(Path.cwd()), monkeypatch.setattr(REGISTRY, "parts", {})
+    monkeypatch.syspath_prepend(Path.cwd()), monkeypatch.setattr(REGISTRY, "parts", dict(REGISTRY.parts))
     plugins._load_entry_points.cache_clear()
-    assert config_of("head=installed").head.part == "installed"
+    assert config_of("head=installed").head.kind == "plugin.installed"
 
 
 @pytest.mark.slow

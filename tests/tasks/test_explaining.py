@@ -87,19 +87,20 @@ def test_features_are_what_the_classifier_reads(run):
 @pytest.mark.parametrize("model", [("pyramidnet", "model.depth=8"), ("timm", "model.arch=test_resnet")])
 def test_evidence_is_the_class_activation_map(model):
     network = roughen(convsmith.create_model(*model)).eval()
-    images, classes = torch.randn(2, 3, 96, 96), torch.tensor([3, 7])
+    images = torch.randn(2, 3, 96, 96)
+    classes = network(images).argmax(1)
     if model[0] == "timm":
         features, weights = network.backbone.module.forward_features(images), network.backbone.module.fc.weight
     else:
         features, weights = network.backbone(images), network.head.classifier.weight
     expected = torch.einsum("nchw,nc->nhw", features, weights[classes]) / features.shape[2] ** 2
-    torch.testing.assert_close(find_evidence(network, images, classes).maps, expected)
+    torch.testing.assert_close(find_evidence(network, images).maps, expected)
 
 
 def test_a_transformer_has_no_map():
     network = convsmith.create_model("timm", "model.arch=test_vit").eval()
     with pytest.raises(UserError, match="feature map"):
-        find_evidence(network, torch.randn(1, 3, 32, 32), torch.tensor([0]))
+        find_evidence(network, torch.randn(1, 3, 32, 32))
 
 
 def test_heatmaps_and_words_of_several_inputs(run):

@@ -56,12 +56,6 @@ def test_a_task_replaces_what_it_wrote_for_the_same_input_alone(digits_run):
     assert "summary.csv" in refuse("task=summary", *TINY, "model.alpha=24", "run_dir=out")
 
 
-def test_a_report_of_release_0_1_is_known_without_a_ledger(digits_run):
-    shutil.copytree(digits_run, "sweep/a")
-    succeed("task=report", "input=sweep"), Path("sweep/report/.outputs.json").unlink()
-    assert "Wrote" in succeed("task=report", "input=sweep")
-
-
 def test_both_formats_of_one_network_share_a_folder(digits_run):
     for kind in ("safetensors", "onnx"):
         succeed("task=export", f"checkpoint={digits_run}", f"task.formats={kind}", "run_dir=out")

@@ -115,12 +115,12 @@ def test_a_short_last_batch_takes_fewer_passes():
     succeed(
         *TINY,
         "recipe.epochs=1",
-        "recipe.batch_size=478",
+        "recipe.batch_size=6",
+        "data.val_fraction=0.99",
         "trainer.accumulate=3",
-        "recipe.share_last_batch=false",
         "run_dir=run",
     )
-    assert checkpoint_of("run")["state_dict"]["backbone.stem.bn.num_batches_tracked"] == 3 + 3 + 3 + 2
+    assert checkpoint_of("run")["state_dict"]["backbone.stem.bn.num_batches_tracked"] == 3 + 2  # of 6 images, then 4
 
 
 @pytest.mark.parametrize("change", ["recipe.lr=0.3", "model.depth=14", "seed=1", "recipe.epochs=1", "head=fc"])

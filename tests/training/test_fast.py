@@ -8,18 +8,15 @@ import pytest
 import torch
 import yaml
 
-from convsmith.config.compose import compose
-from convsmith.config.request import Request
 from convsmith.core import devices
 from convsmith.data.batch_transforms import add_lighting
 from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
+from convsmith.evaluation.loop import execution
 from convsmith.methods.muon import NormalizedMuon, orthogonalize
-from convsmith.methods.schedules import learning_rate
 from convsmith.models.classifier import create_network
-from convsmith.sweeps.planning import _with_version_1_defaults
 from convsmith.training import fast_path
-from tests.support import TINY, assert_same_run, config_of, picture, result_of, succeed
+from tests.support import TINY, assert_same_run, config_of, picture, rate, result_of, succeed
 
 FAST = (*TINY, "recipe=fast", "recipe.padding=1")
 
@@ -49,11 +46,9 @@ def test_muons_steps_do_not_depend_on_a_matrixs_scale_and_the_rest_are_adams():
 
 def test_the_rate_falls_to_zero_in_a_line_and_follows_the_runs_length():
     recipe = config_of("recipe=fast").recipe
-    rates = [learning_rate(recipe, step, 100) for step in range(1000)]
+    rates = [rate(recipe, step, 100) for step in range(1000)]
     assert rates[29] == pytest.approx(0.1) and rates[515] == pytest.approx(0.05) and rates[-1] < 2e-4
-    assert learning_rate(recipe, 119, 400) == pytest.approx(0.05) and learning_rate(recipe, 2, 10) == pytest.approx(
-        0.25
-    )
+    assert rate(recipe, 119, 400) == pytest.approx(0.05) and rate(recipe, 2, 10) == pytest.approx(0.25)
 
 
 def test_each_image_is_flipped_in_every_other_epoch():
@@ -89,15 +84,6 @@ def test_a_typed_optimizer_wins_and_a_sweep_of_release_01_keeps_its_recipe():
         "muon_normalized",
         "sgd",
     ]
-    config = _with_version_1_defaults(compose(Request(("recipe=fast", "recipe.padding=1")))).config
-    recipe = config.recipe
-    assert (config.optimizer.name, recipe.lr, recipe.batch_size, recipe.padding, recipe.weight_decay) == (
-        "sgd",
-        0.3,
-        64,
-        1,
-        5e-4,
-    )
 
 
 @pytest.fixture
@@ -108,9 +94,15 @@ def native_bf16(monkeypatch):
 
 def test_auto_is_bf16_on_a_cpu_that_has_it(native_bf16, monkeypatch):
     trainer = config_of(*TINY).trainer
-    assert (trainer.training_precision(), trainer.execution(torch.device("cpu")).pad_widths_to) == ("bf16", 16)
+    assert (
+        trainer.training_precision(),
+        execution(config_of("trainer.accelerator=cpu"), torch.device("cpu")).pad_widths_to,
+    ) == ("bf16", 16)
     monkeypatch.setattr(devices, "_cpu_info", lambda _: "avx2 avx512f")
-    assert (trainer.training_precision(), trainer.execution(torch.device("cpu")).pad_widths_to) == ("fp32", 8)
+    assert (
+        trainer.training_precision(),
+        execution(config_of("trainer.accelerator=cpu"), torch.device("cpu")).pad_widths_to,
+    ) == ("fp32", 8)
 
 
 def test_a_run_that_began_in_fp32_stays_in_it(request):
@@ -171,6 +163,6 @@ def test_the_later_recipes_lighting_and_jitter():
     shifts = add_lighting(torch.zeros(20_000, 3, 1, 1), 0.1, [255.0] * 3).flatten(1)
     deviations = torch.linalg.eigvalsh(shifts.T.cov()).sqrt().flip(0)
     torch.testing.assert_close(deviations, 0.1 * torch.tensor([0.2175, 0.0188, 0.0045]), rtol=0.03, atol=0)
-    transform, gray = config.recipe.train_transform(config.data), picture((100, 100, 100))
+    transform, gray = config.train_transform(), picture((100, 100, 100))
     means = [transform(gray, seed << 16).float().mean() for seed in range(40)]
     assert 55 < min(means) < 72 and 128 < max(means) < 145

@@ -6,13 +6,12 @@ from convsmith import create_model
 from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.evaluation.metrics import ErrorMetrics
 from convsmith.layers.shakedrop import ShakeDrop
-from convsmith.methods.schedules import learning_rate
-from tests.support import config_of
+from tests.support import config_of, rate
 
 
 def rates(*overrides):
     recipe = config_of(*overrides).recipe
-    return [learning_rate(recipe, 7 * epoch + 3, 7) for epoch in range(recipe.epochs)]
+    return [rate(recipe, 7 * epoch + 3, 7) for epoch in range(recipe.epochs)]
 
 
 def test_the_papers_schedules():
@@ -30,14 +29,14 @@ def test_cosine_decay_after_warm_up_is_pytorchs():
     for _ in range(40):
         expected += cosine.get_last_lr()
         optimizer.step(), cosine.step()
-    assert [learning_rate(recipe, step, 10) for step in range(50)] == pytest.approx(expected)
+    assert [rate(recipe, step, 10) for step in range(50)] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("model", "decays"), [("pyramidnet", [1e-4, 1e-4]), ("vgg_m", [5e-4, 0])])
 def test_weight_decay_on_batch_norm_and_biases(model, decays):
     layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
     config = config_of(f"model={model}", "data=imagenet")
-    groups = config.optimizer.build(layers, config.recipe).param_groups
+    groups = config.optimizer.optimize(list(layers.parameters()), layers, config.recipe).param_groups
     assert [(len(group["params"]), group["weight_decay"]) for group in groups] == list(zip([1, 3], decays, strict=True))
 
 
