@@ -1,4 +1,4 @@
-"""A squeeze-and-excitation unit (Hu et al., 2018) for PyramidNets: plugins=squeeze_excite.py model.unit=se"""
+"""A squeeze-and-excitation unit (Hu et al., 2018): plugins=squeeze_excite.py model.unit=se"""
 
 from torch import nn
 from torchvision.ops import SqueezeExcitation

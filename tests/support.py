@@ -94,6 +94,11 @@ def finish(process, code=0):
     return out, errors
 
 
+def write_plugin(body, name="mine.py"):
+    Path(name).write_text(f"import convsmith, torch\nfrom torch import nn\n{body}\n")
+    return f"plugins={name}"
+
+
 def result_of(folder):
     return json.loads(Path(folder, "result.json").read_text())
 

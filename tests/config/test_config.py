@@ -62,6 +62,9 @@ from tests.support import TINY, config_of, refuse, succeed
         (f"model.depth={'[' * 5000}", "nested"),
         ("--cfg job -p modle", "modle"),
         ("model.parameters=10", "too few"),
+        ("data.split_version=1", "not a setting"),
+        ("+data.decoding_version=1", "not a setting"),
+        ("+recipe.ema_warmup=false", "not a setting"),
         ("-m model.depth=29,30", "model.depth=30"),
         ("-m seed=range(0,100000)", "10,000"),
         ("-m recipe.lr=interval(0,1)", "optuna"),
@@ -114,6 +117,16 @@ def test_hydras_flags_show_what_would_run():
 def test_hydras_run_dir_is_ours():
     assert config_of("hydra.run.dir=out/${model.name}").run_dir == str(Path("out/pyramidnet_bottleneck").absolute())
     assert config_of("hydra.run.dir=a (1)").run_dir == str(Path("a (1)").absolute())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [("--cfg job loss=bce norm=group", 0), ("model.alhpa=3", 1), ("model.alpha=abc", 1), ("data=table norm.size=2", 1)],
+)
+def test_our_keys_are_listed_and_checked_without_importing_torch(arguments, code):
+    script = "import sys, convsmith.cli as c; print(c.main(sys.argv[1:]), 'torch' in sys.modules)"
+    out = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True, text=True).stdout
+    assert out.splitlines()[-1] == f"{code} False"
 
 
 def test_help_lists_everything_without_importing_torch():

@@ -27,6 +27,7 @@ from tests.support import (
     result_of,
     rows_of,
     succeed,
+    write_plugin,
 )
 
 PARTS = Path(__file__).with_name("parts.py")
@@ -34,11 +35,6 @@ MINE = f"plugins={PARTS}"
 SHORT = ("data=digits", "recipe.epochs=2", "trainer.limit_train_batches=4", "trainer.accelerator=cpu")
 ALL_MINE = (MINE, *SHORT, "model=tiny_net", "conv=separable", "head=power_pool", "optimizer=rmsprop", "recipe.sam=0.05")
 TRAP = "import pathlib; pathlib.Path('imported').touch()\n"
-
-
-def write_plugin(body, name="mine.py"):
-    Path(name).write_text(f"import convsmith, torch\nfrom torch import nn\n{body}\n")
-    return f"plugins={name}"
 
 
 def write_arrays(side):

@@ -29,10 +29,11 @@ class Blur(nn.Module):
 
 
 def blur_before_subsampling(network: nn.Module) -> None:
-    """Blurs the input of each strided convolution after the first layer, and the dense maximum of each max-pool."""
+    """Blurs the input of each average pool and hidden strided convolution, and each max-pool's dense maximum."""
     for name, layer in list(network.named_modules()):
-        if isinstance(layer, nn.Conv2d | SteerableConv2d) and max(layer.stride) > 1 and layer.in_channels > 3:
-            network.set_submodule(name, nn.Sequential(OrderedDict(blur=Blur(), conv=layer)))
+        is_hidden_conv = isinstance(layer, nn.Conv2d | SteerableConv2d) and layer.in_channels > 3
+        if (is_hidden_conv or isinstance(layer, nn.AvgPool2d)) and max(_pair(layer.stride)) > 1:
+            network.set_submodule(name, nn.Sequential(OrderedDict(blur=Blur(), layer=layer)))
         elif isinstance(layer, MaxPool) and layer.stride > 1:
             network.set_submodule(name, nn.Sequential(MaxPool(layer.kernel, 1, layer.extra), Blur(layer.stride)))
         elif type(layer) is nn.MaxPool2d and (stride := _pair(layer.stride)[0]) > 1:

@@ -96,8 +96,8 @@ class Objective(nn.Module):
             progress: From 0 to 1 over the run.
         """
         part, (logits, features) = self.config.part("loss"), outputs
-        if not len(images):  # a mean of nothing is NaN, but DDP still awaits a gradient for each parameter
-            return logits.sum() + sum(0 * parameter.sum() for parameter in self.parameters())
+        if not len(images):  # a mean of nothing is NaN, and DDP still awaits this rank's gradients
+            return logits.sum()
         if not part.supports("channels_last") and features is not None:
             images, features = images.contiguous(), features.contiguous()
         settings = self.recipe.label_smoothing, self.class_weights, self.teacher
@@ -131,7 +131,7 @@ class Objective(nn.Module):
     def rehearse(self, network: Classifier) -> bool:
         """Tries every part on a batch of noise, which leaves no trace but that lazy layers get their sizes.
 
-        Returns whether some parameter gets no gradient. DDP must be told of that, and searching for them takes time.
+        Returns whether a step may leave a parameter without a gradient, as it may any of a loss. DDP must be told.
         """
         size, device = network.spec.image_size, next(network.parameters()).device
         with seeded(self.config.seed), frozen_running_stats(network), frozen_running_stats(self):
@@ -140,10 +140,9 @@ class Objective(nn.Module):
             loss = self.summed_loss(network, network.logits_and_features(images), images, targets, progress=0.0)
             for step in np.linspace(0, 100 * self.recipe.epochs - 1, 20, dtype=int).tolist():
                 self.learning_rate(step, steps_per_epoch=100)
-            trained = [
-                parameter for parameter in (*network.parameters(), *self.parameters()) if parameter.requires_grad
-            ]
-            return any(gradient is None for gradient in torch.autograd.grad(loss, trained, allow_unused=True))
+            trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+            gradients = torch.autograd.grad(loss, trained, allow_unused=True)
+        return bool(list(self.parameters())) or any(gradient is None for gradient in gradients)
 
 
 def class_weights(labels: np.ndarray, classes: int) -> Tensor:

@@ -40,7 +40,7 @@ def update_average(average: nn.Module, network: nn.Module, decay: float, step: i
 
 
 def start_momentum_at_zero(optimizer: torch.optim.Optimizer) -> None:
-    """Fused SGD leaves its momentum undefined if fp16's loss scaler skips the first step. Zeros give the same steps."""
+    """Fused SGD fails if a parameter, or fp16's loss scaler, skips the first step. Zeros give the same steps."""
     for group in optimizer.param_groups:
         if isinstance(optimizer, torch.optim.SGD) and group["fused"] and group["momentum"]:
             for parameter in group["params"]:

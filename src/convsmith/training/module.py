@@ -123,8 +123,7 @@ class ClassifierModule(LightningModule):
             labels = self.trainer.datamodule.splits.train.labels  # type: ignore[attr-defined]
             objective.class_weights = class_weights(labels, self.config.data.num_classes).to(self.device)
         self._set_learning_rate()
-        if self.trainer.precision == "16-mixed":
-            start_momentum_at_zero(self.trainer.optimizers[0])
+        start_momentum_at_zero(self.trainer.optimizers[0])
         if self.trainer.max_steps == -1 and self.trainer.max_epochs != self.recipe.epochs:
             warnings.warn(
                 f"The Trainer has max_epochs={self.trainer.max_epochs}, and the learning rate follows a schedule of "

@@ -1,0 +1,48 @@
+"""A repeated sweep takes its defaults from its stored jobs."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from convsmith.config import compose
+from convsmith.config.root import read_config
+from tests.support import REPOSITORY, TINY, rows_of, succeed
+
+SWEEP = ("-m", *TINY, "trainer.limit_train_batches=1", "run_dir=sweep")
+
+
+@pytest.fixture
+def change_defaults(monkeypatch):
+    """As a later release would. Only this process sees it, and it is the one that plans."""
+
+    def change(file, old, new):
+        shutil.copytree(REPOSITORY / "conf", "home/conf")
+        path = Path("home/conf", file)
+        path.write_text(path.read_text().replace(old, new))
+        monkeypatch.setattr("convsmith.config.hydra_bridge.HOME", Path("home").absolute())
+        compose._compose_our_files.cache_clear()
+
+    yield change
+    compose._compose_our_files.cache_clear()
+
+
+def test_a_changed_default_reruns_nothing_and_reaches_no_new_job(change_defaults, monkeypatch):
+    succeed(*SWEEP, "seed=0")
+    change_defaults("recipe/digits.yaml", "lr: 0.05", "lr: 0.5")
+    planned = []
+    monkeypatch.setattr("convsmith.sweeps.jobs._start", lambda job, *_: planned.append(job) or job.write_note(0))
+    out = succeed(*SWEEP, "seed=0,1", "conv=standard,steerable")
+    assert "keeps its recipe.lr=0.05" in out
+    assert [job.arguments and "++recipe.lr=0.05" in job.arguments for job in planned] == [None, True, True, True]
+    planned.clear()
+    succeed(*SWEEP, "seed=0", "recipe.lr=0.5")
+    assert [(job.folder.name, "++recipe.lr=0.05" in job.arguments) for job in planned] == [("4", False)]
+
+
+def test_an_edited_file_of_ones_own_is_another_job():
+    Path("mine/recipe").mkdir(parents=True)
+    for rate in (0.1, 0.2):
+        Path("mine/recipe/mine.yaml").write_text(f"defaults: [digits, _self_]\nname: mine\nlr: {rate}\n")
+        succeed(*SWEEP, "--config-dir=mine", "recipe=mine")
+    assert [read_config(Path("sweep", row["folder"])).recipe.lr for row in rows_of("sweep/summary.csv")] == [0.1, 0.2]
