@@ -1,5 +1,6 @@
 """Train and analyse PyramidNets, steerable ConvNets and bag-of-words heads."""
 
+# ruff: noqa: F401
 import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -13,20 +14,6 @@ if TYPE_CHECKING:
     from convsmith.layers.convert import to_standard, to_steerable, unconvertible
     from convsmith.training.module import ClassifierModule
 
-__all__ = [
-    "ClassifierModule",
-    "configure",
-    "create_model",
-    "load_model",
-    "load_transform",
-    "register",
-    "steerable_basis",
-    "to_standard",
-    "to_steerable",
-    "train",
-    "unconvertible",
-]
-
 _MODULES = {
     "api": ("configure", "create_model", "load_model", "load_transform", "train"),
     "core.registry": ("register",),
@@ -34,6 +21,7 @@ _MODULES = {
     "layers.convert": ("to_standard", "to_steerable", "unconvertible"),
     "training.module": ("ClassifierModule",),
 }
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
@@ -58,16 +58,12 @@ def load_model(checkpoint: str | PathLike[str], *overrides: str) -> Classifier:
 
 def load_transform(checkpoint: str | PathLike[str], *overrides: str) -> Callable[[Image.Image], Tensor]:
     """What `task=predict` does to an image for this checkpoint: from a PIL image to a normalised CHW tensor."""
-    return _ImageToInput(_job_for(checkpoint, overrides).data_for_prediction())
+    return partial(_to_input, _job_for(checkpoint, overrides).data_for_prediction())
 
 
-@dataclass(frozen=True)
-class _ImageToInput:
-    data: DataConfig
-
-    def __call__(self, image: Image.Image) -> Tensor:
-        pixels = self.data.eval_transform()(self.data.decoder().to_rgb(image))
-        return Normalize(self.data.mean, self.data.std)(pixels[None])[0]
+def _to_input(data: DataConfig, image: Image.Image) -> Tensor:
+    pixels = data.eval_transform()(data.decoder().to_rgb(image))
+    return Normalize(data.mean, data.std)(pixels[None])[0]
 
 
 def _job_for(checkpoint: str | PathLike[str], overrides: Sequence[str]) -> Job:

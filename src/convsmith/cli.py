@@ -4,23 +4,19 @@ import argparse
 import atexit
 import gc
 import os
-import sys
 import textwrap
-import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 
 from convsmith import __version__
 from convsmith.config.request import GROUPS, Request
-from convsmith.core.console import debugging, info, warn
-from convsmith.core.errors import EchoedError, Interrupted, ReportedError, UserError, memory_advice
+from convsmith.core.console import info
 from convsmith.core.machine import cores, keep_freed_memory
 from convsmith.core.paths import HOME
 from convsmith.core.plugins import load_plugins
-from convsmith.core.processes import die_with_parent
-from convsmith.core.quiet import quiet_libraries
+from convsmith.core.processes import run_as_process
 from convsmith.core.registry import OUR_UNITS
-from convsmith.core.signals import exit_on_second_ctrl_c, raise_on_signals
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _EXAMPLES = """\
@@ -98,7 +94,7 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
         task = prepare_or_resume(request)
         from convsmith.core.devices import limit_threads
 
-        if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and task.job.config.trainer.may_keep_freed_memory:
+        if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and not task.job.config.trainer.activation_checkpointing:
             keep_freed_memory()
         limit_threads(cores())
         with requeue_at_time_limit() if task.name in RESUMABLE and not has_parent else nullcontext():
@@ -106,24 +102,6 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    has_parent = die_with_parent()
     gc.set_threshold(*gc.get_threshold()[:2], 500)  # full collections, which find nothing, are a fifth of the imports
     atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
-    try:
-        second_ctrl_c = nullcontext() if has_parent else exit_on_second_ctrl_c()  # children end with their parent
-        with quiet_libraries(), raise_on_signals(), second_ctrl_c, memory_advice():
-            _run(arguments, has_parent)
-    except Interrupted as stop:
-        return stop.exit_code
-    except ReportedError as error:
-        return error.exit_code
-    except UserError as error:
-        if debugging():
-            traceback.print_exc()
-        if not isinstance(error, EchoedError):
-            warn(f"Error: {error}")
-        return 1
-    except BrokenPipeError:  # as in `convsmith --help | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return 0
+    return run_as_process(partial(_run, arguments))

@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from convsmith.layers.steerable import hold_filters
-from convsmith.models.classifier import Classifier, build_on_meta, count_parameters
+from convsmith.models.classifier import build_on_meta, count_parameters
 from convsmith.models.heads import DCT
 from convsmith.models.spec import NetworkSpec
 
@@ -59,12 +59,6 @@ def describe_size(spec: NetworkSpec, image_size: int) -> str:
     parameters, flops = totals(spec, image_size).values()
     work = f"{flops / 1e9:,.2f} GFLOPs" if flops >= 1e9 else f"{flops / 1e6:.1f} MFLOPs"
     return f"{parameters:,} parameters, {work} (multiply-adds) at {image_size}×{image_size}"
-
-
-def width_profile(network: Classifier) -> list[int]:
-    """The output channels of each residual unit, or of each convolution where there are no units."""
-    layers: list[Any] = network.backbone.units() or [layer for _, layer in network.backbone.steerable_layers()]
-    return [layer.out_channels for layer in layers]
 
 
 def parameters_by_layer(spec: NetworkSpec) -> dict[str, int]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from convsmith.analysis.filters import Filters
@@ -59,7 +58,7 @@ def _energy_by_order(axes: Axes, curve: Curve, label: str) -> None:
     axes.plot(orders, [100 * row["pca_energy"] for row in curve], "k--", label="PCA, as many filters")
     axes.plot(orders, [100 * row["random_energy"] for row in curve], ":", color="0.4", label="Random filters")
     axes.set(xlabel="Order", ylabel="Energy kept (%)", ylim=(0, 102))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.locator_params("x", integer=True)
     axes.legend(loc="lower right")
 
 
@@ -86,7 +85,7 @@ def draw_energy(
         random = 100 * default[-1]["random_energy"]
         depth.axhline(random, linestyle=":", color="0.4", label=f"random filters, {random:.1f}%")
         depth.set(xlabel="Layer", ylabel="Energy kept (%)")
-        depth.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        depth.locator_params("x", integer=True, min_n_ticks=1)
         depth.legend()
 
 

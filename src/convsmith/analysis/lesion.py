@@ -1,17 +1,14 @@
 """Deleting one residual unit at a time (Veit et al., 2016, as on the PyramidNet poster)."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from convsmith.core.figures import figure, series
-from convsmith.models.backbone import Deletable
 
 
 @dataclass(frozen=True)
@@ -27,15 +24,6 @@ class Lesions:
     @property
     def deviations(self) -> np.ndarray | None:
         return self.errors.std(0, ddof=1) if len(self.errors) > 1 else None
-
-
-@contextmanager
-def deleted(unit: Deletable) -> Iterator[None]:
-    unit.deleted = True
-    try:
-        yield
-    finally:
-        unit.deleted = False
 
 
 def _label(study: Lesions) -> str:
@@ -58,7 +46,7 @@ def draw_lesions(path: Path, studies: Sequence[Lesions]) -> None:
                 if downsamples:
                     axes.plot(unit, error, color=style["color"], **ring)
         axes.set(xlabel="Deleted unit", ylabel="Test error (%)", ylim=(0, None))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.locator_params("x", integer=True)
         handles += [Line2D([], [], color="0.3", linestyle="--", linewidth=0.9), Line2D([], [], color="0.3", **ring)]
         labels = [*map(_label, studies), " no unit deleted", " downsampling unit"]
         canvas.legend(handles, labels, loc="outside lower center", ncols=2 if max(map(len, labels)) < 50 else 1)

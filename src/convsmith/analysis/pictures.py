@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 from torchvision.utils import make_grid
 
-from convsmith.analysis.complexity import width_profile
 from convsmith.core.figures import figure, short
 from convsmith.layers.convert import is_spatial
 from convsmith.models.classifier import Classifier
@@ -28,12 +27,14 @@ def draw_first_filters(path: Path, network: Classifier) -> None:
 
 
 def draw_widths(path: Path, network: Classifier) -> None:
-    widths = width_profile(network)
+    """The output channels of each residual unit, or of each convolution where there are no units."""
+    layers: list[Any] = network.backbone.units() or [layer for _, layer in network.backbone.steerable_layers()]
+    widths = [layer.out_channels for layer in layers]
     with figure(path, 6, 3, pdf=False) as canvas:
         axes = canvas.subplots()
         axes.bar(range(1, len(widths) + 1), widths)
         axes.set(xlabel="Residual unit" if network.backbone.units() else "Convolution", ylabel="Output channels")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.locator_params("x", integer=True)
 
 
 def draw_images(

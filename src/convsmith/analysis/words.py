@@ -1,7 +1,7 @@
 """A BoW head's vocabulary: the words that weigh most in each class, and the patches that excite them most."""
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +12,7 @@ WORDS_PER_CLASS = 5
 PATCHES_PER_WORD = 8
 
 
-@dataclass(frozen=True)
-class Patch:
+class Patch(NamedTuple):
     image: int
     activation: float
     row: int  # of the word's map

@@ -8,19 +8,15 @@ import numpy as np
 import torch
 
 from convsmith.benchmark.plan import Plan, Stopwatch
-from convsmith.core.console import warn
-from convsmith.core.errors import Interrupted, UserError, memory_advice
 from convsmith.core.machine import keep_freed_memory
 from convsmith.core.plugins import load_plugins
-from convsmith.core.processes import die_with_parent
-from convsmith.core.quiet import quiet_libraries
-from convsmith.core.signals import raise_on_signals
+from convsmith.core.processes import run_as_process
 
 
 def measure(path: Path) -> None:
     plan = Plan.model_validate_json(path.read_bytes())
     load_plugins(plan.config.plugins)
-    if plan.contender.keep_memory and plan.config.trainer.may_keep_freed_memory:
+    if plan.contender.keep_memory and not plan.config.trainer.activation_checkpointing:
         keep_freed_memory()
     if plan.measure == "input":
         torch.set_num_threads(1)
@@ -40,12 +36,4 @@ def measure(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    die_with_parent()
-    try:
-        with quiet_libraries(), raise_on_signals(), memory_advice():
-            measure(Path(sys.argv[1]))
-    except Interrupted as stop:
-        sys.exit(stop.exit_code)
-    except UserError as error:
-        warn(f"Error: {error}")
-        sys.exit(1)
+    sys.exit(run_as_process(lambda _: measure(Path(sys.argv[1]))))

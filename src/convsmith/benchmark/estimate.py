@@ -39,9 +39,9 @@ def estimate_cost(config: Config) -> Cost:
     images_at_once = recipe.batch_size / ranks / trainer.accumulate
     megabytes = _PROCESS_MEGABYTES + (12 * size["parameters"] + 1.3 * images_at_once * activation_bytes) / 2**20
 
-    images = config.data.usual_training_images
-    if images is None:
+    if (sizes := config.data.usual_sizes()) is None:
         return Cost(size["parameters"], None, megabytes)
+    images, test_images = sizes
     steps = images / recipe.batch_size
     if (limit := trainer.limit_train_batches) is not None:
         steps = min(steps, limit if isinstance(limit, int) else limit * steps)
@@ -51,7 +51,7 @@ def estimate_cost(config: Config) -> Cost:
     except torch.OutOfMemoryError:
         return Cost(size["parameters"], None, megabytes)
     # A forward pass is a third of a step.
-    testing = (config.data.usual_test_images or 0) / recipe.batch_size / (6 if recipe.sam else 3)
+    testing = test_images / recipe.batch_size / (6 if recipe.sam else 3)
     return Cost(size["parameters"], _STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)
 
 

@@ -9,20 +9,16 @@ from pydantic import Field
 from convsmith.core.schema import Schema
 
 
-class LoggerBase(Schema):
+class LocalConfig(Schema):
+    """A logger that writes into the run's folder."""
+
+    name: Literal["local", "tensorboard"]
+
     def with_identity(self) -> Self:
         return self
 
 
-class LocalConfig(LoggerBase):
-    name: Literal["local"]
-
-
-class TensorBoardConfig(LoggerBase):
-    name: Literal["tensorboard"]
-
-
-class ServiceConfig(LoggerBase):
+class ServiceConfig(Schema):
     """A logger that keeps many runs in one place."""
 
     group: str | None
@@ -58,4 +54,4 @@ class WandbConfig(ServiceConfig):
         return super().identity() | {key: os.environ[name] for key, name in given.items() if os.environ.get(name)}
 
 
-LoggerConfig = Annotated[LocalConfig | TensorBoardConfig | MLflowConfig | WandbConfig, Field(discriminator="name")]
+LoggerConfig = Annotated[LocalConfig | MLflowConfig | WandbConfig, Field(discriminator="name")]

@@ -11,13 +11,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Ser
 from convsmith.config.loggers import LoggerConfig
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.trainer import TrainerConfig
-from convsmith.core.errors import UserError, first_line
+from convsmith.core.errors import UserError, damaged_on
 from convsmith.core.files import write_text
 from convsmith.core.groups import GROUPS
 from convsmith.core.parts import PartConfig, default_part, part_of
 from convsmith.core.plugins import absolute
 from convsmith.core.schema import Incidental, Name, PathText, Schema, Source, as_list, validate
-from convsmith.core.yaml_limits import check_yaml
+from convsmith.core.yaml_limits import read_yaml
 from convsmith.data.datasets.base import DataConfig
 from convsmith.formats import FORMAT_VERSION
 from convsmith.formats.configs import migrate_config
@@ -148,10 +148,8 @@ class Config(_GroupsWithDefaults):
     def from_stored(cls, stored: Any, source: object) -> Self:
         """The config that `to_stored` gave. `source` names its file in errors."""
         values = migrate_config(stored, source)
-        try:
+        with damaged_on(source, UserError):
             return validate(cls, values)
-        except UserError as error:
-            raise UserError(f"{source} is damaged ({error}).") from error
 
     def flat(self) -> dict[str, Any]:
         """Each value under the key that a user types."""
@@ -188,10 +186,4 @@ def read_config(folder: Path) -> Config:
     path = folder / CONFIG
     if not path.is_file():
         raise UserError(f"There is no run in {folder}: it has no {CONFIG}.")
-    try:
-        text = path.read_bytes()
-        check_yaml(text, path)
-        stored = yaml.safe_load(text)
-    except (OSError, yaml.YAMLError) as error:
-        raise UserError(f"{path} is damaged ({first_line(error)}).") from error
-    return Config.from_stored(stored, path)
+    return Config.from_stored(read_yaml(path), path)

@@ -64,11 +64,6 @@ class TrainerConfig(Schema):
     def uses_cuda_graphs(self) -> bool:
         return self.compile in ("reduce-overhead", "max-autotune") and self.on_gpu
 
-    @property
-    def may_keep_freed_memory(self) -> bool:
-        """Memory that the allocator keeps would undo what activation checkpointing saves."""
-        return not self.activation_checkpointing
-
     def check_machine(self) -> None:
         import torch
 

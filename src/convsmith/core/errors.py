@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from importlib.util import find_spec
 
 WORKER_KILLED = "A loader worker was killed, perhaps for lack of memory. Lower data.workers."
 MEMORY_REMEDY = (
@@ -30,14 +29,6 @@ class NewerFormat(UserError):
 
 class Resumable(UserError):
     """The run has stopped, and can go on once the cause is gone."""
-
-
-class ReportedError(Exception):
-    """A failure that has been shown already. Only the exit code is left."""
-
-    def __init__(self, exit_code: int) -> None:
-        super().__init__(exit_code)
-        self.exit_code = exit_code
 
 
 class Interrupted(BaseException):
@@ -75,11 +66,13 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
-def require_extra(name: str) -> None:
-    """For an extra that is named after its package. It does not wait for the import."""
-    with needs_extra(name):
-        if find_spec(name) is None:
-            raise ModuleNotFoundError(name=name)
+@contextmanager
+def damaged_on(source: object, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns these errors, while `source` is read, into a message that names it."""
+    try:
+        yield
+    except kinds as error:
+        raise UserError(f"{source} is damaged ({first_line(error)}).") from error
 
 
 def require_format(path: object, version: object, newest: int) -> None:

@@ -18,29 +18,13 @@ from convsmith.core.files import atomic
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": f"cycler(color={list(_COLORS)})",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.titlesize": 10,
-    "figure.titlesize": 11,
-    "grid.color": "0.92",
-    "font.size": 9,
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-    "lines.linewidth": 1.4,
-    "lines.markersize": 4,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,  # a $ in a name is a $
-}
+_STYLE = Path(__file__).with_name("figures.mplstyle")
 
 
 @contextmanager
 def figure(path: Path, width: float, height: float, pdf: bool = True, layout: bool = True) -> Iterator[Figure]:
     """Draw inside the block. It is saved as the PNG `path`, and beside it as a PDF."""
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context({"axes.prop_cycle": f"cycler(color={list(_COLORS)})"}, _STYLE):
         canvas = Figure((width, height), layout="constrained" if layout else None)
         yield canvas
         _add_fallback_fonts(canvas)

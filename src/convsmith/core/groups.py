@@ -26,7 +26,7 @@ GROUPS = {
     "data": Group("", _DATA_SETS, builds=True, for_training=True),
     "optimizer": Group("params lr", "methods.optimizers", builds=True, for_training=True),
     "loss": Group("step", "methods.losses", default="cross_entropy", for_training=True),
-    "augment": Group("images targets", "methods.augmentations", default="none", for_training=True),
+    "augment": Group("images targets", "layers.parts", default="none", for_training=True),
     "schedule": Group("progress", "methods.schedules", chosen_by="recipe.schedule", for_training=True),
     "metric": Group("logits labels", "", chosen_by="metrics"),
 }

@@ -31,7 +31,7 @@ def free_shared_memory() -> float:
 def keep_freed_memory() -> bool:
     """Stop glibc from handing each large activation back to the system, which faults its pages in again next step.
 
-    It changes the whole process, so only the command calls it.
+    It changes the whole process, so only the command calls it. It would undo what activation checkpointing saves.
     """
     if platform.libc_ver()[0] != "glibc":
         return False

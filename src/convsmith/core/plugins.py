@@ -2,8 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -11,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from convsmith.core.errors import UserError
+from convsmith.core.files import read_bytes
 from convsmith.core.registry import REGISTRY
 
 _SOURCES: dict[str, bytes] = {}  # of each file as it was run
@@ -29,12 +29,15 @@ def load_plugins(plugins: Sequence[str]) -> None:
     """Each is a Python file or a module's name. Errors in them are not caught: their tracebacks are the message."""
     REGISTRY.named = tuple(map(absolute, plugins))
     _load_entry_points()
-    for plugin in REGISTRY.named:
-        with _loading(plugin):
+    try:
+        for plugin in REGISTRY.named:
+            REGISTRY.loading = plugin
             if is_file(plugin):
                 _run_file(Path(plugin))
             else:
                 _import(plugin)
+    finally:
+        REGISTRY.loading = None
 
 
 @cache
@@ -43,20 +46,8 @@ def _load_entry_points() -> None:
         entry_point.load()
 
 
-@contextmanager
-def _loading(plugin: str) -> Iterator[None]:
-    REGISTRY.loading = plugin
-    try:
-        yield
-    finally:
-        REGISTRY.loading = None
-
-
 def _run_file(path: Path) -> None:
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read the plugin {path}: {error.strerror}.") from error
+    source = read_bytes(path)
     parts = _parts_of(str(path))
     if _SOURCES.get(str(path)) == source and _PARTS.get(str(path)) == parts:
         return

@@ -5,13 +5,18 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO
 
-from convsmith.core.errors import MEMORY_REMEDY
+from convsmith.core.console import debugging, warn
+from convsmith.core.errors import MEMORY_REMEDY, EchoedError, Interrupted, UserError, memory_advice
 from convsmith.core.paths import HOME, IS_CHECKOUT
+from convsmith.core.quiet import quiet_libraries
+from convsmith.core.signals import exit_on_second_ctrl_c, raise_on_signals
 
 _HAS_PARENT = "CONVSMITH_HAS_PARENT"
 
@@ -59,3 +64,24 @@ def cause_of_death(return_code: int) -> str:
     if return_code < 0:
         return f"ended with {signal.Signals(-return_code).name}."
     return f"ended with exit code {return_code}."
+
+
+def run_as_process(work: Callable[[bool], None]) -> int:
+    """Turns signals and failures into one message and an exit code. `work` is told whether it has a parent of ours."""
+    has_parent = die_with_parent()
+    try:
+        second_ctrl_c = nullcontext() if has_parent else exit_on_second_ctrl_c()  # children end with their parent
+        with quiet_libraries(), raise_on_signals(), second_ctrl_c, memory_advice():
+            work(has_parent)
+    except Interrupted as stop:
+        return stop.exit_code
+    except UserError as error:
+        if debugging():
+            traceback.print_exc()
+        if not isinstance(error, EchoedError):
+            warn(f"Error: {error}")
+        return 1
+    except BrokenPipeError:  # as in `convsmith --help | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

@@ -40,13 +40,6 @@ _LOGGERS = {
 }
 
 
-class _LeastLevel(logging.Filter):
-    """A filter, because the libraries set their loggers' levels themselves when they are imported."""
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        return record.levelno >= _LOGGERS[record.name]
-
-
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
     """Warning filters and loggers are as before once the block ends."""
@@ -54,8 +47,9 @@ def quiet_libraries() -> Iterator[None]:
         if not debugging():
             for text in _WARNINGS:
                 warnings.filterwarnings("ignore", text)
-            least_level = _LeastLevel()
             for logger in map(logging.getLogger, _LOGGERS):
+                # A filter, because the libraries set their loggers' levels themselves when they are imported.
+                least_level = lambda record: record.levelno >= _LOGGERS[record.name]  # noqa: E731
                 logger.addFilter(least_level)
                 undo.callback(logger.removeFilter, least_level)
         yield

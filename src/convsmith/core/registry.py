@@ -88,7 +88,7 @@ def register(
         if not re.fullmatch(r"[A-Za-z][\w-]*", chosen) or chosen in ("null", "true", "false"):
             raise UserError(f"'{chosen}' cannot name a {group}. Give name= of letters, digits, _ and -.")
         keys, defaults = (Schema, {}) if is_config_class(factory) else _keys_of(factory, group, chosen)
-        kind = chosen if _is_defined_in_convsmith(factory) else PLUGIN + chosen
+        kind = chosen if factory.__module__.startswith("convsmith.") else PLUGIN + chosen
         plugin = REGISTRY.loading if kind != chosen else None
         part = Part(group, chosen, kind, factory, keys, defaults, supports, higher_is_better, plugin)
         if kind != chosen:
@@ -102,10 +102,6 @@ def register(
 def is_config_class(factory: object) -> bool:
     """Whether the part is a `PartConfig`, whose fields are its keys and whose defaults are in conf/."""
     return isinstance(factory, type) and issubclass(factory, Schema)
-
-
-def _is_defined_in_convsmith(factory: Callable[..., Any]) -> bool:
-    return getattr(factory, "__module__", "").startswith("convsmith.")
 
 
 def _snake_case(name: str) -> str:

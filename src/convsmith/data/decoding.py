@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from convsmith.core.console import progress
 from convsmith.core.errors import UserError, first_line
@@ -19,15 +19,6 @@ PIXEL_LIMIT = 120_000_000
 # Decided by content, not by name. Formats that start another program, such as EPS, are left out.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _TAG = ExifTags.Base
 _WHITE_IS_ZERO, _PLANAR, _SIGNED = 0, 2, 2  # values of TIFF's tags
 
@@ -67,10 +58,14 @@ class Decoder:
         image.load()
         if image.mode == "F":
             raise ValueError("its pixels are floating-point numbers of unknown range")
-        turn = _orientation(image) if self.upright else None
+        orientation = _orientation(image) if self.upright else 1
         image = self.as_it_looks(image, str(tiles[:1]))
         rgb = image if image.mode == "RGB" else image.convert("RGB")
-        return rgb if turn is None else rgb.transpose(turn)
+        if orientation == 1:
+            return rgb
+        bare = Image.frombytes("RGB", rgb.size, rgb.tobytes())  # without the rest of an EXIF block that may be damaged
+        bare.getexif()[_TAG.Orientation] = orientation
+        return ImageOps.exif_transpose(bare)
 
     def as_it_looks(self, image: Image.Image, storage: str) -> Image.Image:
         """With 8 bits a channel, and with white behind what is transparent. `storage` is Pillow's note on the file."""
@@ -124,10 +119,10 @@ def to_8_bits(pixels: np.ndarray, white: int) -> Image.Image:
     return Image.fromarray(np.rint(pixels / (white / 255)).clip(0, 255).astype(np.uint8))
 
 
-def _orientation(image: Image.Image) -> Image.Transpose | None:
+def _orientation(image: Image.Image) -> int:
     with suppress(Exception):  # the pixels are good even where the EXIF block is not
-        return _TO_UPRIGHT.get(image.getexif().get(_TAG.Orientation, 1))
-    return None
+        return int(image.getexif().get(_TAG.Orientation, 1))
+    return 1
 
 
 def find_broken(images: ImageSet, label: str) -> Iterator[str]:

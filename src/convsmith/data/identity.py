@@ -3,11 +3,12 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -118,7 +119,7 @@ class StoredImages:
         pool = ThreadPoolExecutor(_THREADS)
         try:
             found = pool.map(lambda chunk: [self._read_key(row, sampled) for row in chunk.tolist()], chunks)
-            keys[unknown] = _joined(progress(found, "Identifying the images", len(chunks)))
+            keys[unknown] = list(chain.from_iterable(progress(found, "Identifying the images", len(chunks))))
         finally:
             pool.shutdown(cancel_futures=True)
         if self.count >= _LEAST_FILES_CACHED or self.num_bytes >= _LEAST_BYTES_CACHED:
@@ -139,10 +140,6 @@ class StoredImages:
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}. Restore or remove it.") from error
         return key_of(b"".join([size.to_bytes(8, "little"), *pieces]))
-
-
-def _joined(chunks: Iterable[list[int]]) -> np.ndarray:
-    return np.concatenate([np.array(chunk, np.uint64) for chunk in chunks])
 
 
 def _cache_folder() -> Path:

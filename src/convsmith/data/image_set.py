@@ -21,13 +21,14 @@ class Source(Protocol):
 
     def num_bytes(self) -> int:
         """What `keys` would have to read, unless it samples."""
+        return 0
 
     def keys(self, sampled: bool) -> np.ndarray:
         """The key of each row's content."""
 
 
 @dataclass(frozen=True)
-class ArraySource:
+class ArraySource(Source):
     pixels: np.ndarray  # (images, side, side, 3), uint8
 
     def name(self, row: int) -> str:
@@ -35,9 +36,6 @@ class ArraySource:
 
     def open(self, row: int) -> Image.Image:
         return Image.fromarray(self.pixels[row])
-
-    def num_bytes(self) -> int:
-        return 0
 
     def keys(self, sampled: bool) -> np.ndarray:
         return np.array([key_of(image.tobytes()) for image in self.pixels], np.uint64)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from convsmith.data.image_set import ImageSet
-from convsmith.data.readers import Batch, Reader, create_reader
+from convsmith.data.readers import Batch, DecodingReader, ResidentReader, create_reader
 from convsmith.data.samplers import IndexBatch, TrainingSampler, evaluation_batches
 from convsmith.data.transforms import EvalTransform
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
@@ -24,7 +24,7 @@ def rank_and_world_size() -> tuple[int, int]:
 class TrainLoader:
     """One epoch's batches. They come from one stream for the whole run, so the workers never pause between epochs."""
 
-    def __init__(self, reader: Reader, sampler: TrainingSampler) -> None:
+    def __init__(self, reader: ResidentReader | DecodingReader, sampler: TrainingSampler) -> None:
         self.reader = reader
         self.sampler = sampler
         self._stream: Generator[Batch, None, None] | None = None

@@ -4,7 +4,7 @@ import atexit
 import signal
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,13 +32,9 @@ class Batch(NamedTuple):
     split: str = "train"
 
 
-class Reader(Protocol):
-    def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]: ...
-
-
 def create_reader(
     images: ImageSet, transform: EvalTransform | TrainTransform, device: torch.device, workers: int
-) -> Reader:
+) -> "ResidentReader | DecodingReader":
     if isinstance(transform, EvalTransform):
         transform = TrainTransform(transform)
     size, source = transform.center.size, images.source

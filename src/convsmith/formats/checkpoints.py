@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convsmith.core.errors import UserError, first_line, require_format
+from convsmith.core.errors import damaged_on, require_format
 from convsmith.formats import FORMAT_VERSION
 from convsmith.formats.configs import migrate_config
 
@@ -13,7 +13,7 @@ from convsmith.formats.configs import migrate_config
 def migrate_checkpoint(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """A checkpoint or an export of any release in today's format, its config included. `path` is its file."""
     require_format(path, stored.get("format_version"), FORMAT_VERSION)
-    try:
+    with damaged_on(path, KeyError, TypeError, AttributeError):
         if stored["format_version"] == 1:
             stored = _from_version_1(stored, path)
         if stored["format_version"] == 2 and "history" in stored:
@@ -21,8 +21,6 @@ def migrate_checkpoint(stored: dict[str, Any], path: Path) -> dict[str, Any]:
         config = {"format_version": FORMAT_VERSION, **migrate_config(stored["config"], path)}
         needed = {key: stored[key] for key in ("state_dict", "classes")}
         return stored | needed | {"format_version": FORMAT_VERSION, "config": config}
-    except (KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is damaged ({first_line(error)}).") from error
 
 
 def _changes_on_resuming(recipe: dict[str, Any], epochs: list[dict[str, Any]]) -> list[str]:

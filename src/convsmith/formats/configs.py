@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from convsmith.core.errors import UserError, first_line, require_format
+from convsmith.core.errors import damaged_on, require_format
 from convsmith.formats import FORMAT_VERSION
 
 
@@ -60,12 +60,10 @@ _STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1, 2: _f
 
 def migrate_config(stored: Any, source: object) -> dict[str, Any]:
     """Today's values for a stored config. `source` names its file in errors."""
-    try:
+    with damaged_on(source, KeyError, TypeError, AttributeError):
         config: dict[str, Any] = copy.deepcopy(stored)
         version = config.pop("format_version", 1)  # the first release wrote none
         require_format(source, version, FORMAT_VERSION)
         for step in range(version, FORMAT_VERSION):
             _STEPS[step](config)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{source} is damaged ({first_line(error)}).") from error
     return config

@@ -1,6 +1,6 @@
 """Modules that come from a plugin or a library: running them dry, and leaving their starting weights alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -29,13 +29,13 @@ def own_modules(module: nn.Module) -> Iterator[nn.Module]:
 
 
 @torch.no_grad()
-def dry_run(module: nn.Module, shape: tuple[int, ...], forward: Callable[[Tensor], Any] | None = None) -> Any:
+def dry_run(module: nn.Module, shape: tuple[int, ...]) -> Any:
     """The output for two inputs of `shape`. No statistic or mode changes; lazy layers get their sizes."""
     modes = {layer: layer.training for layer in module.modules()}
     like = next((p for p in module.parameters() if not nn.parameter.is_lazy(p)), torch.empty(0))
     module.eval()
     try:
-        return (forward or module)(like.new_zeros(2, *shape))
+        return module(like.new_zeros(2, *shape))
     finally:
         for layer, training in modes.items():
             layer.training = training

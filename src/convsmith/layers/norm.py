@@ -76,13 +76,11 @@ def convert_sync_batchnorm(network: nn.Module, on_gpu: bool) -> None:
 @torch.no_grad()
 def estimate_running_stats(network: nn.Module, batches: Iterable[Tensor]) -> None:
     """Replace the running statistics by their means over `batches`. Unlike `update_bn`, this leaves dropout off."""
-    layers = {layer: layer.momentum for layer in network.modules() if isinstance(layer, _BatchNorm)}
-    network.eval()
-    try:
-        for number, images in enumerate(batches, 1):
-            for layer in layers:
-                layer.train().momentum = 1 / number
-            network(images)
-    finally:
-        for layer, momentum in layers.items():
-            layer.eval().momentum = momentum
+    layers = [layer for layer in network.eval().modules() if isinstance(layer, _BatchNorm)]
+    momenta = [layer.momentum for layer in layers]
+    for number, images in enumerate(batches, 1):
+        for layer in layers:
+            layer.train().momentum = 1 / number
+        network(images)
+    for layer, momentum in zip(layers, momenta, strict=True):
+        layer.eval().momentum = momentum

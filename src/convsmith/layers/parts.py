@@ -1,5 +1,7 @@
 """Our activations, norms and surgeries. Each imports PyTorch when it is called, so that listing them is quick."""
 
+from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
@@ -13,36 +15,19 @@ if TYPE_CHECKING:
 @register("activation", "own")
 @register("norm", "own")
 @register("surgery", "none")
+@register("augment", "none")
 def unchanged(*_: object) -> None:
-    """The network stays as its authors built it."""
+    """The default of these groups, which is never called: network and batch stay as they are."""
 
 
-@register("activation", supports=FAST_PATHS)
-def relu() -> "Module":
-    from torch.nn import ReLU
-
-    return ReLU()
+def _from_torch(name: str) -> Callable[..., "Module"]:
+    return lambda *arguments: getattr(import_module("torch.nn"), name)(*arguments)
 
 
-@register("activation", supports=FAST_PATHS)
-def gelu() -> "Module":
-    from torch.nn import GELU
-
-    return GELU()
-
-
-@register("activation", supports=FAST_PATHS)
-def silu() -> "Module":
-    from torch.nn import SiLU
-
-    return SiLU()
-
-
-@register("norm", supports=FAST_PATHS)
-def batch(channels: int) -> "Module":
-    from torch.nn import BatchNorm2d
-
-    return BatchNorm2d(channels)
+register("activation", "relu", supports=FAST_PATHS)(_from_torch("ReLU"))
+register("activation", "gelu", supports=FAST_PATHS)(_from_torch("GELU"))
+register("activation", "silu", supports=FAST_PATHS)(_from_torch("SiLU"))
+register("norm", "batch", supports=FAST_PATHS)(_from_torch("BatchNorm2d"))
 
 
 @register("norm", supports=["meta", "channels_last"])
@@ -51,10 +36,8 @@ def group(channels: int, groups: PositiveInt = 32) -> "Module":
 
     Each has four channels or more, since a group of one or two would erase a 1×1 map.
     """
-    from torch.nn import GroupNorm
-
     most = max(1, min(groups, channels // 4))
-    return GroupNorm(max(count for count in range(1, most + 1) if channels % count == 0), channels)
+    return _from_torch("GroupNorm")(max(count for count in range(1, most + 1) if channels % count == 0), channels)
 
 
 @register("norm", supports=["meta", "channels_last"])

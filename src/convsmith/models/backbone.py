@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -37,13 +37,6 @@ class Execution:
     pad_widths_to: int = 1
     fuse_shortcuts: bool = False
     recompute_activations: bool = False
-
-
-class Deletable(Protocol):
-    """What the lesion study needs of a unit."""
-
-    stride: int
-    deleted: bool
 
 
 class ResidualUnit(nn.Module):
@@ -90,17 +83,14 @@ def _layer_by_layer(layers: nn.ModuleList, x: Tensor) -> Tensor:
 
 
 def _recomputed(function: Callable[[Tensor], Tensor], owner: nn.Module, x: Tensor) -> Tensor:
-    return checkpoint(function, x, use_reentrant=False, context_fn=partial(_pass_contexts, owner))
-
-
-def _pass_contexts(layer: nn.Module) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
-    """The contexts of the first pass and of its repetition, which must not update the running statistics again."""
-    return nullcontext(), frozen_running_stats(layer)
+    """The backward pass repeats `function`, which must not update the running statistics a second time."""
+    return checkpoint(function, x, use_reentrant=False, context_fn=lambda: (nullcontext(), frozen_running_stats(owner)))
 
 
 class Backbone(nn.Module):
     """A stem, then stages, then a tail; any of the three may be trivial."""
 
+    body = "stages"  # the child whose convolutions `conv=` replaces
     bn_eps = 1e-5
     zero_linear_bias = False
     out_channels: int
@@ -139,12 +129,13 @@ class Backbone(nn.Module):
 
     def steerable_layers(self) -> Iterator[tuple[str, nn.Module]]:
         """The convolutions that `conv=steerable` applies to: all larger than 1×1 outside the stem."""
-        left_alone = unconvertible(self.stages)
-        for name, layer in self.stages.named_modules():
+        left_alone = unconvertible(self)
+        for name, layer in self.get_submodule(self.body).named_modules(prefix=self.body):
             if is_spatial(layer) and name not in left_alone:
-                yield f"stages.{name}", layer
+                yield name, layer
 
-    def deletable_units(self) -> Sequence[Deletable]:
+    def deletable_units(self) -> Sequence[Any]:
+        """For the lesion study, which reads each one's `stride` and sets its `deleted`."""
         return self.units()
 
     def execute(self, execution: Execution) -> None:

@@ -74,11 +74,15 @@ class ScalableConfig(BackboneConfig):
     def scaled(self, width: float) -> int:
         return max(1, math.floor(width * self.width_multiplier + 0.5))
 
-    def details(self) -> list[str]:
-        return []
-
     def describe(self) -> str:
-        details = self.details()
+        shown = {"depth": "depth", "width": "width factor", "growth": "growth", "alpha": "α"}
+        details = [
+            f"{word} {value}".removesuffix(".0")
+            for key, word in shown.items()
+            if (value := vars(self).get(key)) is not None
+        ]
+        if vars(self).get("bottleneck"):
+            details.append("BC")
         if self.width_multiplier != 1:
             details.append(f"{self.width_multiplier:g} times as wide")
         if self.registered_unit:
@@ -123,9 +127,6 @@ class DenseNetConfig(ScalableConfig):
     bottleneck: bool
     compression: Annotated[float, Field(gt=0, le=1)] | None
     stem_width: PositiveInt | None
-
-    def details(self) -> list[str]:
-        return [f"{'BC, ' if self.bottleneck else ''}depth {self.depth}", f"k {self.growth}"]
 
 
 class ResidualConfig(ScalableConfig):
@@ -184,9 +185,6 @@ class OriginalResNetConfig(ResidualConfig):
             raise UserError("model.widths can fall only with model.shortcut=projection.")
         return self
 
-    def details(self) -> list[str]:
-        return [f"depth {self.depth}"]
-
 
 @register("model", "wide_resnet", supports=FAST_PATHS)
 class WideResNetConfig(ResidualConfig):
@@ -195,9 +193,6 @@ class WideResNetConfig(ResidualConfig):
     depth: Depth
     width: PositiveInt
     dropout: ProperFraction
-
-    def details(self) -> list[str]:
-        return [f"{self.depth}-{self.width}"]
 
 
 @register("model", "pyramidnet", supports=FAST_PATHS)
@@ -227,9 +222,6 @@ class PyramidNetConfig(ResidualConfig):
     def width_key(self) -> WidthKey:
         by_growth = {"additive": WidthKey("alpha", 0, 0.1), "multiplicative": WidthKey("alpha", 1, 0.01)}
         return by_growth.get(self.growth, super().width_key)
-
-    def details(self) -> list[str]:
-        return [f"depth {self.depth}", *([] if self.alpha is None else [f"{self.growth} α {self.alpha:g}"])]
 
 
 @register("model", "pyramidnet_fast", supports=FAST_PATHS)

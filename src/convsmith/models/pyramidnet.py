@@ -18,7 +18,7 @@ from convsmith.layers.norm import CpuSyncBatchNorm
 from convsmith.layers.padded import run_padded
 from convsmith.layers.shortcuts import Shortcut, add_leading, add_widened, widen
 from convsmith.models.backbone import Execution, ResidualNet, ResidualUnit, registered_branch, units_per_stage
-from convsmith.models.configs import LARGEST_SMALL_IMAGE, Growth, PyramidNetConfig
+from convsmith.models.configs import LARGEST_SMALL_IMAGE, FastPyramidNetConfig, Growth, PyramidNetConfig
 from convsmith.models.preact_resnet import PreActResNet
 from convsmith.models.spec import NetworkSpec
 
@@ -72,16 +72,9 @@ def plan_widths(config: PyramidNetConfig, stem: int, small: bool) -> tuple[list[
 
 
 def pyramid_branch(
-    config: PyramidNetConfig,
-    in_channels: int,
-    width: int,
-    stride: int,
-    bottleneck: bool,
-    gelu: bool = False,
-    pooled: bool = False,
-    normalized_input: bool = False,
+    config: PyramidNetConfig, in_channels: int, width: int, stride: int, bottleneck: bool, normalized_input: bool
 ) -> nn.Sequential:
-    """BatchNorm, ReLU and a convolution, two or three times.
+    """BatchNorm, ReLU and a convolution, two or three times. The fast network has GELU, and a max-pool for a stride.
 
     Args:
         config: Says whether the first ReLU and a final BatchNorm are there.
@@ -89,10 +82,9 @@ def pyramid_branch(
         width: That of the 3×3 convolutions.
         stride: 2 halves the map.
         bottleneck: Whether a 3×3 convolution lies between two 1×1, the last of which is four times as wide.
-        gelu: Whether GELU takes ReLU's place.
-        pooled: Whether a max-pool after the convolution takes its stride's place.
         normalized_input: Whether to leave out the first BatchNorm and ReLU.
     """
+    fast = isinstance(config, FastPyramidNetConfig)
     convs = [(width, 3, stride), (width, 3, 1)]
     if bottleneck:
         convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
@@ -102,9 +94,9 @@ def pyramid_branch(
         if n > 1 or not normalized_input:
             layers[f"bn{n}"] = nn.BatchNorm2d(channels)
             if n > 1 or config.first_relu:
-                layers[f"relu{n}"] = nn.GELU() if gelu else nn.ReLU(inplace=True)
-        layers[f"conv{n}"] = bare_conv(channels, out_channels, kernel, 1 if pooled else conv_stride)
-        if pooled and conv_stride > 1:
+                layers[f"relu{n}"] = nn.GELU() if fast else nn.ReLU(inplace=True)
+        layers[f"conv{n}"] = bare_conv(channels, out_channels, kernel, 1 if fast else conv_stride)
+        if fast and conv_stride > 1:
             layers["pool"] = HalvingPool()
         channels = out_channels
     if config.final_bn:
@@ -114,13 +106,18 @@ def pyramid_branch(
 
 class PyramidUnit(ResidualUnit):
     def __init__(
-        self, config: PyramidNetConfig, in_channels: int, width: int, stride: int, bottleneck: bool, **style: bool
+        self,
+        config: PyramidNetConfig,
+        in_channels: int,
+        width: int,
+        stride: int,
+        bottleneck: bool,
+        normalized_input: bool = False,
     ) -> None:
-        """`style` is passed on to `pyramid_branch`."""
         super().__init__(in_channels, 4 * width if bottleneck else width, stride)
         branch = registered_branch(config, in_channels, self.out_channels, stride)
         if branch is None:
-            branch = pyramid_branch(config, in_channels, width, stride, bottleneck, **style)
+            branch = pyramid_branch(config, in_channels, width, stride, bottleneck, normalized_input)
         self.branch = branch
         narrows = self.out_channels < in_channels  # after a stem whose width is fixed
         self.shortcut = Shortcut("projection" if narrows else config.shortcut, in_channels, self.out_channels, stride)

@@ -23,9 +23,8 @@ class FastPyramidNet(PyramidNet):
         widths, bottleneck = plan_widths(config, WHITENED_CHANNELS, small=True)
 
         def make_unit(in_channels: int, width: int, stride: int) -> PyramidUnit:
-            follows_stem = len(self.stages[0]) == 0  # type: ignore[arg-type]
-            style = {"gelu": True, "pooled": True, "normalized_input": follows_stem}
-            return PyramidUnit(config, in_channels, width, stride, bottleneck, **style)
+            is_first = not self.units()
+            return PyramidUnit(config, in_channels, width, stride, bottleneck, normalized_input=is_first)
 
         self.add_stages(widths, make_unit)
         self.tail = nn.Sequential(OrderedDict(bn=nn.BatchNorm2d(self.out_channels), gelu=nn.GELU()))

@@ -1,22 +1,23 @@
 """A backbone around any module: one that a user registered, or a library's model."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 from convsmith.core.errors import UserError
-from convsmith.layers.convert import is_spatial, unconvertible
 from convsmith.layers.foreign import as_foreign, describe_output, dry_run
 from convsmith.layers.steerable import SteerableConv2d
-from convsmith.models.backbone import Backbone, Deletable, Execution
+from convsmith.models.backbone import Backbone, Execution
 from convsmith.models.configs import BackboneConfig
 from convsmith.models.spec import NetworkSpec
 
 
 class WrappedBackbone(Backbone):
     """A dry pass finds the channels and the size of its map."""
+
+    body = "module"
 
     def __init__(self, module: Any, label: str, image_size: int) -> None:
         super().__init__()
@@ -50,13 +51,7 @@ class WrappedBackbone(Backbone):
         lists = (children.get(name) for name in ("stages", "blocks", "layers", "trunk_output", "features"))
         return next((list(found.children()) for found in lists if found is not None), [])
 
-    def steerable_layers(self) -> Iterator[tuple[str, nn.Module]]:
-        left_alone = unconvertible(self.module)
-        for name, layer in self.module.named_modules():
-            if is_spatial(layer) and name not in left_alone:
-                yield f"module.{name}".rstrip("."), layer
-
-    def deletable_units(self) -> Sequence[Deletable]:
+    def deletable_units(self) -> Sequence[Any]:
         """The residual blocks that are built as torchvision's and timm's are."""
         return [_Block(block, end) for block in self.module.modules() if (end := _end_of_branch(block)) is not None]
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from convsmith.core.figures import figure, log_if_wide, series
 from convsmith.core.intervals import half_width
@@ -57,7 +56,7 @@ def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
                     axes.fill_between(epochs, mean - band, mean + band, color=style["color"], alpha=0.15, linewidth=0)
         for axes, label in zip(panels.values(), ("Training loss", "Test error (%)"), strict=True):
             axes.set(xlabel="Epoch", ylabel=label)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.locator_params("x", integer=True, min_n_ticks=1)
         log_if_wide(panels["train_loss"], "y")
         _legend(canvas, lines)
     return True

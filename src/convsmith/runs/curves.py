@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from matplotlib.ticker import MaxNLocator
-
 from convsmith.core.figures import figure, log_if_wide
 
 
@@ -22,7 +20,7 @@ def draw_curves(path: Path, title: str, rows: Sequence[Mapping[str, float]]) -> 
         log_if_wide(loss, "y")
         for axes, label in ((loss, "Loss"), (error, "Top-1 error (%)"), (rate, "Learning rate at the epoch's end")):
             axes.set(xlabel="Epoch", ylabel=label)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.locator_params("x", integer=True, min_n_ticks=1)
         error.set_ylim(bottom=0)
         rate.set_ylim(bottom=0)
         loss.legend()

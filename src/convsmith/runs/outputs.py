@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from convsmith.core.console import info
 from convsmith.core.errors import UserError
 from convsmith.core.files import file_digest, write_json
 from convsmith.data.identity import key_of
@@ -44,3 +45,4 @@ def task_outputs(run_dir: str | Path | None, label: str, source: object, pattern
             yield folder
         finally:
             write_json(folder / _LEDGER, ledger | found())
+    info(f"Wrote {folder}")

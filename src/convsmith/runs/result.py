@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from convsmith.analysis.complexity import totals
 from convsmith.config.root import Config
-from convsmith.core.errors import UserError, first_line, require_format
+from convsmith.core.errors import UserError, damaged_on, require_format
 from convsmith.core.files import write_json
 from convsmith.core.registry import OUR_METRICS, REGISTRY
 from convsmith.core.schema import validate
@@ -105,16 +105,12 @@ def write_result(folder: Path, result: Result) -> None:
 
 def read_result(folder: Path) -> Result:
     path = folder / RESULT
-    try:
+    with damaged_on(path, OSError, ValueError, KeyError, TypeError, RecursionError):
         values = json.loads(path.read_bytes())
         version = values["format_version"]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({first_line(error)}).") from error
     require_format(path, version, FORMAT_VERSION)
-    try:
+    with damaged_on(path, UserError):
         result = validate(Result, values)
-    except UserError as error:
-        raise UserError(f"{path} is damaged: {error}") from error
     if result.status == "finished" and None in (result.top1_error, result.top5_error):
         raise UserError(f"{path} is damaged: it is finished, and has no errors.")
     return result

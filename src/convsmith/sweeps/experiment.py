@@ -2,17 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-import yaml
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from convsmith.config.request import Request, key_of
-from convsmith.core.errors import UserError, first_line, suggest
+from convsmith.core.errors import UserError, suggest
 from convsmith.core.paths import HOME
 from convsmith.core.plugins import absolute, is_file
 from convsmith.core.schema import Schema, as_list, validate
-from convsmith.core.yaml_limits import check_yaml
+from convsmith.core.yaml_limits import read_yaml
 
 COPY = "experiment.yaml"  # in a sweep's folder
 
@@ -108,14 +107,6 @@ def find_experiment(name: str, request: Request) -> Path:
     return files[name]
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last in silence
-            raise yaml.MarkedYAMLError(problem=f"{twice[0]} is given twice", problem_mark=node.start_mark)
-        return super().construct_mapping(node, deep)
-
-
 def _beside(path: Path, plugin: str) -> str:
     """A plugin's file is looked for beside the experiment's, and then in the working folder."""
     found = path.parent / plugin
@@ -123,17 +114,9 @@ def _beside(path: Path, plugin: str) -> str:
 
 
 def read_experiment(path: Path) -> Experiment:
+    values = read_yaml(path)
     try:
-        text = path.read_bytes()
-        check_yaml(text, "it")
-        experiment = validate(Experiment, yaml.load(text, _Loader))
-        return experiment.model_copy(update={"plugins": [_beside(path, plugin) for plugin in experiment.plugins]})
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line} is not valid YAML: {error.problem}.") from error
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not UTF-8 text ({first_line(error)}).") from error
+        experiment = validate(Experiment, values)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
+    return experiment.model_copy(update={"plugins": [_beside(path, plugin) for plugin in experiment.plugins]})

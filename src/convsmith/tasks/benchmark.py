@@ -109,7 +109,6 @@ def _benchmark(job: Job, options: Options, folder: Path) -> None:
     about = {"command": job.request.arguments(), **{key.lower(): text for key, text in header.items()}}
     origin = provenance(Ranks(device), config.trainer.training_precision())
     write_json(folder / "benchmark.json", {**about, "contenders": rows, "rounds": rounds, "provenance": origin})
-    info(f"Wrote {folder / 'benchmark.json'}")
 
 
 def _rounds(timings: dict[str, list[Timing]], options: Options) -> Iterator[list[str]]:

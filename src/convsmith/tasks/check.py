@@ -33,7 +33,8 @@ class Finding:
 
 
 def run(job: Job, _: object) -> None:
-    findings = examine()
+    """No finding names the user or the machine, so they can be passed on."""
+    findings = [*_versions(), _driver(), *_devices(), _shared_memory(), _cores(), _wandb()]
     for finding in findings:
         info(f"{finding.status:<5}  {finding.topic:<13}  {finding.found}")
         if finding.advice:
@@ -43,11 +44,6 @@ def run(job: Job, _: object) -> None:
             write_json(folder / "check.json", [asdict(finding) for finding in findings])
     if faults := [finding.topic for finding in findings if finding.status == "fault"]:
         raise UserError(f"Mend these before training: {', '.join(faults)}.")
-
-
-def examine() -> list[Finding]:
-    """Nothing here names the user or the machine, so it can be passed on."""
-    return [*_versions(), _driver(), *_devices(), _shared_memory(), _cores(), _wandb()]
 
 
 def _versions() -> Iterator[Finding]:

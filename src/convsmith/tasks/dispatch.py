@@ -10,7 +10,7 @@ from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request, quoted
 from convsmith.config.root import CONFIG
 from convsmith.core.console import info
-from convsmith.core.errors import UserError, require_extra
+from convsmith.core.errors import UserError, needs_extra
 from convsmith.core.schema import Schema, validate
 from convsmith.distributed.clusters import as_launched, require_one_task
 from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
@@ -39,8 +39,10 @@ class Task:
             self.module.check(self.job, self.options)
         if runs_here and self.name in _ON_A_DEVICE:
             self.job.config.trainer.check_machine()
-        if self.name in _ON_RANKS and (logger := self.job.config.logger.name) in ("tensorboard", "mlflow"):
-            require_extra(logger)
+        logger = self.job.config.logger.name
+        if self.name in _ON_RANKS and logger != "local" and find_spec(logger) is None:
+            with needs_extra(logger):
+                import_module(logger)
         return self.job
 
     def run(self) -> None:

@@ -65,7 +65,6 @@ def run(job: Job, options: Options) -> None:
         for layers in by_size(fc6s).values():
             rows += _dct(folder, layers)
         write_csv(folder / "filters.csv", rows)
-    info(f"Wrote {folder}")
 
 
 def _filters_of(job: Job) -> tuple[list[Filters], Filters | None]:

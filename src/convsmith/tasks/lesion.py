@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
-from convsmith.analysis.lesion import Lesions, deleted, draw_lesions
+from convsmith.analysis.lesion import Lesions, draw_lesions
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import quoted
 from convsmith.core.console import info
@@ -81,7 +81,6 @@ def _study(networks: list[TrainedModel], evaluators: list[Evaluator], folder: Pa
     write_csv(folder / "lesion.csv", rows)
     write_csv(folder / "lesion_means.csv", means)
     draw_lesions(folder / "lesion.png", studies)
-    info(f"Wrote {folder}")
 
 
 def _delete_each_unit(name: str, trained: TrainedModel, evaluator: Evaluator) -> list[dict[str, Any]]:
@@ -90,8 +89,9 @@ def _delete_each_unit(name: str, trained: TrainedModel, evaluator: Evaluator) ->
     rows = [{**about, "deleted_unit": None, "downsamples": None, **intact.numbers()}]
     info(f"{name}, seed {trained.config.seed}: {intact.top1_error:.2f}% with every unit, on {intact.samples:,} images")
     for number, unit in enumerate(trained.network.backbone.deletable_units(), 1):
-        with deleted(unit):
-            scores = evaluator.score(trained.network)
+        unit.deleted = True
+        scores = evaluator.score(trained.network)
+        unit.deleted = False
         rows.append({**about, "deleted_unit": number, "downsamples": unit.stride > 1, **scores.numbers()})
         info(f"  without unit {number}: {scores.top1_error:.2f}%{' (downsamples)' if unit.stride > 1 else ''}")
     return rows

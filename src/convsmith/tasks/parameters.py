@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from convsmith.analysis.complexity import parameters_by_layer
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request
-from convsmith.core.console import info, show_table
+from convsmith.core.console import show_table
 from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
 from convsmith.core.schema import Name, Schema, as_list
@@ -30,12 +30,11 @@ def run(job: Job, options: Options) -> None:
         for state, request in (("before", after.without("conv", "conv.", "head", "head.")), ("after", after)):
             layers = parameters_by_layer(compose(request).config.with_num_classes().network)
             rows.append({"model": model, "state": state, "total": sum(layers.values()), **layers})
+    show_table(rows)
     files = ["parameters.csv", "parameters.p[nd][gf]"]
     with task_outputs(job.config.run_dir, "parameters", ("parameters", rows), files) as folder:
         write_csv(folder / "parameters.csv", rows)
         _draw(folder / "parameters.png", rows)
-    show_table(rows)
-    info(f"Wrote {folder}")
 
 
 def _draw(path: Path, rows: list[dict[str, Any]]) -> None:

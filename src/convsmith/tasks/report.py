@@ -76,7 +76,6 @@ def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[G
         logger = WandbLogger(job.config, job.config.logger, folder)
         logger.log_report(rows, figures)
         logger.finish(0, {})
-    info(f"Wrote {folder}")
 
 
 def _collect(job: Job) -> tuple[Path, Experiment | None, list[Group]]:

@@ -1,9 +1,6 @@
 """task=widths"""
 
-from matplotlib.ticker import MaxNLocator
-
 from convsmith.config.compose import Job
-from convsmith.core.console import info
 from convsmith.core.errors import UserError
 from convsmith.core.figures import figure, series
 from convsmith.core.files import write_csv
@@ -39,6 +36,5 @@ def run(job: Job, _: object) -> None:
                 style = ("--", "-", "-.")[number]  # which tells them apart in grey too
                 axes.step(units, found, where="mid", color=series(number)["color"], linestyle=style, label=label)
             axes.set(xlabel=f"Residual unit (depth {model.depth})", ylabel="Width", ylim=(0, None))
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.locator_params("x", integer=True)
             axes.legend()
-    info(f"Wrote {folder}")

@@ -1,7 +1,6 @@
 """The callbacks that save a run, record its epochs and stop it in good order."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,13 +19,17 @@ from convsmith.data.readers import Batch
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import BEST, LAST
 from convsmith.runs.record import History, RunRecord
+from convsmith.training.messages import show_epoch
 
 
 class RunCheckpoint(Checkpoint):
-    """Saves the run after each epoch and every `trainer.checkpoint_minutes`. Lightning calls a Checkpoint last."""
+    """Saves the run after each epoch and every `trainer.checkpoint_minutes`, and stops it once `signals` holds one.
 
-    def __init__(self, record: RunRecord, ranks: Ranks) -> None:
-        self.record = record
+    Lightning calls a Checkpoint last.
+    """
+
+    def __init__(self, record: RunRecord, ranks: Ranks, signals: list[int]) -> None:
+        self.record, self.signals = record, signals
         self.settings = record.config.trainer
         self.ranks = ranks
 
@@ -35,9 +38,13 @@ class RunCheckpoint(Checkpoint):
         self.saved_at = time.monotonic()
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        """By now the step before has been logged, and a finished epoch evaluated. All ranks stop together."""
+        signal = self.ranks.all_reduce_max(max(self.signals, default=0))
         due = time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes
-        if self.ranks.all_reduce_max(due):
+        if signal or self.ranks.all_reduce_max(due):
             self.save(trainer)
+        if signal:
+            raise Interrupted(signal)
 
     def on_train_epoch_end(self, trainer: Trainer, _: Any) -> None:
         history = self.record.history
@@ -46,6 +53,8 @@ class RunCheckpoint(Checkpoint):
         if history.best and history.best.epoch == history.epochs[-1]["epoch"] and not self.settings.fast_dev_run:
             self._write(trainer, BEST, weights_only=True)
         self.save(trainer)
+        if self.ranks.main:
+            show_epoch(history.epochs[-1], trainer.max_epochs)
 
     def save(self, trainer: Trainer) -> None:
         """Every rank must call this."""
@@ -64,32 +73,13 @@ class RunCheckpoint(Checkpoint):
         checkpoint["history"] = asdict(self.record.history)
 
 
-class StopOnSignal(Callback):
-    """Saves and stops all ranks together once any has had a signal.
-
-    It looks just before a step, when the step before has been logged and a finished epoch has been evaluated.
-    """
-
-    def __init__(self, signals: list[int], checkpoint: RunCheckpoint, ranks: Ranks) -> None:
-        self.signals = signals
-        self.checkpoint = checkpoint
-        self.ranks = ranks
-
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        if number := self.ranks.all_reduce_max(max(self.signals, default=0)):
-            self.checkpoint.save(trainer)
-            raise Interrupted(number)
-
-
 class UnreadableImages(Callback):
     """Names and counts each unreadable training image once. If one has vanished, or there are many, it saves and
     stops before the step that would lack them.
     """
 
-    def __init__(self, checkpoint: RunCheckpoint, ranks: Ranks) -> None:
-        self.checkpoint = checkpoint
-        self.record = checkpoint.record
-        self.ranks = ranks
+    def __init__(self, checkpoint: RunCheckpoint) -> None:
+        self.checkpoint, self.record, self.ranks = checkpoint, checkpoint.record, checkpoint.ranks
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Batch, batch_idx: int) -> None:
         skipped = self.record.history.skipped
@@ -131,17 +121,18 @@ class FiniteLoss(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         # Reading the loss waits for a GPU, so there it is read when the loggers read it anyway.
         if self.ranks.device.type == "cpu" or trainer.global_step % module.config.trainer.log_every_n_steps == 0:
-            self._check(trainer, module.train_metrics.totals)
+            self._check(trainer, [module.train_metrics.totals])
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         metrics = module.train_metrics, module.val_metrics, module.test_metrics
-        self._check(trainer, _sums([*(metric.totals for metric in metrics), *_learned(module)]))
+        self._check(trainer, [*(metric.totals for metric in metrics), *_learned(module)])
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        self._check(trainer, _sums([module.train_metrics.totals, *_learned(module)]))
+        self._check(trainer, [module.train_metrics.totals, *_learned(module)])
 
-    def _check(self, trainer: Trainer, values: Tensor) -> None:
-        if self.ranks.all_reduce_max(not values.isfinite().all()):
+    def _check(self, trainer: Trainer, tensors: list[Tensor]) -> None:
+        sums = torch.stack([tensor.detach().sum().double() for tensor in tensors])
+        if self.ranks.all_reduce_max(not sums.isfinite().all()):
             epoch = (trainer.global_step - 1) // trainer.num_training_batches + 1
             config: Config = trainer.lightning_module.config  # type: ignore[assignment]
             suspects = [part.label for part in config.parts if part.needs_plugin or part.its_group == "loss"]
@@ -155,10 +146,6 @@ class FiniteLoss(Callback):
 def _learned(module: nn.Module) -> list[Tensor]:
     """Other buffers may be infinite by design, as attention masks are."""
     return [*module.parameters(), *(buffer for name, buffer in module.named_buffers() if ".running_" in name)]
-
-
-def _sums(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.stack([tensor.detach().sum().double() for tensor in tensors])
 
 
 class EpochRecorder(Callback):

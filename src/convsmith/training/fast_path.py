@@ -44,13 +44,9 @@ def choose_fast_path(config: Config, network: Classifier, ranks: Ranks, steps: i
     Every rank calls this and gets the same answer. `network` and the random state stay as they are.
     """
     gpus = [ranks.device] if ranks.device.type == "cuda" else []
-    benchmark = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = not config.trainer.deterministic
-    try:
-        with torch.random.fork_rng(gpus), tf32_convolutions(config.trainer.tf32):
-            return _Contest(config, network, ranks).run(steps)
-    finally:
-        torch.backends.cudnn.benchmark = benchmark
+    torch.backends.cudnn.benchmark = not config.trainer.deterministic  # as the Trainer will set it
+    with torch.random.fork_rng(gpus), tf32_convolutions(config.trainer.tf32):
+        return _Contest(config, network, ranks).run(steps)
 
 
 class _Contest:

@@ -1,11 +1,12 @@
 """What a run prints before and after its epochs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from convsmith.analysis.complexity import describe_size
-from convsmith.core.console import info, show_fields
+from convsmith.core.console import duration, info, show_fields
 from convsmith.core.devices import device_name
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.metrics import Scores
@@ -39,6 +40,15 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         "Folder": record.folder,
     }
     show_fields({name: text for name, text in fields.items() if text})
+
+
+def show_epoch(row: dict[str, Any], epochs: int | None) -> None:
+    validation = f", validation {row['val_top1_error']:.2f}%" if "val_top1_error" in row else ""
+    info(
+        f"Epoch {row['epoch']}/{epochs}: training loss {row['train_loss']:.4f}, "
+        f"test error {row['test_top1_error']:.2f}%{validation} "
+        f"({row['images_per_second']:,.0f} images/s, {duration(row['seconds'])})"
+    )
 
 
 def show_result(result: Result, scores: Scores, other_sizes: dict[int, Scores]) -> None:

@@ -6,20 +6,16 @@ from tqdm import tqdm
 
 from convsmith.core.console import duration, info
 from convsmith.data.readers import Batch
-from convsmith.runs.record import History
 
 _SECONDS_PER_LINE = 60
 _SECONDS_PER_REFRESH = 0.2
 
 
 class Progress(Callback):
-    """One bar for the whole run in a terminal, or a line a minute in a log; and a line for each epoch."""
+    """One bar for the whole run in a terminal, or a line a minute in a log."""
 
-    def __init__(self, history: History) -> None:
-        self.history = history
-        self.bar: tqdm[Any] | None = None
-        self.loss: float | None = None
-        self.epoch_ended = False
+    bar: "tqdm[Any] | None" = None
+    loss: float | None = None
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
         self.total_steps = int(trainer.estimated_stepping_batches)
@@ -32,10 +28,6 @@ class Progress(Callback):
             leave=False,
             dynamic_ncols=True,
         )
-
-    def on_train_epoch_start(self, trainer: Trainer, _: Any) -> None:
-        self._show_epoch(trainer)
-        self._restart_rate()
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int) -> None:
         assert self.bar is not None
@@ -66,29 +58,13 @@ class Progress(Callback):
             self.bar.n = step
             self.bar.set_description_str(text)
 
-    def on_train_epoch_end(self, *_: Any) -> None:
-        self.epoch_ended = True  # its line waits until the epoch has been saved
-
-    def on_train_end(self, trainer: Trainer, _: Any) -> None:
-        self._show_epoch(trainer)
-        self.on_exception()
-
     def on_exception(self, *_: Any) -> None:
         if self.bar is not None:
             self.bar.close()
 
-    def _restart_rate(self) -> None:
+    def _restart_rate(self, *_: Any) -> None:
         self.shown = time.monotonic()
         self.images = 0
 
-    def _show_epoch(self, trainer: Trainer) -> None:
-        if not self.epoch_ended:
-            return
-        self.epoch_ended = False
-        row = self.history.epochs[-1]
-        validation = f", validation {row['val_top1_error']:.2f}%" if "val_top1_error" in row else ""
-        info(
-            f"Epoch {row['epoch']}/{trainer.max_epochs}: training loss {row['train_loss']:.4f}, "
-            f"test error {row['test_top1_error']:.2f}%{validation} "
-            f"({row['images_per_second']:,.0f} images/s, {duration(row['seconds'])})"
-        )
+    on_train_end: Any = on_exception
+    on_train_epoch_start: Any = _restart_rate

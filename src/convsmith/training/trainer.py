@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
@@ -19,7 +19,6 @@ from convsmith.training.callbacks import (
     FiniteLoss,
     OrderedSums,
     RunCheckpoint,
-    StopOnSignal,
     UnreadableImages,
 )
 from convsmith.training.lightning_internals import leave_signals_alone
@@ -52,16 +51,15 @@ def create_trainer(
     ddp = partial(DDPStrategy, broadcast_buffers=False, gradient_as_bucket_view=True)
     settings = record.config.trainer
     on_gpu, distributed = ranks.device.type == "cuda", ranks.world_size > 1
-    checkpoint = RunCheckpoint(record, ranks)
+    checkpoint = RunCheckpoint(record, ranks, signals)
     callbacks = [
         FiniteLoss(ranks, record.folder),
-        UnreadableImages(checkpoint, ranks),
+        UnreadableImages(checkpoint),
         EpochRecorder(record.history),
-        StopOnSignal(signals, checkpoint, ranks),
         checkpoint,
     ]
     if ranks.main:
-        callbacks.append(Progress(record.history))
+        callbacks.append(Progress())
     if distributed and not on_gpu:
         callbacks.append(OrderedSums())
     trainer = Trainer(
@@ -91,7 +89,7 @@ def create_trainer(
     return trainer
 
 
-class AtomicCheckpointIO(CheckpointIO):
+class AtomicCheckpointIO(TorchCheckpointIO):
     """A save that fails leaves the old file whole. Loading hands over what rank 0 has read and checked already."""
 
     def __init__(self, resumed: dict[str, Any] | None) -> None:
@@ -104,6 +102,3 @@ class AtomicCheckpointIO(CheckpointIO):
         checkpoint, self.resumed = self.resumed, None
         assert checkpoint is not None
         return checkpoint
-
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink(missing_ok=True)

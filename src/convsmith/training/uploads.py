@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from convsmith.analysis.pictures import draw_first_filters, draw_widths
-from convsmith.config.loggers import MLflowConfig, TensorBoardConfig, WandbConfig
+from convsmith.config.loggers import LocalConfig, MLflowConfig, WandbConfig
 from convsmith.config.root import Config
 from convsmith.core.console import warn
 from convsmith.core.errors import first_line
@@ -22,7 +22,7 @@ def create_dashboard_logger(config: Config, folder: Path, first_step: int) -> Da
             from convsmith.training.loggers.wandb import WandbLogger
 
             logger = WandbLogger(config, config.logger, folder)
-        case TensorBoardConfig():
+        case LocalConfig(name="tensorboard"):
             from convsmith.training.loggers.tensorboard import TensorBoardLogger
 
             logger = TensorBoardLogger(folder, first_step)

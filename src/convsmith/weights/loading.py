@@ -1,7 +1,5 @@
 """Putting weights into a network, strictly."""
 
-from torch import Tensor
-
 from convsmith.core.errors import UserError
 from convsmith.core.groups import GROUPS
 from convsmith.core.seeding import seeded
@@ -50,16 +48,16 @@ def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (),
             continue
         if name not in theirs:
             hint = " (task=compress makes standard filters steerable)" if name.endswith(".coefficients") else ""
-            raise refuse(f"{name} is {_shape(tensor)} in the network and absent from the file{hint}")
+            raise refuse(f"{name} is {list(tensor.shape)} in the network and absent from the file{hint}")
         stored = weights.tensors[theirs[name]]
         if stored.shape != tensor.shape:
             alias = "" if theirs[name] == name else f" ({theirs[name]})"
-            raise refuse(f"{name}{alias} is {_shape(stored)} in the file and {_shape(tensor)} in the network")
+            raise refuse(f"{name}{alias} is {list(stored.shape)} in the file and {list(tensor.shape)} in the network")
         state[name] = stored
     derived = {name for name, _ in network.named_buffers()}  # some that older files hold are no longer saved
     for name, stored_name in theirs.items():
         if not (surplus or name in state or name in derived or name.startswith((*keep, *_AUXILIARY))):
-            shape = _shape(weights.tensors[stored_name])
+            shape = list(weights.tensors[stored_name].shape)
             raise refuse(f"{stored_name} is {shape} in the file and absent from the network")
     network.load_state_dict(state)
 
@@ -99,7 +97,3 @@ def network_for_fine_tuning(
             edit_network(network, spec)
         origin += f", and then {' and '.join(edit.label for edit in spec.edits)}"
     return network, origin
-
-
-def _shape(tensor: Tensor) -> str:
-    return str(list(tensor.shape))

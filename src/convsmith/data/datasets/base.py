@@ -1,5 +1,6 @@
 """The settings that every data set has, and how its images are shared among training, validation and test."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -54,13 +55,8 @@ class DataConfig(PartConfig):
     def evaluation_size(self) -> int:
         return self.test_size or self.image_size
 
-    @property
-    def usual_training_images(self) -> int | None:
-        """For estimates, where it is known without reading any data."""
-        return None
-
-    @property
-    def usual_test_images(self) -> int | None:
+    def usual_sizes(self) -> Sequence[int] | None:
+        """The numbers of training and test images, for estimates, where they are known without reading any data."""
         return None
 
     @property

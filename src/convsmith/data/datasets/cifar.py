@@ -25,13 +25,8 @@ class CifarConfig(DataConfig):
     url: Incidental[str]
     md5: Incidental[str]
 
-    @property
-    def usual_training_images(self) -> int:
-        return 50_000
-
-    @property
-    def usual_test_images(self) -> int:
-        return 10_000
+    def usual_sizes(self) -> list[int]:
+        return [50_000, 10_000]
 
     def read(self, training: bool) -> FileIndex:
         from torchvision.datasets import CIFAR10, CIFAR100  # for the official names and checksums

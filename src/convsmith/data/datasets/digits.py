@@ -10,13 +10,8 @@ from convsmith.data.image_set import ArraySource, ImageSet
 
 @register("data", "digits")
 class DigitsConfig(DataConfig):
-    @property
-    def usual_training_images(self) -> int:
-        return 1438
-
-    @property
-    def usual_test_images(self) -> int:
-        return 359
+    def usual_sizes(self) -> list[int]:
+        return [1438, 359]
 
     def read(self, training: bool) -> FileIndex:
         from sklearn.datasets import load_digits

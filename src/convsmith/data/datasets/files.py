@@ -9,7 +9,7 @@ from pydantic import Field
 from convsmith.core.errors import NoTrainingImages, UserError
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.file_index import FileIndex
-from convsmith.data.pack.reader import is_pack, read_pack
+from convsmith.data.pack.reader import MANIFEST, read_pack
 
 
 class FilesConfig(DataConfig):
@@ -30,7 +30,7 @@ class FilesConfig(DataConfig):
         root = Path(self.root)
         if not root.is_dir():
             raise UserError(f"There is no folder {root}. Set data.root to the images. data=digits needs none.")
-        return read_pack(root, self.upright) if is_pack(root) else self.scan(root, training)
+        return read_pack(root, self.upright) if (root / MANIFEST).is_file() else self.scan(root, training)
 
     def read(self, training: bool) -> FileIndex:
         index = self.read_index(training)

@@ -26,13 +26,8 @@ class FoldersConfig(FilesConfig):
     test_folder: Name | None = None
     ignore: Annotated[list[Name], BeforeValidator(as_list)] = Field(default_factory=list)
 
-    @property
-    def usual_training_images(self) -> int | None:
-        return self.official_counts[1] if self.official_counts else None
-
-    @property
-    def usual_test_images(self) -> int | None:
-        return self.official_counts[2] if self.official_counts else None
+    def usual_sizes(self) -> list[int] | None:
+        return self.official_counts and self.official_counts[1:]
 
     def read(self, training: bool) -> FileIndex:
         index = super().read(training)

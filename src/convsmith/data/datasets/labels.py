@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
-from convsmith.core.errors import UserError, first_line
-from convsmith.data.datasets.sheets import as_text, read_bytes, read_rows
+from convsmith.core.errors import UserError, damaged_on, first_line
+from convsmith.core.files import read_bytes
+from convsmith.data.datasets.sheets import as_text, read_rows
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _TRUTH, _META = "data/ILSVRC2012_validation_ground_truth.txt", "data/meta.mat"
@@ -76,11 +77,8 @@ def find_labels(folder: Path, places: Sequence[Path], training_classes: list[str
 
 
 def _members(archive: Path, *names: str) -> list[bytes]:
-    try:
-        with tarfile.open(archive) as tar:
-            return [(tar.extractfile(f"{_DEVKIT}/{name}") or BytesIO()).read() for name in names]
-    except (tarfile.TarError, KeyError, EOFError, OSError) as error:
-        raise UserError(f"{archive} is damaged ({first_line(error)}).") from error
+    with damaged_on(archive, tarfile.TarError, KeyError, EOFError, OSError), tarfile.open(archive) as tar:
+        return [(tar.extractfile(f"{_DEVKIT}/{name}") or BytesIO()).read() for name in names]
 
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:

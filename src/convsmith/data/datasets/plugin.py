@@ -15,12 +15,12 @@ from convsmith.core.registry import register
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import key_of
-from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.image_set import ArraySource, ImageSet, Source
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 
 @dataclass
-class DatasetSource:
+class DatasetSource(Source):
     """Each rank calls the plugin itself, since a user's data set need not survive pickling."""
 
     config: "PluginData"
@@ -40,9 +40,6 @@ class DatasetSource:
 
     def open(self, row: int) -> Image.Image:
         return self.config.decoder().to_rgb(self.dataset[row][0])
-
-    def num_bytes(self) -> int:
-        return 0
 
     def keys(self, sampled: bool) -> np.ndarray:
         return self.content_keys

@@ -9,17 +9,11 @@ from itertools import islice
 from pathlib import Path
 
 from convsmith.core.errors import UserError
+from convsmith.core.files import read_bytes
 
 Row = tuple[int, list[str]]  # its line, and its cells
 
 _MOST_TITLE_ROWS = 50
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def as_text(data: bytes, encoding: str | None = None) -> str:

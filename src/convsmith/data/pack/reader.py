@@ -59,10 +59,6 @@ class PackSource:
         return self.shards[shard], offset, length
 
 
-def is_pack(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file()
-
-
 def sealed(values: dict[str, Any]) -> dict[str, Any]:
     """With a checksum of its own, which `read_json` verifies."""
     return {**values, "checksum": zlib.crc32(json.dumps(values).encode())}
