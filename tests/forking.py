@@ -21,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 ADDRESS = "CONVSMITH_TEST_FORK_SERVER"
-LIBRARIES = ("convsmith.api", "convsmith.training.train", "convsmith.runs.curves", "sklearn.datasets", "torch._dynamo")
+LIBRARIES = ("convsmith.api", "convsmith.training.train", "convsmith.runs.record", "sklearn.datasets", "torch._dynamo")
 
 
 class ForkedPopen:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from convsmith.api import configure, create_model, load_model, load_transform, train
     from convsmith.core.registry import register
     from convsmith.layers.basis import steerable_basis
-    from convsmith.layers.convert import to_standard, to_steerable, unconvertible
+    from convsmith.layers.steerable import to_standard, to_steerable, unconvertible
     from convsmith.training.module import ClassifierModule
 
 _MODULES = {

@@ -15,8 +15,7 @@ from torch import Tensor
 
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request, quoted
-from convsmith.core.console import info
-from convsmith.core.errors import Interrupted, UserError
+from convsmith.core.messages import Interrupted, UserError, info
 from convsmith.core.quiet import quiet_libraries
 from convsmith.core.seeding import seeded
 from convsmith.data.batch_transforms import Normalize
@@ -24,8 +23,7 @@ from convsmith.data.datasets.base import DataConfig
 from convsmith.distributed.launcher import needs_launch, on_ranks
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.models.classifier import Classifier, create_network
-from convsmith.runs.folder import make_folder, require_no_run
-from convsmith.runs.requeue import mark_for_requeue
+from convsmith.runs.folder import make_folder, mark_for_requeue, require_no_run
 from convsmith.runs.result import Result, read_result
 from convsmith.tasks.dispatch import Task, prepare, prepare_or_resume
 from convsmith.training.checks import check_network

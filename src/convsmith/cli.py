@@ -11,9 +11,9 @@ from functools import partial
 
 from convsmith import __version__
 from convsmith.config.request import GROUPS, Request
-from convsmith.core.console import info
+from convsmith.core.files import HOME
 from convsmith.core.machine import cores, keep_freed_memory
-from convsmith.core.paths import HOME
+from convsmith.core.messages import info
 from convsmith.core.plugins import load_plugins
 from convsmith.core.processes import run_as_process
 from convsmith.core.registry import OUR_UNITS
@@ -78,7 +78,7 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
 
     # Imported here, so that --help need not wait for them. PyTorch comes later still, once the config is valid.
     from convsmith.config.show import show_config, show_info
-    from convsmith.distributed.slurm import requeue_at_time_limit
+    from convsmith.distributed.clusters import requeue_at_time_limit
     from convsmith.tasks.dispatch import RESUMABLE, check_job, prepare, prepare_or_resume
 
     if given.info:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.data.datasets.labels import find_labels
 from tests.support import config_of, picture
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from convsmith import create_model
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from tests.support import FOLDER, SMALL, config_of, make_tree, picture, refuse, result_of, succeed
 
 SEEDS = itertools.count()

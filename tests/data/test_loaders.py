@@ -10,7 +10,7 @@ from torchvision import transforms
 
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.readers import DecodingReader, ResidentReader
+from convsmith.data.loaders import DecodingReader, ResidentReader
 from convsmith.data.samplers import TrainingSampler, evaluation_batches
 from convsmith.data.transforms import EvalTransform, TrainTransform, _scale_and_aspect
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.data.datasets.matching import FileFinder
 from convsmith.data.groups import held_out_groups
 from tests.support import COLORS, SMALL, config_of, picture, refuse, result_of, rows_of, succeed

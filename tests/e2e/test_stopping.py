@@ -150,7 +150,7 @@ def test_a_second_ctrl_c_ends_a_hung_run(uninterrupted, ranks):
 
 
 def test_without_room_in_shared_memory_batches_come_through_the_pipe(photos, photos_run, monkeypatch):
-    monkeypatch.setattr("convsmith.data.readers.free_shared_memory", lambda: 0)
+    monkeypatch.setattr("convsmith.data.loaders.free_shared_memory", lambda: 0)
     monkeypatch.setattr("torch.UntypedStorage._share_fd_cpu_", lambda *_: os._exit(1))
     succeed(*FOLDER, f"data.root={photos}", "data.workers=2", "run_dir=run")
     assert_same_run(photos_run, "run")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from convsmith.reports.dashboard import make_dashboard
+from convsmith.tasks.dashboard import make_dashboard
 from tests.e2e.wandb_files import offline_runs
 from tests.support import TINY, assert_same_run, call, finish, launch, refuse, result_of, rows_of, succeed
 

@@ -5,8 +5,8 @@ import torch
 
 import convsmith
 from convsmith.analysis.complexity import totals
-from convsmith.layers.whitening import PatchComponents
 from convsmith.models.backbone import Execution
+from convsmith.models.pyramidnet_fast import PatchComponents
 from tests.support import config_of
 
 

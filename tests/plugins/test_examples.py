@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from convsmith.core.groups import GROUPS
+from convsmith.core.registry import GROUPS
 from tests.support import REPOSITORY, result_of, succeed
 
 FILES = sorted((REPOSITORY / "examples").glob("*.py"))

@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convsmith.benchmark.ratios import Ratio
+from convsmith.benchmark.plan import Ratio
 from convsmith.core.intervals import Difference
 from convsmith.reports.naming import short_names, what_differs
 from tests.support import TINY, refuse, result_of, rows_of, succeed

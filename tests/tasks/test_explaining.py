@@ -11,9 +11,9 @@ from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import convsmith
 from convsmith.analysis.evidence import find_evidence
-from convsmith.core.errors import UserError
-from convsmith.evaluation.confusion import draw_confusion
-from convsmith.evaluation.predictions import Predictions
+from convsmith.core.messages import UserError
+from convsmith.evaluation.error_files import draw_confusion
+from convsmith.evaluation.metrics import Predictions
 from tests.support import COLORS, FOLDER, make_tree, picture, refuse, result_of, roughen, rows_of, succeed
 
 

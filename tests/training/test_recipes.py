@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from convsmith import create_model
 from convsmith.data.batch_transforms import Mix, cut_out
 from convsmith.evaluation.metrics import ErrorMetrics
-from convsmith.layers.shakedrop import ShakeDrop
+from convsmith.layers.shortcuts import ShakeDrop
 from tests.support import config_of, rate
 
 

@@ -11,7 +11,7 @@ from pytorchcv.models.pyramidnet_cifar import get_pyramidnet_cifar
 from safetensors.torch import save, save_file
 
 from convsmith import configure, load_model
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.weights.files import locate
 from tests.support import SMALL, config_of, finish, launch, result_of, roughen, serving, succeed
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from functools import cache
 
 from convsmith.analysis.complexity import totals
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.models.classifier import build_on_meta, count_parameters
 from convsmith.models.spec import NetworkSpec
 

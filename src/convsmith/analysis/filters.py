@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from convsmith.layers.basis import basis_size, dct_basis, steerable_basis
-from convsmith.layers.convert import is_spatial
+from convsmith.layers.steerable import is_spatial
 from convsmith.models.classifier import Classifier
 from convsmith.models.heads import DCT
 from convsmith.models.spec import FullyConnectedHead

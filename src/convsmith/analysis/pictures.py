@@ -10,7 +10,7 @@ from torch import Tensor
 from torchvision.utils import make_grid
 
 from convsmith.core.figures import figure, short
-from convsmith.layers.convert import is_spatial
+from convsmith.layers.steerable import is_spatial
 from convsmith.models.classifier import Classifier
 
 

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from convsmith.analysis.complexity import totals
-from convsmith.benchmark.images import synthetic_images
-from convsmith.benchmark.loops import run_ours
+from convsmith.benchmark.loops import run_ours, synthetic_images
 from convsmith.benchmark.plan import Contender, Plan, Stopwatch
 from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES

@@ -1,4 +1,4 @@
-"""Our own contenders: the path that task=train takes, and the same network and input without Lightning."""
+"""Our own contenders and their images: the path that task=train takes, and the same network without Lightning."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,21 +8,28 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback
+from PIL import Image
 
 from convsmith.benchmark.plan import Stopwatch
+from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES
-from convsmith.data.file_index import FileIndex
-from convsmith.data.image_set import ImageSet
-from convsmith.data.readers import create_reader
-from convsmith.data.splits import Splits
+from convsmith.data.datasets.files import FilesConfig
+from convsmith.data.decoding import Decoder
+from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.index import FileSource, Names
+from convsmith.data.loaders import create_reader
+from convsmith.data.pack import read_pack, write_pack
+from convsmith.data.splits import FileIndex, Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import place
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
-from convsmith.training.loggers.local import LocalLogger
+from convsmith.training.loggers.base import LocalLogger
 from convsmith.training.module import ClassifierModule
 from convsmith.training.trainer import create_trainer
+
+_MOST_PACKED = 2000
 
 
 class _Timed(Exception):
@@ -76,3 +83,27 @@ def _bare_loop(module: ClassifierModule, datamodule: ImageDataModule, images: Im
             optimizer.step()
         if watch.lap():
             return
+
+
+def synthetic_images(config: Config, scratch: Path) -> ImageSet:
+    """Noise in memory, or JPEG files of ImageNet's usual size where the data set is made of files."""
+    random, side = np.random.default_rng(0), config.data.image_size
+    labels = random.integers(config.data.num_classes, size=256)
+    if not isinstance(config.data, FilesConfig):
+        return ImageSet.whole(ArraySource(random.integers(256, size=(256, side, side, 3), dtype=np.uint8)), labels)
+    names = [f"{number}.jpg" for number in range(len(labels))]
+    for name in names:
+        noise = Image.fromarray(random.integers(256, size=(75, 100, 3), dtype=np.uint8))
+        noise.resize((500, 375), Image.Resampling.BICUBIC).save(scratch / name, quality=90)
+    return ImageSet.whole(FileSource(str(scratch), Names(names), Decoder(upright=False)), labels)
+
+
+def packed_copy(images: ImageSet, folder: Path) -> ImageSet:
+    """Some of `images`, as task=pack stores them by default."""
+    some = images.take(np.random.default_rng(0).permutation(len(images))[:_MOST_PACKED])
+    write_pack(
+        FileIndex([], some, None), folder, size=256, quality=90, shard_images=_MOST_PACKED, decoder=Decoder(False)
+    )
+    packed = read_pack(folder, upright=False).train
+    assert packed is not None
+    return packed

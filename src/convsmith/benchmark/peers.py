@@ -12,7 +12,7 @@ from torchvision import models, transforms
 from convsmith.benchmark.plan import Stopwatch
 from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES
-from convsmith.core.errors import UserError, needs_extra
+from convsmith.core.messages import UserError, needs_extra
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource
 from convsmith.models.configs import LARGEST_SMALL_IMAGE, PyramidNetConfig

@@ -1,16 +1,23 @@
-"""What one process of a benchmark is told, and what it reports."""
+"""What one process of a benchmark is told, what it reports, and what its rate is set against."""
 
+import math
+import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cache
+from typing import Literal, Self
 
 import torch
 from pydantic import Field
 
 from convsmith.config.root import Config
-from convsmith.core.devices import peak_megabytes, synchronize
+from convsmith.core.devices import DTYPES, peak_megabytes, synchronize
+from convsmith.core.intervals import half_width
 from convsmith.core.machine import peak_resident_megabytes
 from convsmith.core.schema import Schema
+
+LEAST_ROUNDS = 4  # fewer may agree by chance
 
 
 class Contender(Schema):
@@ -72,3 +79,40 @@ class Stopwatch:
             peak_memory_mb=peak_megabytes(self.device),
             memory_growth_mb=peak_resident_megabytes() - self.halfway_megabytes,
         )
+
+
+@dataclass(frozen=True)
+class Ratio:
+    value: float
+    low: float | None  # the 95% interval; one round gives none
+    high: float | None
+    rounds: int
+
+    @classmethod
+    def of(cls, rates: Sequence[float], reference: Sequence[float]) -> Self:
+        """Pairing by round cancels the machine's drift. The reference may have run for longer."""
+        logs = [math.log(rate / other) for rate, other in zip(rates, reference, strict=False)]
+        mean, width = statistics.fmean(logs), half_width(logs)
+        if width is None:
+            return cls(math.exp(mean), None, None, 1)
+        return cls(math.exp(mean), math.exp(mean - width), math.exp(mean + width), len(logs))
+
+    def is_within(self, share: float) -> bool:
+        return self.rounds >= LEAST_ROUNDS and self.high is not None and self.high <= (1 + share) * self.value
+
+
+@cache
+def matrix_rate(device: torch.device, precision: str) -> float:
+    """The multiply-adds a second of a large matrix product."""
+    side = 8192 if device.type == "cuda" else 1536
+    matrix = torch.randn(side, side, device=device, dtype=DTYPES[precision])
+    # The same product as a 1×1 convolution goes through another library, which is faster on some processors.
+    image, filters = matrix.view(1, 32, -1, side).permute(0, 3, 1, 2), matrix.view(side, side, 1, 1)
+    seconds = []
+    for work in (lambda: matrix @ matrix, lambda: torch.conv2d(image, filters)) * 6:
+        synchronize(device)
+        started = time.perf_counter()
+        work()
+        synchronize(device)
+        seconds.append(time.perf_counter() - started)
+    return side**3 / min(seconds)

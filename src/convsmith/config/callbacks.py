@@ -8,7 +8,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from convsmith.config.hydra_bridge import as_literal
-from convsmith.core.errors import UserError, first_line
+from convsmith.core.messages import UserError, first_line
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback

@@ -12,8 +12,8 @@ from convsmith.config.hydra_bridge import STORED, compose_values
 from convsmith.config.parts import check_parts, fill_named_parts, offer_parts
 from convsmith.config.request import METHOD_GROUPS, Request, quoted
 from convsmith.config.root import Config, read_config
-from convsmith.core.errors import UserError, suggest
 from convsmith.core.files import file_digest
+from convsmith.core.messages import UserError, suggest
 from convsmith.core.parts import parse_part
 from convsmith.core.registry import REGISTRY
 from convsmith.core.schema import as_list, validate
@@ -92,7 +92,7 @@ def compose(request: Request) -> Job:
 
 
 def _resumed_job(request: Request, folder: Path) -> Job:
-    from convsmith.config.resume import as_resumed, with_stored_run
+    from convsmith.config.stored import as_resumed, with_stored_run
 
     if folder.name == "last.ckpt" and folder.is_file():
         folder = folder.parents[1]
@@ -104,7 +104,7 @@ def _resumed_job(request: Request, folder: Path) -> Job:
 
 
 def _job_with_weights(request: Request, source: str, key: str | None, task: str) -> Job:
-    from convsmith.config.from_checkpoint import with_checkpoint
+    from convsmith.config.stored import with_checkpoint
     from convsmith.weights.files import read_weights
 
     weights = read_weights(source, key)

@@ -17,8 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from convsmith.config.request import GROUPS, Request, escape_interpolations
-from convsmith.core.errors import UserError, first_line, suggest
-from convsmith.core.paths import HOME
+from convsmith.core.files import HOME
+from convsmith.core.messages import UserError, first_line, suggest
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 STORED = "_stored"

@@ -10,11 +10,10 @@ from hydra.core.config_store import ConfigStore
 from convsmith.config.hydra_bridge import as_literal
 from convsmith.config.request import Request
 from convsmith.config.root import Config
-from convsmith.core.errors import UserError, suggest
-from convsmith.core.groups import GROUPS
+from convsmith.core.messages import UserError, suggest
 from convsmith.core.parts import config_class
 from convsmith.core.plugins import load_plugins
-from convsmith.core.registry import MISSING, OUR_UNITS, PLUGIN, REGISTRY, Part
+from convsmith.core.registry import GROUPS, MISSING, OUR_UNITS, PLUGIN, REGISTRY, Part
 from convsmith.core.schema import as_list
 
 _KEYS_OF_ANY_MODEL = ("unit", "width_multiplier", "parameters", "flops")

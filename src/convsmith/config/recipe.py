@@ -13,8 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from convsmith.core.console import counted
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError, counted
 from convsmith.core.schema import Fraction, Incidental, ProperFraction, Schema
 
 

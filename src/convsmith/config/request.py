@@ -15,16 +15,15 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import OverrideParseException
 from omegaconf import OmegaConf
 
-from convsmith.core import groups
-from convsmith.core.errors import UserError
-from convsmith.core.paths import HOME
+from convsmith.core import registry
+from convsmith.core.files import HOME, MOST_DEPTH, check_yaml
+from convsmith.core.messages import UserError
 from convsmith.core.registry import REGISTRY
 from convsmith.core.schema import as_list
-from convsmith.core.yaml_limits import MOST_DEPTH, check_yaml
 
 # The groups that Hydra composes: those of the network, those of the whole method, and all.
-NETWORK_GROUPS = tuple(name for name, group in groups.GROUPS.items() if not (group.for_training or group.chosen_by))
-METHOD_GROUPS = (*NETWORK_GROUPS, *(name for name, group in groups.GROUPS.items() if group.for_training), "recipe")
+NETWORK_GROUPS = tuple(name for name, group in registry.GROUPS.items() if not (group.for_training or group.chosen_by))
+METHOD_GROUPS = (*NETWORK_GROUPS, *(name for name, group in registry.GROUPS.items() if group.for_training), "recipe")
 GROUPS = ("task", *METHOD_GROUPS, "metric", "trainer", "logger", "callbacks")
 
 _LISTS_OF_PATHS = ("checkpoint", "plugins", "input")
@@ -170,7 +169,7 @@ class Request:
     def choices(self, group: str) -> list[str]:
         folders = (HOME / "conf", *map(Path, self.config_dirs))
         files = {file.stem for folder in folders for file in (folder / group).glob("[!_.]*.yaml")}
-        return sorted(files | set(REGISTRY.choices(group) if group in groups.GROUPS else ()))
+        return sorted(files | set(REGISTRY.choices(group) if group in registry.GROUPS else ()))
 
     def parsed(self, key: str) -> Any:
         """The value after the last `key=`, as Hydra reads it."""

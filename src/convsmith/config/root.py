@@ -11,13 +11,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Ser
 from convsmith.config.loggers import LoggerConfig
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.trainer import TrainerConfig
-from convsmith.core.errors import UserError, damaged_on
-from convsmith.core.files import write_text
-from convsmith.core.groups import GROUPS
+from convsmith.core.files import read_yaml, write_text
+from convsmith.core.messages import UserError, damaged_on
 from convsmith.core.parts import PartConfig, default_part, part_of
 from convsmith.core.plugins import absolute
+from convsmith.core.registry import GROUPS
 from convsmith.core.schema import Incidental, Name, PathText, Schema, Source, as_list, validate
-from convsmith.core.yaml_limits import read_yaml
 from convsmith.data.datasets.base import DataConfig
 from convsmith.formats import FORMAT_VERSION
 from convsmith.formats.configs import migrate_config

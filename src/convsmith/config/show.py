@@ -9,8 +9,7 @@ from omegaconf import OmegaConf, read_write
 
 from convsmith.config.compose import Job
 from convsmith.config.hydra_bridge import as_literal, hydra_for
-from convsmith.core.console import info
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError, info
 
 
 def show_config(job: Job, part: str, package: str | None, resolve: bool) -> None:

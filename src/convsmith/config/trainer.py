@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.schema import Incidental, Schema
 
 if TYPE_CHECKING:

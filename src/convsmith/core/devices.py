@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from convsmith.core.errors import first_line
 from convsmith.core.machine import peak_resident_megabytes
+from convsmith.core.messages import first_line
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

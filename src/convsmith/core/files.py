@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Reading files with short errors, and writing them so that a crash or a full disk never leaves half of one."""
 
 import csv
 import hashlib
@@ -11,11 +11,20 @@ from io import StringIO
 from pathlib import Path
 from typing import IO, Any
 
-from convsmith.core.errors import UserError
+import yaml
+
+from convsmith.core.messages import UserError, first_line
+
+# The YAML files are beside the code in a checkout, and inside the package once it is installed.
+_PACKAGE = Path(__file__).resolve().parents[1]
+IS_CHECKOUT = not (_PACKAGE / "resources").is_dir()
+HOME = _PACKAGE.parents[1] if IS_CHECKOUT else _PACKAGE / "resources"  # holds conf/ and experiments/
 
 # The folders that this process holds, each with the state of its lock file.
 HELD_FOLDERS: dict[Path, os.stat_result] = {}
 LOCK = ".lock"
+MOST_DEPTH = 32
+_MOST_VALUES = 100_000
 
 
 @contextmanager
@@ -99,3 +108,42 @@ def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
 def _inert(value: Any) -> Any:
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if formula else value
+
+
+def check_yaml(text: bytes, source: object) -> None:
+    """Refuses YAML that would exhaust the stack or the memory. Text that is not YAML raises yaml's own errors."""
+    values = 0  # with every alias expanded
+    open_nodes: list[tuple[str | None, int]] = []  # each with its anchor, and the values before it
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, values))
+            sizes[event.anchor] = _MOST_VALUES  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_nodes.pop()
+            sizes[anchor] = values - before
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_nodes) > MOST_DEPTH:
+            raise UserError(f"{source} is nested more than {MOST_DEPTH} deep, which is the limit.")
+        if values > _MOST_VALUES:
+            raise UserError(f"{source} holds more than {_MOST_VALUES:,} values with its aliases expanded.")
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last in silence
+            raise yaml.MarkedYAMLError(problem=f"{twice[0]} is given twice", problem_mark=node.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> Any:
+    text = read_bytes(path)
+    try:
+        check_yaml(text, path)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line} is damaged, or not valid YAML: {error.problem}.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is damaged, or not UTF-8 text ({first_line(error)}).") from error

@@ -7,9 +7,8 @@ from typing import Any, ClassVar, cast
 
 from pydantic import BeforeValidator, ConfigDict, PrivateAttr
 
-from convsmith.core.errors import UserError, suggest
-from convsmith.core.groups import GROUPS
-from convsmith.core.registry import MISSING, PLUGIN, REGISTRY, Ability, Part, is_config_class
+from convsmith.core.messages import UserError, suggest
+from convsmith.core.registry import GROUPS, MISSING, PLUGIN, REGISTRY, Ability, Part, is_config_class
 from convsmith.core.schema import Schema, validate
 
 # A group that has keys or steps of its own around a plain function or class registers its config under this kind.

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from convsmith.core.errors import UserError
 from convsmith.core.files import read_bytes
+from convsmith.core.messages import UserError
 from convsmith.core.registry import REGISTRY
 
 _SOURCES: dict[str, bytes] = {}  # of each file as it was run

@@ -12,9 +12,8 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO
 
-from convsmith.core.console import debugging, warn
-from convsmith.core.errors import MEMORY_REMEDY, EchoedError, Interrupted, UserError, memory_advice
-from convsmith.core.paths import HOME, IS_CHECKOUT
+from convsmith.core.files import HOME, IS_CHECKOUT
+from convsmith.core.messages import MEMORY_REMEDY, EchoedError, Interrupted, UserError, debugging, memory_advice, warn
 from convsmith.core.quiet import quiet_libraries
 from convsmith.core.signals import exit_on_second_ctrl_c, raise_on_signals
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from convsmith.core.console import debugging
+from convsmith.core.messages import debugging
 
 # The start of each warning's text, as a regular expression.
 _WARNINGS = (

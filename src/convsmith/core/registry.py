@@ -1,4 +1,4 @@
-"""The one registry of parts, ours and users'."""
+"""The one registry of parts, ours and users'. A new group is one row of `GROUPS`, and the code that calls its parts."""
 
 import inspect
 import re
@@ -10,22 +10,47 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, Field, PydanticUserError, create_model
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from convsmith.core.errors import UserError, first_line, suggest
-from convsmith.core.groups import GROUPS
-from convsmith.core.paths import HOME
+from convsmith.core.files import HOME
+from convsmith.core.messages import UserError, first_line, suggest
 from convsmith.core.schema import Schema
 
+_DATA_SETS = " ".join(f"data.datasets.{name}" for name in ("cifar", "digits", "folders", "table", "plugin"))
 # What a part can do. meta: be built without memory. padding: run on padded widths, with shortcuts added in place.
 # channels_last: take maps in that memory format. logits_alone: as a loss, do without `step.features`.
 Ability = Literal["meta", "padding", "channels_last", "logits_alone"]
 FAST_PATHS: tuple[Ability, ...] = ("meta", "padding", "channels_last")
-
 OUR_UNITS = ("basic", "bottleneck")  # each residual network builds these in its own way
 OUR_METRICS = ("top1_error", "top5_error", "loss", "mean_class_error")  # every evaluation has these
 PLUGIN = "plugin."  # begins the kind of a user's part, so that a stored config never confuses it with one of ours
 MISSING = "???"  # Hydra's mark for a key that must be given
-
 T = TypeVar("T", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Group:
+    arguments: str  # what its parts are called with, before their own keys
+    modules: str  # those that register our parts. None of them imports PyTorch before it has to.
+    default: str | None = None  # the part that changes nothing. Without one, conf/ chooses.
+    chosen_by: str | None = None  # the key that names the part, where that is not the group's name
+    builds: bool = False  # whether its parts make something, so that a class gets the arguments in __init__
+    for_training: bool = False  # whether a trained network can be used without its part
+
+
+GROUPS = {
+    "model": Group("", "models.configs", builds=True),
+    "unit": Group("in_channels out_channels stride", "", chosen_by="model.unit", builds=True),
+    "conv": Group("conv", "models.spec", builds=True),
+    "head": Group("channels num_classes", "models.spec", builds=True),
+    "activation": Group("", "layers.parts", default="own", builds=True),
+    "norm": Group("channels", "layers.parts", default="own", builds=True),
+    "surgery": Group("network", "layers.parts", default="none"),
+    "data": Group("", _DATA_SETS, builds=True, for_training=True),
+    "optimizer": Group("params lr", "methods.optimizers", builds=True, for_training=True),
+    "loss": Group("step", "methods.losses", default="cross_entropy", for_training=True),
+    "augment": Group("images targets", "layers.parts", default="none", for_training=True),
+    "schedule": Group("progress", "methods.schedules", chosen_by="recipe.schedule", for_training=True),
+    "metric": Group("logits labels", "", chosen_by="metrics"),
+}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from subprocess import Popen
 
-from convsmith.core.errors import Aborted, Interrupted
+from convsmith.core.messages import Aborted, Interrupted
 
 TIME_LIMIT_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)  # sbatch's usual warning, and submitit's
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *TIME_LIMIT_SIGNALS)

@@ -1,4 +1,4 @@
-"""Turning an image file into RGB pixels."""
+"""Turning image files into RGB pixels, and what shows only then: which are broken, and which shape they have."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +9,8 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from convsmith.core.console import progress
-from convsmith.core.errors import UserError, first_line
 from convsmith.core.machine import cores
+from convsmith.core.messages import UserError, first_line, progress
 from convsmith.data.image_set import ImageSet
 
 PIXEL_LIMIT = 120_000_000
@@ -21,6 +20,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG200
 
 _TAG = ExifTags.Base
 _WHITE_IS_ZERO, _PLANAR, _SIGNED = 0, 2, 2  # values of TIFF's tags
+_SAMPLE = 101
 
 
 class BrokenImage(UserError):
@@ -141,3 +141,17 @@ def find_broken(images: ImageSet, label: str) -> Iterator[str]:
                 yield from pool.map(fault, range(start, min(start + 1024, len(images))))
 
     return filter(None, progress(faults(), label, len(images)))
+
+
+def choose_fit(images: ImageSet) -> str:
+    """Whether a square crop would lose most of each image. The sample follows from the images' content alone."""
+    sample = np.argsort(images.keys, kind="stable")[:_SAMPLE].tolist()
+    long = other = 0
+    for index in sample:
+        with suppress(BrokenImage):  # training reports those
+            size = images.open(index).size
+            is_long = max(size) > 2 * min(size)
+            long, other = long + is_long, other + (not is_long)
+        if max(long, other) > len(sample) / 2:
+            break
+    return "pad" if long > other else "crop"

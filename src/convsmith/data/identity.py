@@ -14,9 +14,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from convsmith.core.console import progress
-from convsmith.core.errors import UserError
 from convsmith.core.files import atomic
+from convsmith.core.messages import UserError, progress
 
 MOST_BYTES_READ_WHOLE = 4 * 2**30  # of a larger data set, each file's size and three pieces are read
 _PIECE = 1024

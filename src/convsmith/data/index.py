@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.data.decoding import Decoder
 from convsmith.data.identity import StoredImages
 from convsmith.data.image_set import ImageSet

@@ -1,20 +1,164 @@
-"""The data loaders. They share the batches out among the ranks themselves.
+"""The data loaders: from batches of indices to uint8 pixels on the device, shared out among the ranks.
 
 They are plain iterables, since Lightning would give a `DataLoader` its own sampler, which repeats images to fill up.
 """
 
+import atexit
+import signal
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
-from convsmith.data.image_set import ImageSet
-from convsmith.data.readers import Batch, DecodingReader, ResidentReader, create_reader
+from convsmith.core.machine import free_shared_memory
+from convsmith.core.messages import WORKER_KILLED, Resumable
+from convsmith.core.signals import STOP_SIGNALS
+from convsmith.data.decoding import BrokenImage, MissingImage
+from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.samplers import IndexBatch, TrainingSampler, evaluation_batches
-from convsmith.data.transforms import EvalTransform
+from convsmith.data.transforms import EvalTransform, TrainTransform
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
+
+SPARE_SHARED_MEMORY = 256 * 2**20  # for NCCL, and for other ranks and jobs
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # (images, side, side, 3), uint8
+    labels: Tensor
+    indices: np.ndarray
+    total: int  # the images drawn for all ranks together
+    broken: list[str]  # what is wrong with each image that was drawn and is missing here
+    missing: str | None = None  # the first of those faults that is not the file's own
+    split: str = "train"
+
+
+def create_reader(
+    images: ImageSet, transform: EvalTransform | TrainTransform, device: torch.device, workers: int
+) -> "ResidentReader | DecodingReader":
+    if isinstance(transform, EvalTransform):
+        transform = TrainTransform(transform)
+    size, source = transform.center.size, images.source
+    in_memory = isinstance(source, ArraySource) and source.pixels.shape[1:3] == (size, size)
+    only_shifts = (
+        transform.center.crop == 1 and transform.crop in ("pad", "reflect", "none") and not transform.changes_colors
+    )
+    if in_memory and only_shifts:
+        return ResidentReader(images, transform, device)
+    return DecodingReader(images, transform, device, workers)
+
+
+class ResidentReader:
+    """Small images stay on the device, already padded. A batch is one gather and one flip."""
+
+    def __init__(self, images: ImageSet, transform: TrainTransform, device: torch.device) -> None:
+        assert isinstance(images.source, ArraySource)
+        self.labels = images.labels
+        self.transform = transform
+        self.device = device
+        self.size = transform.center.size
+        self.padded_size = self.size + 2 * transform.margin
+        stored = torch.from_numpy(images.source.pixels[images.rows]).to(device)
+        padded = transform.pad(stored).flatten()
+        # Every size×size window, by the pixel at its top left corner.
+        corners = len(padded) // 3 - (self.size - 1) * (self.padded_size + 1)
+        self.windows = padded.as_strided((corners, self.size, self.size * 3), (3, self.padded_size * 3, 1))
+
+    def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]:
+        for drawn in index_batches:
+            count = len(drawn.indices)
+            top, left, mirrored = self.transform.shifts(drawn.seeds)
+            corners = (drawn.indices * self.padded_size + top) * self.padded_size + left
+            choices = np.arange(count) + count * mirrored  # among the crops, followed by their mirror images
+            plan = _upload(np.stack([corners, choices, self.labels[drawn.indices]]), self.device)
+            pixels = self.windows.index_select(0, plan[0]).view(count, self.size, self.size, 3)
+            if self.transform.flip:
+                pixels = torch.cat([pixels, pixels.flip(2)]).index_select(0, plan[1])
+            yield Batch(pixels, plan[2], drawn.indices, drawn.total, [])
+
+
+@dataclass
+class DecodingReader(Dataset[Batch]):
+    """Images are decoded and cropped one by one in a DataLoader's workers, a whole batch to a worker."""
+
+    images: ImageSet
+    transform: TrainTransform
+    device: torch.device
+    workers: int
+
+    def __getitem__(self, drawn: IndexBatch) -> Batch:
+        """Its labels are still an array, and so are its pixels if they must come through the workers' pipe."""
+        size = self.transform.center.size
+        pixels = torch.empty(len(drawn.indices), size, size, 3, dtype=torch.uint8)
+        kept: list[int] = []
+        broken: list[BrokenImage] = []
+        for index, seed in zip(drawn.indices.tolist(), drawn.seeds.tolist(), strict=True):
+            try:
+                pixels[len(kept)] = self.transform(self.images.open(index), seed)
+                kept.append(index)
+            except BrokenImage as error:
+                broken.append(error)
+        labels: Any = self.images.labels[kept]
+        handed: Any = pixels[: len(kept)]
+        # A tensor leaves a worker through shared memory. If that is full, the batch is lost and the loader hangs.
+        if self.workers and free_shared_memory() < SPARE_SHARED_MEMORY + 2 * self.workers * pixels.nbytes:
+            handed = handed.numpy()
+        missing = next((str(error) for error in broken if isinstance(error, MissingImage)), None)
+        return Batch(handed, labels, np.array(kept, np.int64), drawn.total, list(map(str, broken)), missing)
+
+    def read(self, index_batches: Iterable[IndexBatch]) -> Generator[Batch, None, None]:
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=index_batches,
+            num_workers=self.workers,
+            collate_fn=_unchanged,
+            pin_memory=self.device.type == "cuda",
+            worker_init_fn=_leave_signals_to_the_trainer,
+            generator=torch.Generator(),  # or it would draw from the global one
+        )
+        try:
+            batches = iter(loader)
+        except OSError as error:
+            raise Resumable(
+                f"The loader's workers cannot start ({error.strerror}). Free /dev/shm, or set data.workers=0."
+            ) from error
+        stop_workers = getattr(batches, "_shutdown_workers", lambda: None)
+        atexit.register(stop_workers)  # they ignore the SIGTERM with which Python ends its children
+        try:
+            for batch in batches:
+                yield batch._replace(
+                    pixels=_upload(batch.pixels, self.device), labels=_upload(batch.labels, self.device)
+                )
+        except (ConnectionError, EOFError) as error:
+            if not self.workers or "DataLoader worker" in str(error):  # raised in a worker, by the data set
+                raise
+            raise Resumable(WORKER_KILLED) from error  # it died while handing a batch over
+        finally:
+            atexit.unregister(stop_workers)
+            stop_workers()
+
+
+def _upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, the copy does not wait for the GPU."""
+    tensor = torch.as_tensor(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Ctrl-C and schedulers signal the whole process group, and the trainer needs its batches until it has saved."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def rank_and_world_size() -> tuple[int, int]:

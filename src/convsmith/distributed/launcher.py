@@ -12,7 +12,7 @@ from convsmith.config.compose import Job
 from convsmith.config.request import Request
 from convsmith.config.root import Config
 from convsmith.config.trainer import TrainerConfig
-from convsmith.core.errors import EchoedError, Interrupted, UserError, first_line
+from convsmith.core.messages import EchoedError, Interrupted, UserError, first_line
 from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.signals import STOP_EXIT_CODES, deciding_signal, defer_signals
 from convsmith.distributed.clusters import ClusterTask, cluster_task, launched_as_rank

@@ -1,21 +1,22 @@
 """The processes of one job, and how they agree."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 
 from convsmith.config.trainer import TrainerConfig
 from convsmith.core.devices import limit_threads
-from convsmith.core.errors import EchoedError, UserError
 from convsmith.core.machine import bound_cores, cores
+from convsmith.core.messages import EchoedError, UserError
 from convsmith.distributed.clusters import RANK_VARIABLES, launched_as_rank
-from convsmith.distributed.network import choose_gloo_interface
 
 T = TypeVar("T")
 
@@ -107,3 +108,31 @@ def _count_sharing_cores(ranks: Ranks) -> int:
     task = os.environ.get("SLURM_PROCID") if "SLURM_CPUS_PER_TASK" in os.environ else None
     owner, mine = (ranks.rank // ranks.per_node, task), bound_cores()
     return sum(other == owner and bool(theirs & mine) for other, theirs in ranks.all_gather((owner, mine)))
+
+
+def choose_gloo_interface(store: dist.Store, is_last: bool) -> None:
+    """Gloo offers the address of this node's name, which Debian and Ubuntu make a loopback one."""
+    if is_last:  # the master's own name may mean loopback to the master, but not to another node
+        store.set("master", _route_to(os.environ["MASTER_ADDR"])[1])
+    if "GLOO_SOCKET_IFNAME" in os.environ or _name_is_reachable():
+        return
+    mine, _ = _route_to(store.get("master").decode())
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == mine for address in addresses):
+            os.environ["GLOO_SOCKET_IFNAME"] = interface
+            return
+    raise UserError(f"No network interface has this node's address {mine}. Name one in GLOO_SOCKET_IFNAME.")
+
+
+def _name_is_reachable() -> bool:
+    with suppress(OSError):
+        return not socket.gethostbyname(socket.gethostname()).startswith("127.")
+    return False
+
+
+def _route_to(host: str) -> tuple[str, str]:
+    """This node's address and the host's. Connecting a datagram socket sends nothing."""
+    family, kind, _, _, address = socket.getaddrinfo(host, os.environ["MASTER_PORT"], type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)
+        return probe.getsockname()[0], probe.getpeername()[0]

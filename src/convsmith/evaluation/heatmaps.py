@@ -8,12 +8,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from convsmith.analysis.evidence import find_evidence, overlay
+from convsmith.analysis.evidence import Vocabulary, find_evidence, overlay
 from convsmith.analysis.pictures import draw_images
-from convsmith.analysis.words import Vocabulary
 from convsmith.core.files import atomic, write_csv
 from convsmith.data.image_set import ImageSet
-from convsmith.data.readers import Batch
+from convsmith.data.loaders import Batch
 from convsmith.data.transforms import EvalTransform
 from convsmith.models.classifier import Classifier
 

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from convsmith.config.root import Config
-from convsmith.core.console import progress, warn
 from convsmith.core.devices import tf32_convolutions
-from convsmith.core.errors import Resumable, UserError
+from convsmith.core.messages import Resumable, UserError, progress, warn
 from convsmith.data.image_set import ImageSet
-from convsmith.data.loaders import EvalLoader
-from convsmith.data.readers import Batch
+from convsmith.data.loaders import Batch, EvalLoader
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.metrics import EvaluationMetrics, Scores
 from convsmith.layers.steerable import hold_filters

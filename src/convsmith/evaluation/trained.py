@@ -16,10 +16,8 @@ from convsmith.evaluation.loop import evaluate
 from convsmith.evaluation.metrics import Scores, final_fields
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import ERROR_FILES, LAST, new_run
-from convsmith.runs.provenance import provenance
-from convsmith.runs.result import Result, fields_of_scores, fields_of_setup, write_result
-from convsmith.weights.checkpoints import DATA, weights_checkpoint, write_checkpoint
-from convsmith.weights.files import Weights
+from convsmith.runs.result import Result, fields_of_scores, fields_of_setup, provenance, write_result
+from convsmith.weights.files import DATA, Weights, weights_checkpoint, write_checkpoint
 from convsmith.weights.loading import class_count, load_into
 
 

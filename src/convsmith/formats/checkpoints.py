@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convsmith.core.errors import damaged_on, require_format
+from convsmith.core.messages import damaged_on, require_format
 from convsmith.formats import FORMAT_VERSION
 from convsmith.formats.configs import migrate_config
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from convsmith.core.errors import damaged_on, require_format
+from convsmith.core.messages import damaged_on, require_format
 from convsmith.formats import FORMAT_VERSION
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 from pydantic import create_model
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.parts import parse_part
 from convsmith.core.schema import Incidental
 from convsmith.data.datasets.base import DataConfig

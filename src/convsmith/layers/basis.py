@@ -7,7 +7,7 @@ import torch
 from numpy.polynomial.hermite_e import HermiteE
 from torch import Tensor
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 
 # Below this, what orthogonalisation leaves of a unit filter is mostly rounding error.
 _SMALLEST_RESIDUAL = 1e-11

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 
 
 def as_foreign(module: Any, label: str) -> nn.Module:

@@ -11,7 +11,7 @@ from torch.distributed.nn.functional import all_reduce
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 
 
 @contextmanager

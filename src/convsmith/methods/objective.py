@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.seeding import seeded
 from convsmith.data.batch_transforms import Mix, add_lighting, cut_out
 from convsmith.layers.foreign import describe_output

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.parts import AROUND_PARTS, PartConfig
 from convsmith.core.registry import register
 from convsmith.core.schema import Incidental, ProperFraction

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.layers.blocks import HalvingPool, MaxPool
-from convsmith.layers.convert import is_spatial, unconvertible
 from convsmith.layers.foreign import as_foreign, require_shape
 from convsmith.layers.norm import frozen_running_stats
+from convsmith.layers.steerable import is_spatial, unconvertible
 from convsmith.models.configs import BackboneConfig
 
 Row = TypeVar("Row")

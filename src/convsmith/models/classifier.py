@@ -1,24 +1,22 @@
 """A whole network: a backbone, the way its filters are parameterised, and a head."""
 
-from itertools import count
+from itertools import count, takewhile
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.seeding import seeded
 from convsmith.layers.foreign import own_modules
-from convsmith.layers.shakedrop import ShakeDrop
+from convsmith.layers.shortcuts import ShakeDrop
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.backbone import Backbone, ResidualNet
 from convsmith.models.configs import LibraryConfig
-from convsmith.models.convs import replace_convs
-from convsmith.models.edits import edit_network
-from convsmith.models.freezing import frozen_layers
-from convsmith.models.libraries import LibraryBackbone
+from convsmith.models.edits import edit_network, replace_convs
 from convsmith.models.spec import FullyConnectedHead, LinearHead, NetworkSpec
+from convsmith.models.wrapped import LibraryBackbone
 
 
 class Classifier(nn.Module):
@@ -154,3 +152,26 @@ def build_on_meta(spec: NetworkSpec) -> Classifier:
 
 def count_parameters(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
+
+
+def frozen_layers(backbone: Backbone, part: str, classifiers: tuple[str, ...]) -> list[str]:
+    """The names of the layers that `recipe.freeze=part` means. Layers are taken to be defined in running order."""
+    if part == "none":
+        return []
+    layers = list(backbone.named_modules(prefix="backbone"))
+    if part == "backbone":  # a library's backbone holds its classifier
+        return [name for name, _ in layers if not f"{name}.".startswith(classifiers)]
+
+    stages = backbone.stage_modules()
+    count = 0 if part == "stem" else int(part.removeprefix("stage"))
+    if not stages or count > len(stages):
+        has = f"has {len(stages)} stages" if stages else "has no stages that we can find"
+        raise UserError(f"recipe.freeze={part} does not fit: this network {has}. recipe.freeze=backbone fits any.")
+    if count < len(stages):
+        frozen = list(takewhile(lambda named: named[1] is not stages[count], layers))
+    else:
+        *_, last = stages[-1].modules()
+        frozen = layers[: 1 + [layer for _, layer in layers].index(last)]
+    if not any(next(layer.parameters(recurse=False), None) is not None for _, layer in frozen):
+        raise UserError(f"recipe.freeze={part} would freeze no weights of this network. Name a later stage.")
+    return [name for name, _ in frozen]

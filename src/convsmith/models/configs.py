@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.parts import AROUND_PARTS, PartConfig, parse_part
 from convsmith.core.registry import FAST_PATHS, OUR_UNITS, PLUGIN, register
 from convsmith.core.schema import Incidental, ProperFraction, Schema
@@ -55,7 +55,7 @@ class BackboneConfig(PartConfig):
 @register("model", "timm", supports=["channels_last"])
 @register("model", "torchvision", supports=["channels_last"])
 class LibraryConfig(BackboneConfig):
-    implementation = "models.libraries:library_backbone"
+    implementation = "models.wrapped:library_backbone"
 
     arch: Annotated[str, Field(pattern=r"^[\w.-]+$")]
     args: dict[str, Any]
@@ -173,7 +173,7 @@ class ResNetConfig(ResidualConfig):
 
 @register("model", "original_resnet", supports=FAST_PATHS)
 class OriginalResNetConfig(ResidualConfig):
-    implementation = "models.original_resnet:OriginalResNet"
+    implementation = "models.resnet:OriginalResNet"
 
     depth: Depth
     widths: Annotated[list[PositiveInt], Field(min_length=1)]

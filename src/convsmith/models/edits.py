@@ -1,22 +1,55 @@
-"""The `activation`, `norm` and `surgery` groups, which change a network once it is built."""
+"""The `conv`, `activation`, `norm` and `surgery` groups, which replace the layers of a built network."""
 
+import math
 import re
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.parts import PartConfig
 from convsmith.layers.foreign import as_foreign, describe_output, dry_run, require_shape
-from convsmith.models.spec import NetworkSpec
+from convsmith.layers.steerable import SteerableConv2d
+from convsmith.models.backbone import Backbone
+from convsmith.models.spec import ConvConfig, NetworkSpec, SteerableConfig
 
 # Rectifiers and their smooth relatives, by the name of the class or function. Gates such as Sigmoid are not among them.
 _ACTIVATION = re.compile(r"\w*(elu|silu|swish|mish)(6|tanh|me|_)?", re.IGNORECASE)
+
+
+def replace_convs(backbone: Backbone, config: ConvConfig, untrained: bool = False) -> None:
+    """Replaces the backbone's standard convolutions in place. `untrained` says that their weights are random."""
+    if config.kind == "standard":
+        return
+    layers = list(backbone.steerable_layers())
+    if not layers:
+        raise UserError(f"{config.label} finds no plain, square convolution larger than 1×1 in this model.")
+    for name, conv in layers:
+        layer = config.build(name, conv)
+        if untrained and config.kind == "steerable":
+            with torch.no_grad():  # projecting random filters keeps m of their k² dimensions, and of their variance
+                layer.coefficients.mul_(layer.kernel_size[0] / math.sqrt(len(layer.basis)))
+        backbone.set_submodule(name, layer)
+
+
+def steerable_conv(config: SteerableConfig, name: str, conv: nn.Conv2d) -> SteerableConv2d:
+    sigma = max(1.0, (conv.kernel_size[0] - 1) / 6) if config.sigma == "narrow" else config.sigma
+    return SteerableConv2d(conv, config.layer_orders.get(name, config.order), sigma)
+
+
+def registered_conv(config: ConvConfig, name: str, conv: nn.Conv2d) -> nn.Module:
+    side = 4 * conv.kernel_size[0] * conv.dilation[0]
+    given = conv.in_channels, side, side
+    wanted = tuple(dry_run(conv, given).shape[1:])
+    layer = as_foreign(config.create(conv), config.label)
+    require_shape(layer, given, wanted, f"{config.label}, in place of {name},")
+    return layer
 
 
 def edit_network(network: nn.Module, spec: NetworkSpec) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.layers.blocks import bare_conv, bn_relu, imagenet_stem
 from convsmith.layers.foreign import is_foreign
 from convsmith.models.backbone import ResidualNet, ResidualUnit, registered_branch, units_per_stage

@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.registry import OUR_UNITS
 from convsmith.layers.blocks import HalvingPool, bare_conv, bn_relu, conv_bn, imagenet_stem
 from convsmith.layers.norm import CpuSyncBatchNorm

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.parts import AROUND_PARTS, PartConfig, default_part
 from convsmith.core.registry import FAST_PATHS, Ability, register
 from convsmith.core.schema import ProperFraction, Schema
@@ -18,13 +18,13 @@ EDIT_GROUPS = ("activation", "norm", "surgery")  # in the order in which they ch
 
 @register("conv", AROUND_PARTS)
 class ConvConfig(PartConfig):
-    implementation = "models.convs:registered_conv"
+    implementation = "models.edits:registered_conv"
 
 
 @register("conv", "standard", supports=FAST_PATHS)
 @register("conv", "steerable", supports=FAST_PATHS)
 class SteerableConfig(ConvConfig):
-    implementation = "models.convs:steerable_conv"
+    implementation = "models.edits:steerable_conv"
 
     order: NonNegativeInt | None = None
     sigma: PositiveFloat | Literal["narrow"] | None = None

@@ -1,17 +1,24 @@
-"""A backbone around any module: one that a user registered, or a library's model."""
+"""Backbones around others' modules: one that a user registered, or timm's or torchvision's, imported once chosen."""
 
 import re
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from torch import Tensor, nn
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError, first_line, suggest
 from convsmith.layers.foreign import as_foreign, describe_output, dry_run
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.backbone import Backbone, Execution
-from convsmith.models.configs import BackboneConfig
+from convsmith.models.configs import BackboneConfig, LibraryConfig
 from convsmith.models.spec import NetworkSpec
+
+_HEAD_LAYERS = ("avgpool", "classifier", "fc", "head", "heads", "flatten", "dropout")  # in torchvision
+_STEMS = ("module.conv1", "module.stem", "module.conv_stem")
+# A stored config or a hub's config.json gives a network's shape. It never names a file to read or to download.
+_NOT_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir", "weights", "features_only", "num_classes", "in_chans")
 
 
 class WrappedBackbone(Backbone):
@@ -83,3 +90,126 @@ class _Block:
 
 def registered_backbone(config: BackboneConfig, spec: NetworkSpec) -> WrappedBackbone:
     return WrappedBackbone(config.create(), config.label, spec.image_size)
+
+
+class LibraryBackbone(WrappedBackbone):
+    """With `classifiers`, the names of its last layers, it is the whole network and gives logits."""
+
+    def __init__(self, module: nn.Module, label: str, image_size: int, classifiers: tuple[str, ...] | None) -> None:
+        self.classifiers = classifiers
+        super().__init__(module, label, image_size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.classifiers is None and hasattr(self.module, "forward_features"):
+            return self.module.forward_features(x)  # type: ignore[operator]
+        return self.module(x)
+
+    def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For the whole network: its output, and the last map before its pooling."""
+        module: Any = self.module
+        if hasattr(module, "forward_features"):  # timm
+            features = module.forward_features(x)
+            return module.forward_head(features), features
+        maps: list[Tensor] = []
+        *_, last = _layers_before_head(module).values()
+        with last.register_forward_hook(lambda _, __, output: maps.append(output)):
+            return module(x), maps[-1]
+
+    def _measure(self, image_size: int) -> tuple[int, int]:
+        try:
+            if self.classifiers is not None:
+                return dry_run(self, (3, image_size, image_size)).shape[1], 1
+            if getattr(self.module, "output_fmt", "NCHW") == "NCHW":
+                return super()._measure(image_size)
+        except UserError:
+            pass
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise UserError(
+                f"{self.label} cannot take images of {image_size} pixels ({first_line(error)}). Set data.image_size."
+            ) from error
+        raise UserError(f"{self.label} is not a ConvNet, so it has no feature map for our heads. Use head=own.")
+
+    def drop_unused_layers(self, image_size: int) -> None:
+        """The library's head, which would count as parameters and never get a gradient."""
+        used: set[nn.Module] = set()
+        hooks = [layer.register_forward_hook(lambda layer, *_: used.add(layer)) for layer in self.module.modules()]
+        dry_run(self, (3, image_size, image_size))
+        for hook in hooks:
+            hook.remove()
+        for name, child in list(self.module.named_children()):
+            if used.isdisjoint(child.modules()):
+                setattr(self.module, name, nn.Identity())
+
+    def steerable_layers(self) -> Iterator[tuple[str, nn.Module]]:
+        """As in our networks, a stem is left alone. So is a layer that cuts the map into patches."""
+        for name, layer in super().steerable_layers():
+            in_stem = any(f"{name}.".startswith(f"{stem}.") for stem in _STEMS)
+            if not (in_stem or layer.stride == layer.kernel_size):
+                yield name, layer
+
+
+def library_backbone(config: LibraryConfig, spec: NetworkSpec) -> LibraryBackbone:
+    for key in config.args:
+        if key.startswith(_NOT_ARGUMENTS):
+            raise UserError(f"model.args.{key} is decided by convsmith. Pretrained weights come by checkpoint=.")
+    whole = spec.head.kind == "own"
+    create = _from_timm if config.kind == "timm" else _from_torchvision
+    try:
+        module, classifiers = create(config, spec, spec.num_classes if whole else 0)
+    except (TypeError, AssertionError) as error:
+        raise UserError(f"{config.kind} cannot build {config.arch} with these settings: {first_line(error)}") from error
+    backbone = LibraryBackbone(module, config.describe(), spec.image_size, classifiers if whole else None)
+    if not whole:
+        backbone.drop_unused_layers(spec.image_size)
+    return backbone
+
+
+def _from_timm(config: LibraryConfig, spec: NetworkSpec, num_classes: int) -> tuple[nn.Module, tuple[str, ...]]:
+    """The model and the names of its classifiers. With no classes it has none."""
+    import timm
+
+    if not timm.is_model(config.arch):
+        advice = suggest(config.arch, timm.list_models(), otherwise="timm.list_models() lists them.")
+        raise UserError(f"timm has no model.arch={config.arch}. {advice}")
+    arch = config.arch.partition(".")[0]  # without the tag of some pretrained weights
+    fixed = getattr(timm.get_pretrained_cfg(arch), "fixed_input_size", False)
+    sized: dict[str, Any] = {"img_size": spec.image_size} if fixed else {}
+    module = timm.create_model(arch, num_classes=num_classes, **(sized | config.args))
+    names = module.pretrained_cfg["classifier"] or ()  # type: ignore[index]
+    return module, (names,) if isinstance(names, str) else tuple(names)
+
+
+def _from_torchvision(config: LibraryConfig, spec: NetworkSpec, num_classes: int) -> tuple[nn.Module, tuple[str, ...]]:
+    from torchvision import models
+
+    arch = config.arch
+    if arch not in (names := models.list_models(models)):
+        advice = suggest(arch, names, otherwise="torchvision.models.list_models() lists them.")
+        raise UserError(f"torchvision has no model.arch={arch}. {advice}")
+    needed: dict[str, Any] = {}
+    if arch in ("googlenet", "inception_v3"):
+        needed = {"aux_logits": False, "init_weights": True}
+    elif arch.startswith("vit_"):
+        needed = {"image_size": spec.image_size}
+    elif arch.startswith("maxvit"):
+        needed = {"input_size": (spec.image_size,) * 2}
+    module = models.get_model(arch, num_classes=num_classes or 1, **(needed | config.args))
+
+    # These call ReLU as a function, which activation= could not replace. The parameters keep their names.
+    for name, layer in list(module.named_modules()):
+        if type(layer).__name__ == "BasicConv2d":
+            module.set_submodule(name, nn.Sequential(OrderedDict(layer.named_children(), relu=nn.ReLU(inplace=True))))
+    if arch.startswith("densenet"):
+        pooling = {"relu": nn.ReLU(inplace=True), "avgpool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten()}
+        module = nn.Sequential(OrderedDict(features=module.features, **pooling, classifier=module.classifier))
+
+    if num_classes:
+        *_, last = (name for name, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+        return module, (last,)
+    if arch.startswith(("vit_", "maxvit")):
+        raise UserError(f"{config.describe()} is not a ConvNet, so it has no feature map for our heads. Use head=own.")
+    return nn.Sequential(_layers_before_head(module)), ()
+
+
+def _layers_before_head(module: nn.Module) -> OrderedDict[str, nn.Module]:
+    return OrderedDict(takewhile(lambda child: child[0] not in _HEAD_LAYERS, module.named_children()))

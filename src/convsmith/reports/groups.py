@@ -1,4 +1,4 @@
-"""Grouping runs into the rows of a table."""
+"""Grouping runs into the rows of a table, and comparing each row with its baseline."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from convsmith.config.request import Request, key_of
 from convsmith.core.intervals import Difference
+from convsmith.core.messages import UserError, suggest
 from convsmith.data.identity import key_of as key_of_bytes
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
@@ -18,6 +19,7 @@ from convsmith.runs.stored import StoredRun, read_run
 from convsmith.sweeps.experiment import Experiment, Published, Setting
 
 _LONGEST_NAME = 100
+_MOST_SEEDS = 100
 
 
 @dataclass(frozen=True)
@@ -229,3 +231,52 @@ def _named_as_swept(groups: list[Group]) -> list[Group]:
     if len(set(names) - {""}) < len(groups) or max(map(len, names), default=0) > _LONGEST_NAME:
         return groups
     return [replace(group, row=name) for group, name in zip(groups, names, strict=True)]
+
+
+def compared(groups: Sequence[Group], chosen: str | None) -> list[Group]:
+    """The groups with their comparisons. `chosen` is the baseline of all, in place of each one's own."""
+    names = list(dict.fromkeys(name for group in groups for name in (group.row, group.name)))
+    if chosen is not None and chosen not in names:
+        raise UserError(f"task.baseline: there is no row '{chosen}'. {suggest(chosen, names[:12], 0.9)}")
+    return [replace(group, comparison=_compare(group, chosen or group.baseline, groups)) for group in groups]
+
+
+def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Comparison | None:
+    if name is None or name in (group.row, group.name) or not group.values():
+        return None
+    candidates = [other for other in groups if name in (other.row, other.name) and other.size == group.size]
+    candidates = [other for other in candidates if other.values()]
+    if not candidates:
+        return Comparison(name, None, f"{name} has no finished run")
+    # A row that was run on several data sets has a group for each.
+    identity = group.finished[0].data_identity
+    baseline = next((other for other in candidates if other.finished[0].data_identity == identity), candidates[0])
+    if not _same_test_images(group.finished[0], baseline.finished[0]):
+        return Comparison(name, None, f"tested on other images than {name}")
+    if group.at_best_epoch != baseline.at_best_epoch:
+        baseline = replace(baseline, published=group.published)  # so that both are read at the same kind of epoch
+    if not baseline.values():
+        return Comparison(name, None, f"{name} has no metrics.csv")
+    difference = Difference.of(group.values(), baseline.values())
+    return Comparison(name, difference, _verdict(difference, name, min(len(group.values()), len(baseline.values()))))
+
+
+def _same_test_images(one: StoredRun, other: StoredRun) -> bool:
+    """By their fingerprints, or by the data's name and size where a result has none."""
+    if not (one.result and other.result and one.config and other.config):
+        return False
+    if one.result.test_fingerprint and other.result.test_fingerprint:
+        return one.result.test_fingerprint == other.result.test_fingerprint
+    return (one.config.data.name, one.result.samples) == (other.config.data.name, other.result.samples)
+
+
+def _verdict(difference: Difference, baseline: str, seeds: int) -> str:
+    if difference.low is None or difference.high is None or difference.samples_needed is None:
+        return "one seed gives no interval" if seeds < 2 else "all seeds scored alike, which gives no interval"
+    if difference.high < 0:
+        return f"better than {baseline}"
+    if difference.low > 0:
+        return f"worse than {baseline}"
+    needed = difference.samples_needed
+    count = f"over {_MOST_SEEDS}" if needed > _MOST_SEEDS else f"about {needed}"
+    return f"cannot be told from {baseline}; {count} seeds each would settle it"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from convsmith.core.console import duration
+from convsmith.core.messages import duration
 from convsmith.reports.groups import Group
 
 _OUR_COLUMNS = {"top1_error": "top1", "top5_error": "top5", "mean_class_error": "mean_class"}

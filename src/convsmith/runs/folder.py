@@ -1,18 +1,23 @@
-"""Choosing the folder that a task writes, and having it alone."""
+"""Creates and locks output folders. No task replaces a file that it did not write for the same input."""
 
 import errno
 import fcntl
+import hashlib
+import json
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from convsmith.config.request import Request
 from convsmith.config.root import CONFIG
-from convsmith.core.errors import UserError
-from convsmith.core.files import HELD_FOLDERS, LOCK, writing
+from convsmith.core.files import HELD_FOLDERS, LOCK, file_digest, write_json, write_text, writing
+from convsmith.core.messages import UserError, info
+from convsmith.data.identity import key_of
+from convsmith.distributed.clusters import restart_count
 
 RESULT = "result.json"
 METRICS = "metrics.csv"
@@ -28,6 +33,7 @@ PICTURES = "pictures"
 PLUGINS = "plugins"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
+_LEDGER = ".outputs.json"
 
 
 def make_folder(run_dir: str | None, label: str) -> Path:
@@ -86,3 +92,59 @@ def new_run(run_dir: str | None, label: str, *files: str) -> Iterator[Path]:
         require_no_run(folder)
         require_absent(folder, *files)
         yield folder
+
+
+@contextmanager
+def task_outputs(run_dir: str | Path | None, label: str, source: object, patterns: Sequence[str]) -> Iterator[Path]:
+    """Creates and locks a task's folder, and refuses it if the task would replace a file that it did not write.
+
+    Args:
+        run_dir: The folder; None makes a new one under runs/.
+        label: Ends the name of a new folder.
+        source: Stands for the task and its input. The same source may write its files again.
+        patterns: Match the files that the task writes.
+    """
+    folder = make_folder(str(run_dir) if run_dir else None, label)
+    writer = f"{key_of(ascii(source).encode()):016x}"  # a digest, since the folder may be shared and paths are private
+
+    def found() -> dict[str, list[str]]:
+        paths = [path for pattern in patterns for path in folder.glob(pattern)]
+        return {path.name: [writer, file_digest(path) if path.is_file() else ""] for path in paths}
+
+    with locked(folder):
+        ledger = {}
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            ledger = dict(json.loads((folder / _LEDGER).read_bytes()))
+        for name, entry in found().items():
+            if ledger.get(name) != entry:
+                raise UserError(
+                    f"{folder / name} exists, and is not what this task wrote for this input. "
+                    "Remove it, or choose another run_dir."
+                )
+        try:
+            yield folder
+        finally:
+            write_json(folder / _LEDGER, ledger | found())
+    info(f"Wrote {folder}")
+
+
+def _mark(request: Request) -> str:
+    """A file name for this command of this job. A requeued job keeps its id."""
+    command = os.environ.get("SLURM_CLUSTER_NAME"), request.arguments()
+    return f".slurm-{os.environ['SLURM_JOB_ID']}-{hashlib.sha256(ascii(command).encode()).hexdigest()[:16]}"
+
+
+def mark_for_requeue(folder: Path, request: Request) -> None:
+    if "SLURM_JOB_ID" in os.environ:
+        write_text(folder / _mark(request), "", shared=True)
+
+
+def folder_before_requeue(request: Request, run_dir: str | Path | None) -> Path | None:
+    """The folder that the command had before SLURM requeued its job. None if a person has started it."""
+    if not restart_count():
+        return None
+    if run_dir and Path(run_dir, _mark(request)).exists():
+        return Path(run_dir)
+    parent = Path(run_dir).parent if run_dir else Path("runs").absolute()  # the name may hold the time
+    marks = list(parent.glob(f"*/{_mark(request)}"))
+    return max(marks, key=os.path.getmtime).parent if marks else None

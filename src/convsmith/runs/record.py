@@ -1,17 +1,17 @@
 """What a training run has done so far, and the files that say so."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from convsmith.config.recipe import RecipeConfig
 from convsmith.config.root import Config
+from convsmith.core.figures import figure, log_if_wide
 from convsmith.core.files import write_csv
 from convsmith.data.samplers import TrainingSampler
 from convsmith.data.splits import Splits
-from convsmith.runs.curves import draw_curves
 from convsmith.runs.folder import CURVES, METRICS
 from convsmith.runs.result import Best, Result, Status, fields_of_scores, fields_of_setup, write_result
 
@@ -131,3 +131,23 @@ def fewer_epochs(recipe: RecipeConfig) -> str:
 
 def _columns(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     return {key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)}
+
+
+def draw_curves(path: Path, title: str, rows: Sequence[Mapping[str, float]]) -> None:
+    epochs = [row["epoch"] for row in rows]
+    marker = "o" if len(rows) <= 30 else ""
+    with figure(path, 10, 3.2, pdf=False) as canvas:
+        canvas.suptitle(title)
+        loss, error, rate = canvas.subplots(1, 3)
+        for axes, metric in ((loss, "loss"), (error, "top1_error")):
+            for part, name in (("train", "training"), ("test", "test"), ("val", "validation")):
+                if f"{part}_{metric}" in rows[0]:
+                    axes.plot(epochs, [row[f"{part}_{metric}"] for row in rows], marker=marker, label=name)
+        rate.plot(epochs, [row["lr"] for row in rows], marker=marker, color="black")
+        log_if_wide(loss, "y")
+        for axes, label in ((loss, "Loss"), (error, "Top-1 error (%)"), (rate, "Learning rate at the epoch's end")):
+            axes.set(xlabel="Epoch", ylabel=label)
+            axes.locator_params("x", integer=True, min_n_ticks=1)
+        error.set_ylim(bottom=0)
+        rate.set_ylim(bottom=0)
+        loss.legend()

@@ -1,19 +1,29 @@
-"""result.json."""
+"""result.json: a run's numbers, and the code and hardware that made them."""
 
 import json
+import platform
+import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from pydantic import BaseModel, ConfigDict, Field
 
+from convsmith import __version__
 from convsmith.analysis.complexity import totals
 from convsmith.config.root import Config
-from convsmith.core.errors import UserError, damaged_on, require_format
-from convsmith.core.files import write_json
+from convsmith.core.devices import device_name
+from convsmith.core.files import HOME, write_json
+from convsmith.core.messages import UserError, damaged_on, require_format
 from convsmith.core.registry import OUR_METRICS, REGISTRY
 from convsmith.core.schema import validate
 from convsmith.data.splits import Splits
+from convsmith.distributed.ranks import Ranks
 from convsmith.formats import FORMAT_VERSION
 from convsmith.runs.folder import RESULT
 
@@ -121,3 +131,34 @@ def has_finished(folder: Path) -> bool:
         return read_result(folder).status == "finished"
     except UserError:  # resuming writes it again from the checkpoint
         return False
+
+
+def provenance(ranks: Ranks, precision: str) -> dict[str, Any]:
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {
+            "convsmith": __version__,
+            "python": platform.python_version(),
+            **{name: metadata.version(name) for name in ("torch", "torchvision", "lightning", "numpy", "pillow")},
+        },
+        "commit": _commit(),
+        "hardware": {
+            "device": device_name(ranks.device),
+            "ranks": ranks.world_size,
+            "nodes": ranks.world_size // ranks.per_node,
+            "threads": torch.get_num_threads(),
+            "precision": precision,
+        },
+    }
+
+
+@cache
+def _commit() -> str | None:
+    """convsmith's own commit, never that of a project that it is installed in. `-dirty` marks edited files."""
+    with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError, KeyError):
+        if (HOME / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(command, cwd=HOME, capture_output=True, text=True, check=True).stdout.strip()
+        origin = metadata.distribution("convsmith").read_text("direct_url.json")
+        return str(json.loads(origin or "{}")["vcs_info"]["commit_id"])
+    return None

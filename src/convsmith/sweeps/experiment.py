@@ -7,11 +7,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from convsmith.config.request import Request, key_of
-from convsmith.core.errors import UserError, suggest
-from convsmith.core.paths import HOME
+from convsmith.core.files import HOME, read_yaml
+from convsmith.core.messages import UserError, suggest
 from convsmith.core.plugins import absolute, is_file
 from convsmith.core.schema import Schema, as_list, validate
-from convsmith.core.yaml_limits import read_yaml
 
 COPY = "experiment.yaml"  # in a sweep's folder
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from convsmith.config.compose import Job
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.plugins import require_same_plugins
 from convsmith.data.decoding import Decoder
-from convsmith.data.file_index import FileIndex
 from convsmith.data.index import unlabelled_images
+from convsmith.data.splits import FileIndex
 from convsmith.runs.folder import LAST
 from convsmith.runs.stored import StoredRun
 from convsmith.training.inputs import load_training_splits

@@ -1,22 +1,28 @@
-"""Running the jobs of a sweep."""
+"""Running the jobs of a sweep, which ends with a table, summary.csv and an exit code."""
 
 import math
 import os
+import shlex
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
-from convsmith.core.console import info, warn
-from convsmith.core.errors import Interrupted
+from convsmith.core.files import write_csv
 from convsmith.core.machine import cores
+from convsmith.core.messages import Interrupted, UserError, info, show_table, warn
 from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.signals import deciding_signal, defer_signals
 from convsmith.distributed.clusters import cluster_task
-from convsmith.runs.notes import JobNote, write_note
+from convsmith.runs.folder import locked, make_folder, require_absent
 from convsmith.runs.result import has_finished, read_result
+from convsmith.runs.stored import NOTE, JobNote, StoredRun, find_runs, write_note
+
+_OF_THE_RESULT = ("top1_error", "top5_error", "loss", "epochs", "parameters")
 
 
 @dataclass(frozen=True)
@@ -104,3 +110,39 @@ def _show_failure(job: SweepJob, code: int, logged: bool) -> None:
     if logged:
         warn("\n".join((job.folder / "output.log").read_text(errors="replace").splitlines()[-8:]))
     warn(f"The job {job.note.name} {cause_of_death(code)}")
+
+
+@contextmanager
+def sweeping(folder: Path, token: str) -> Iterator[None]:
+    """Hold the sweep's folder, and sum up the jobs that carry `token` when the block ends."""
+    with locked(make_folder(str(folder), "")):
+        if not any(folder.glob(f"*/{NOTE}")):  # so it is no sweep's
+            require_absent(folder, "summary.csv")
+        try:
+            yield
+        except Interrupted:
+            _sum_up(folder, token)
+            info(f"To go on, repeat the command with {shlex.quote(f'run_dir={folder}')}")
+            raise
+        runs = _sum_up(folder, token)
+    if failed := [run for run in runs if run.status != "finished"]:
+        raise UserError(f"{len(failed)} of {len(runs)} jobs did not finish. Their errors are above.")
+
+
+def _sum_up(folder: Path, token: str) -> list[StoredRun]:
+    everything = [run for run in find_runs(folder) if run.note]
+    mine = [run for run in everything if run.note and run.note.sweep == token]
+    if mine:
+        write_csv(folder / "summary.csv", [_row(run) for run in everything])
+        info()
+        show_table([_row(run) for run in mine])
+        info(f"Wrote {folder / 'summary.csv'}")
+    return mine
+
+
+def _row(run: StoredRun) -> dict[str, Any]:
+    assert run.note is not None
+    validation = {"val_top1_error": run.result.validation["top1_error"]} if run.result and run.result.validation else {}
+    figures = {key: getattr(run.result, key, None) for key in _OF_THE_RESULT}
+    figures |= run.result.metrics if run.result else {}
+    return {"folder": run.folder.name, "job": run.note.name, "status": run.status, **figures, **validation}

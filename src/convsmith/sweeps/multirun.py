@@ -19,17 +19,13 @@ from convsmith.config.compose import Job
 from convsmith.config.hydra_bridge import hydra_for
 from convsmith.config.parts import offer_parts
 from convsmith.config.request import GROUPS, Request, key_of, quoted
-from convsmith.core.console import warn
-from convsmith.core.errors import Interrupted, UserError, first_line
+from convsmith.core.messages import Interrupted, UserError, first_line, warn
 from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
-from convsmith.distributed.clusters import require_one_task
-from convsmith.distributed.slurm import MOST_REQUEUES, wait_until_ended
-from convsmith.runs.folder import make_folder, require_no_run
-from convsmith.runs.notes import NOTE, JobNote, write_note
-from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
-from convsmith.sweeps.jobs import SweepJob, announce, run_jobs
+from convsmith.distributed.clusters import MOST_REQUEUES, require_one_task, wait_until_ended
+from convsmith.runs.folder import folder_before_requeue, make_folder, mark_for_requeue, require_no_run
+from convsmith.runs.stored import NOTE, JobNote, write_note
+from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, sweeping
 from convsmith.sweeps.planning import Check, Planner
-from convsmith.sweeps.summary import sweeping
 
 MOST_JOBS = 10_000
 

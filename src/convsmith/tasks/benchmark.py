@@ -12,23 +12,20 @@ import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from convsmith.analysis.complexity import describe_size, totals
-from convsmith.benchmark.images import packed_copy, synthetic_images
-from convsmith.benchmark.matrix_rate import matrix_rate
+from convsmith.benchmark.loops import packed_copy, synthetic_images
 from convsmith.benchmark.peers import peer_network
-from convsmith.benchmark.plan import Contender, Plan, Timing
-from convsmith.benchmark.ratios import LEAST_ROUNDS, Ratio
+from convsmith.benchmark.plan import LEAST_ROUNDS, Contender, Plan, Ratio, Timing, matrix_rate
 from convsmith.config.compose import Job, compose
 from convsmith.config.root import Config
-from convsmith.core.console import info, show_fields, show_table
 from convsmith.core.devices import device_name
-from convsmith.core.errors import UserError, suggest
 from convsmith.core.files import write_json
+from convsmith.core.messages import UserError, info, show_fields, show_table, suggest
 from convsmith.core.processes import cause_of_death, start_process
 from convsmith.core.schema import Schema, as_list
 from convsmith.data.datasets.files import FilesConfig
 from convsmith.distributed.ranks import Ranks
-from convsmith.runs.outputs import task_outputs
-from convsmith.runs.provenance import provenance
+from convsmith.runs.folder import task_outputs
+from convsmith.runs.result import provenance
 from convsmith.training.checks import check_network
 
 

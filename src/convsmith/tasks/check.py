@@ -12,13 +12,12 @@ from packaging.requirements import Requirement
 
 from convsmith import __version__
 from convsmith.config.compose import Job
-from convsmith.core.console import counted, info
 from convsmith.core.devices import cuda_fault, device_name, has_cuda
-from convsmith.core.errors import UserError, first_line
 from convsmith.core.files import write_json
 from convsmith.core.machine import cores, free_shared_memory
-from convsmith.data.readers import SPARE_SHARED_MEMORY
-from convsmith.runs.outputs import task_outputs
+from convsmith.core.messages import UserError, counted, first_line, info
+from convsmith.data.loaders import SPARE_SHARED_MEMORY
+from convsmith.runs.folder import task_outputs
 
 _CORES_PER_GPU = 8  # that decoding ImageNet takes, roughly
 _REINSTALL = "Update the NVIDIA driver, or install the PyTorch build that pytorch.org lists for this driver and card."

@@ -8,16 +8,15 @@ import torch
 from convsmith.analysis.pictures import draw_images
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
-from convsmith.core.console import info, show_fields, show_table, warn
-from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
+from convsmith.core.messages import UserError, info, show_fields, show_table, warn
 from convsmith.core.parts import default_part
 from convsmith.data.decoding import find_broken
-from convsmith.data.readers import create_reader
+from convsmith.data.loaders import create_reader
 from convsmith.data.samplers import TrainingSampler
 from convsmith.data.splits import Splits
 from convsmith.methods.objective import Objective
-from convsmith.runs.outputs import task_outputs
+from convsmith.runs.folder import task_outputs
 from convsmith.training.inputs import fitted_to
 
 _CLASSES_ON_SCREEN = 30

@@ -10,23 +10,22 @@ from torch import Tensor
 
 from convsmith.analysis.filters import Filters
 from convsmith.config.compose import Job
-from convsmith.core.console import info, progress, show_table, warn
-from convsmith.core.errors import UserError
 from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
+from convsmith.core.messages import UserError, info, progress, show_table, warn
 from convsmith.core.parts import parse_part
 from convsmith.core.processes import command_line
 from convsmith.core.schema import Schema
-from convsmith.data.readers import create_reader
+from convsmith.data.loaders import create_reader
 from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import place
 from convsmith.evaluation.trained import Evaluator, TrainedModel
 from convsmith.layers.basis import basis_size
-from convsmith.layers.convert import to_standard
 from convsmith.layers.norm import estimate_running_stats
+from convsmith.layers.steerable import to_standard
 from convsmith.models.classifier import Classifier, build_on_meta, count_parameters, create_network
-from convsmith.models.convs import replace_convs
+from convsmith.models.edits import replace_convs
 from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
 
 _BATCH = 64

@@ -9,11 +9,10 @@ from types import ModuleType
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request, quoted
 from convsmith.config.root import CONFIG
-from convsmith.core.console import info
-from convsmith.core.errors import UserError, needs_extra
+from convsmith.core.messages import UserError, info, needs_extra
 from convsmith.core.schema import Schema, validate
 from convsmith.distributed.clusters import as_launched, require_one_task
-from convsmith.runs.requeue import folder_before_requeue, mark_for_requeue
+from convsmith.runs.folder import folder_before_requeue, mark_for_requeue
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
 _READERS = {"experiment": ("sweep", "report"), "input": ("predict", "features", "report", "lesion")}

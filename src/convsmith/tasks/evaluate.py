@@ -4,7 +4,7 @@ from pathlib import Path
 
 from convsmith.analysis.complexity import describe_size
 from convsmith.config.compose import Job
-from convsmith.core.console import info, show_fields
+from convsmith.core.messages import info, show_fields
 from convsmith.distributed.launcher import on_ranks
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.metrics import Scores
@@ -12,7 +12,7 @@ from convsmith.evaluation.trained import Evaluator, TrainedModel
 from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
 from convsmith.runs.result import read_result
 from convsmith.training.checks import check_metrics
-from convsmith.training.messages import show_class_errors
+from convsmith.training.progress import show_class_errors
 
 
 def check(job: Job, _: object) -> None:

@@ -8,15 +8,15 @@ from pydantic import BeforeValidator, Field
 
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
-from convsmith.core.console import info
 from convsmith.core.files import atomic, write_json
+from convsmith.core.messages import info
 from convsmith.core.registry import MISSING
 from convsmith.core.schema import Schema, as_list
 from convsmith.data.datasets.base import DataConfig
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.folder import make_folder, require_absent
-from convsmith.weights.checkpoints import header
 from convsmith.weights.export import to_onnx, to_safetensors
+from convsmith.weights.files import header
 
 
 class Options(Schema):

@@ -6,9 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from convsmith.config.compose import Job
-from convsmith.core.console import info
-from convsmith.core.errors import UserError
 from convsmith.core.files import atomic
+from convsmith.core.messages import UserError, info
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import unlabelled_images
 from convsmith.distributed.ranks import Ranks

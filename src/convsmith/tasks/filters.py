@@ -18,13 +18,12 @@ from convsmith.analysis.filters import (
     stored_filters,
 )
 from convsmith.config.compose import Job
-from convsmith.core.console import info, show_table
-from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
+from convsmith.core.messages import UserError, info, show_table
 from convsmith.core.schema import Schema, as_list
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
-from convsmith.runs.outputs import task_outputs
+from convsmith.runs.folder import task_outputs
 
 _MOST_LAYERS_DRAWN = 120
 

@@ -10,14 +10,13 @@ from pydantic import PositiveInt
 from convsmith.analysis.lesion import Lesions, draw_lesions
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import quoted
-from convsmith.core.console import info
-from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
+from convsmith.core.messages import UserError, info
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.trained import Evaluator, TrainedModel
 from convsmith.reports.naming import group_by_method
-from convsmith.runs.outputs import task_outputs
+from convsmith.runs.folder import task_outputs
 from convsmith.runs.stored import find_runs
 
 

@@ -7,11 +7,10 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from convsmith.config.compose import Job
-from convsmith.core.console import info
-from convsmith.core.errors import Interrupted, UserError
+from convsmith.core.messages import Interrupted, UserError, info
 from convsmith.core.schema import Schema
 from convsmith.data.datasets.files import FilesConfig
-from convsmith.data.pack.writer import write_pack
+from convsmith.data.pack import write_pack
 from convsmith.runs.folder import locked, make_folder
 
 

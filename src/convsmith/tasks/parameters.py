@@ -10,11 +10,11 @@ from pydantic import BeforeValidator, Field
 from convsmith.analysis.complexity import parameters_by_layer
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request
-from convsmith.core.console import show_table
 from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
+from convsmith.core.messages import show_table
 from convsmith.core.schema import Name, Schema, as_list
-from convsmith.runs.outputs import task_outputs
+from convsmith.runs.folder import task_outputs
 
 _UNLESS_TYPED = ("data=imagenet", "conv=steerable", "head=dense_bow_max")
 

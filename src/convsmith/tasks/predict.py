@@ -7,9 +7,8 @@ from pydantic import PositiveInt
 
 from convsmith.config.compose import Job
 from convsmith.config.root import CONFIG
-from convsmith.core.console import info, show_table
-from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv
+from convsmith.core.messages import UserError, info, show_table
 from convsmith.core.schema import Schema
 from convsmith.data.index import require_existing, unlabelled_images
 from convsmith.distributed.ranks import Ranks

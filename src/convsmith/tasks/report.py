@@ -6,16 +6,13 @@ from pathlib import Path
 
 from convsmith.config.compose import Job
 from convsmith.config.loggers import WandbConfig
-from convsmith.core.console import counted, info, show_table, warn
-from convsmith.core.errors import UserError
 from convsmith.core.files import write_csv, write_text
+from convsmith.core.messages import UserError, counted, info, show_table, warn
 from convsmith.core.schema import Name, Schema
-from convsmith.reports.comparisons import compared
-from convsmith.reports.groups import Group, experiment_groups, sweep_groups
+from convsmith.reports.groups import Group, compared, experiment_groups, sweep_groups
 from convsmith.reports.plots import draw_error_against, draw_mean_curves, draw_seeds
 from convsmith.reports.tables import for_reading, latex, markdown, markdown_text, numbers
-from convsmith.runs.folder import require_no_run
-from convsmith.runs.outputs import task_outputs
+from convsmith.runs.folder import require_no_run, task_outputs
 from convsmith.runs.stored import find_runs
 from convsmith.sweeps.experiment import COPY, Experiment, find_experiment, read_experiment
 

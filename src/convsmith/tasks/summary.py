@@ -2,10 +2,10 @@
 
 from convsmith.analysis.complexity import costs, describe_size
 from convsmith.config.compose import Job
-from convsmith.core.console import info, show_fields, show_table
 from convsmith.core.files import write_csv
+from convsmith.core.messages import info, show_fields, show_table
 from convsmith.evaluation.trained import TrainedModel
-from convsmith.runs.outputs import task_outputs
+from convsmith.runs.folder import task_outputs
 from convsmith.training.checks import check_network
 
 

@@ -9,17 +9,15 @@ import torch
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from convsmith.config.compose import Job
-from convsmith.core.console import duration, info, progress, show_table
-from convsmith.core.errors import UserError
 from convsmith.core.files import atomic
+from convsmith.core.messages import UserError, duration, info, progress, show_table
 from convsmith.core.processes import command_line
 from convsmith.core.schema import Name, Schema, as_list
 from convsmith.runs.folder import require_absent, require_no_run
-from convsmith.runs.notes import JobNote, read_note
+from convsmith.runs.stored import JobNote, read_note
 from convsmith.sweeps.experiment import COPY, Experiment, Row, find_experiment, read_experiment
-from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, slots
+from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, slots, sweeping
 from convsmith.sweeps.planning import Check, Planner
-from convsmith.sweeps.summary import sweeping
 
 
 class Options(Schema):

@@ -1,13 +1,13 @@
 """task=widths"""
 
 from convsmith.config.compose import Job
-from convsmith.core.errors import UserError
 from convsmith.core.figures import figure, series
 from convsmith.core.files import write_csv
-from convsmith.layers.whitening import WHITENED_CHANNELS
+from convsmith.core.messages import UserError
 from convsmith.models.configs import Growth, PyramidNetConfig
 from convsmith.models.pyramidnet import layout, unit_widths
-from convsmith.runs.outputs import task_outputs
+from convsmith.models.pyramidnet_fast import WHITENED_CHANNELS
+from convsmith.runs.folder import task_outputs
 
 
 def run(job: Job, _: object) -> None:

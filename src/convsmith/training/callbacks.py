@@ -12,14 +12,13 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor, nn
 
 from convsmith.config.root import Config
-from convsmith.core.console import counted, warn
 from convsmith.core.devices import peak_megabytes
-from convsmith.core.errors import Interrupted, Resumable
-from convsmith.data.readers import Batch
+from convsmith.core.messages import Interrupted, Resumable, counted, warn
+from convsmith.data.loaders import Batch
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import BEST, LAST
 from convsmith.runs.record import History, RunRecord
-from convsmith.training.messages import show_epoch
+from convsmith.training.progress import show_epoch
 
 
 class RunCheckpoint(Checkpoint):

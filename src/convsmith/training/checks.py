@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from convsmith.config.root import Config
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.data.datasets.files import FilesConfig
 from convsmith.evaluation.loop import execution
 from convsmith.evaluation.metrics import registered_metrics

@@ -6,10 +6,9 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from convsmith.config.root import Config
-from convsmith.core.errors import UserError
 from convsmith.core.machine import cores
-from convsmith.data.loaders import EvalLoader, TrainLoader
-from convsmith.data.readers import Batch, create_reader
+from convsmith.core.messages import UserError
+from convsmith.data.loaders import Batch, EvalLoader, TrainLoader, create_reader
 from convsmith.data.samplers import TrainingSampler
 from convsmith.data.splits import Splits
 

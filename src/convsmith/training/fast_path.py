@@ -14,7 +14,7 @@ from torch import Tensor
 
 from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES, synchronize, tf32_convolutions
-from convsmith.core.errors import first_line
+from convsmith.core.messages import first_line
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import place
 from convsmith.models.classifier import Classifier

@@ -10,9 +10,9 @@ from torch import Tensor
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import NETWORK_GROUPS, Request, quoted
 from convsmith.config.root import Config
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
+from convsmith.data.decoding import choose_fit
 from convsmith.data.identity import SeenImages, no_keys
-from convsmith.data.shapes import choose_fit
 from convsmith.data.splits import Splits
 from convsmith.evaluation.loop import place
 from convsmith.evaluation.trained import TrainedModel

@@ -16,10 +16,9 @@ from torch import Tensor, nn
 
 from convsmith.config.root import Config
 from convsmith.core.devices import tf32_convolutions
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.seeding import seed_generators
-from convsmith.data.loaders import rank_and_world_size
-from convsmith.data.readers import Batch
+from convsmith.data.loaders import Batch, rank_and_world_size
 from convsmith.data.samplers import split_evenly
 from convsmith.evaluation.loop import evaluating, place, require_readable
 from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
@@ -31,8 +30,7 @@ from convsmith.training.checks import check_batch
 from convsmith.training.fast_path import compile_forward
 from convsmith.training.inputs import Teacher
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
-from convsmith.weights.checkpoints import header
-from convsmith.weights.files import read_weights
+from convsmith.weights.files import header, read_weights
 
 
 class ClassifierModule(LightningModule):

@@ -11,22 +11,30 @@ from lightning.pytorch import Callback
 
 from convsmith.config.callbacks import check_monitors
 from convsmith.config.compose import Job
-from convsmith.config.resume import require_same_method
 from convsmith.config.root import Config
-from convsmith.core.console import info
+from convsmith.config.stored import require_same_method
 from convsmith.core.devices import has_tf32
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError, info
 from convsmith.core.plugins import plugin_digests, require_same_plugins
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource
 from convsmith.data.splits import Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
-from convsmith.runs.folder import CURVES, ERROR_FILES, LAST, METRICS, PICTURES, PLUGINS, locked, new_run, require_absent
-from convsmith.runs.provenance import provenance
+from convsmith.runs.folder import (
+    CURVES,
+    ERROR_FILES,
+    LAST,
+    METRICS,
+    PICTURES,
+    PLUGINS,
+    locked,
+    mark_for_requeue,
+    new_run,
+    require_absent,
+)
 from convsmith.runs.record import History, RunRecord
-from convsmith.runs.requeue import mark_for_requeue
-from convsmith.runs.result import Result, has_finished, read_result
+from convsmith.runs.result import Result, has_finished, provenance, read_result
 from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.inputs import fitted_to, load_training_splits

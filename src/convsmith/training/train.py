@@ -10,9 +10,8 @@ from lightning.pytorch.loggers.logger import DummyLogger, Logger
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
 from convsmith.config.root import read_config, write_config
-from convsmith.core.console import info
-from convsmith.core.errors import Aborted, Interrupted, Resumable, UserError, first_line, memory_advice
 from convsmith.core.files import atomic
+from convsmith.core.messages import Aborted, Interrupted, Resumable, UserError, first_line, info, memory_advice
 from convsmith.core.plugins import plugin_sources
 from convsmith.core.processes import command_line
 from convsmith.core.signals import defer_signals
@@ -22,9 +21,9 @@ from convsmith.evaluation.loop import evaluate
 from convsmith.evaluation.metrics import final_fields
 from convsmith.runs.folder import LAST, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
-from convsmith.training.loggers.local import LocalLogger
-from convsmith.training.messages import show_class_errors, show_header, show_result
+from convsmith.training.loggers.base import LocalLogger
 from convsmith.training.prepare import PreparedRun, prepare_run
+from convsmith.training.progress import show_class_errors, show_header, show_result
 from convsmith.training.trainer import create_trainer
 from convsmith.training.uploads import create_dashboard_logger, upload_errors, upload_network
 

@@ -23,7 +23,7 @@ from convsmith.training.callbacks import (
 )
 from convsmith.training.lightning_internals import leave_signals_alone
 from convsmith.training.progress import Progress
-from convsmith.weights.checkpoints import write_checkpoint
+from convsmith.weights.files import write_checkpoint
 
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from convsmith.analysis.pictures import draw_first_filters, draw_widths
 from convsmith.config.loggers import LocalConfig, MLflowConfig, WandbConfig
 from convsmith.config.root import Config
-from convsmith.core.console import warn
-from convsmith.core.errors import first_line
+from convsmith.core.messages import first_line, warn
 from convsmith.evaluation.metrics import Scores
 from convsmith.models.classifier import Classifier
 from convsmith.runs.folder import CONFUSION, MISTAKES, PER_CLASS, PICTURES, PREDICTIONS

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
-from convsmith.core.errors import UserError, needs_extra
-from convsmith.layers.convert import to_standard
+from convsmith.core.messages import UserError, needs_extra
+from convsmith.layers.steerable import to_standard
 from convsmith.models.classifier import Classifier
-from convsmith.weights.checkpoints import DATA, FORMAT
+from convsmith.weights.files import DATA, FORMAT
 
 _MOST_METADATA = 90_000_000  # safetensors allows a header of 100 MB
 _TOLERANCE = 1e-3  # of the largest logit, or of 1

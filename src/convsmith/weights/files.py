@@ -1,4 +1,16 @@
-"""Finding and reading weight files. Nothing in one is ever run."""
+"""Finding, reading and writing weight files. Nothing in one is ever run.
+
+Our own checkpoints are Lightning's, with a few more keys.
+
+| Key | Holds |
+| format, format_version | what marks the file as ours |
+| config, classes | the stored config and the class names |
+| state_dict | the network that is evaluated, under its own keys: the average, with recipe.ema |
+| other_state | the rest of the module's state: the weights that are trained, with recipe.ema; a loss's own |
+| position | the finished epochs, and the batches done of the next |
+| departures, ImageDataModule | the run's departures, and the keys of the images that it learned from |
+| epoch_totals, history | the sums behind this epoch's training metrics, and the run's past |
+"""
 
 import json
 import pickle
@@ -7,6 +19,7 @@ from argparse import Namespace
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +27,38 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from convsmith.core.errors import UserError, first_line
-from convsmith.core.files import file_digest
+from convsmith.core.files import atomic, file_digest
+from convsmith.core.messages import UserError, first_line
 from convsmith.data.identity import SeenImages
+from convsmith.formats import FORMAT_VERSION
 from convsmith.formats.checkpoints import migrate_checkpoint
 from convsmith.formats.data import seen_by
-from convsmith.weights.cards import CARD, ModelCard, read_card
-from convsmith.weights.checkpoints import DATA, FORMAT, weights_checkpoint
-from convsmith.weights.wrappers import find_network
+from convsmith.weights.foreign import CARD, ModelCard, find_network, read_card
 
+FORMAT = "convsmith"
+DATA = "ImageDataModule"  # where Lightning keeps its state
 _IN_A_FOLDER = ("checkpoints/last.ckpt", "last.ckpt", "model.safetensors")
 _ON_THE_HUB = ("model.safetensors", "pytorch_model.bin")
+
+
+def header(config: dict[str, Any], classes: list[str] | None) -> dict[str, Any]:
+    """What makes a file of weights one of convsmith's own."""
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, "config": config, "classes": classes}
+
+
+def weights_checkpoint(tensors: dict[str, Tensor], config: dict[str, Any], classes: list[str] | None) -> dict[str, Any]:
+    """A checkpoint of a network that no Trainer holds."""
+    for_lightning = {
+        "pytorch-lightning_version": version("lightning"),
+        "hyper_parameters": config,
+        "hparams_name": "config",
+    }
+    return {**header(config, classes), **for_lightning, "state_dict": tensors}
+
+
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    with atomic(path) as file:
+        torch.save(checkpoint, file)
 
 
 @dataclass(frozen=True)

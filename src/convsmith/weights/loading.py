@@ -1,14 +1,14 @@
 """Putting weights into a network, strictly."""
 
-from convsmith.core.errors import UserError
-from convsmith.core.groups import GROUPS
+from convsmith.core.messages import UserError
+from convsmith.core.registry import GROUPS
 from convsmith.core.seeding import seeded
 from convsmith.models.classifier import Classifier, build_on_meta, create_network
 from convsmith.models.configs import LibraryConfig
 from convsmith.models.edits import edit_network
 from convsmith.models.spec import EDIT_GROUPS, NetworkSpec
 from convsmith.weights.files import Weights
-from convsmith.weights.layouts import our_names
+from convsmith.weights.foreign import our_names
 
 _AUXILIARY = tuple(f"backbone.module.{name}." for name in ("AuxLogits", "aux1", "aux2"))  # Inception's, in training
 

@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from convsmith.core.console import counted
-from convsmith.core.errors import NoTrainingImages, UserError
 from convsmith.core.machine import cores
+from convsmith.core.messages import NoTrainingImages, UserError, counted
 from convsmith.core.parts import PartConfig
 from convsmith.core.schema import Fraction, Incidental, PathText, ProperFraction
 from convsmith.data.decoding import Decoder
-from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import SeenImages, no_keys
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.splits import Splits
+from convsmith.data.splits import FileIndex, Splits
 
 if TYPE_CHECKING:
     from convsmith.data.transforms import EvalTransform

@@ -7,15 +7,14 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock
 
-from convsmith.core.console import info
-from convsmith.core.errors import UserError, first_line
 from convsmith.core.files import writing
+from convsmith.core.messages import UserError, first_line, info
 from convsmith.core.registry import register
 from convsmith.core.schema import Incidental, PathText
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.download import download, extract, md5
-from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.splits import FileIndex
 
 
 @register("data", "cifar")

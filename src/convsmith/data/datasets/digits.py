@@ -4,8 +4,8 @@ import numpy as np
 
 from convsmith.core.registry import register
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.splits import FileIndex
 
 
 @register("data", "digits")

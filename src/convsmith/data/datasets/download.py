@@ -13,9 +13,8 @@ from urllib.request import Request, urlopen
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from convsmith.core.console import progress
-from convsmith.core.errors import UserError, first_line
 from convsmith.core.files import writing
+from convsmith.core.messages import UserError, first_line, progress
 
 _TIMEOUT_SECONDS = 30
 _ATTEMPTS = 8

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from convsmith.core.errors import NoTrainingImages, UserError
+from convsmith.core.messages import NoTrainingImages, UserError
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.file_index import FileIndex
-from convsmith.data.pack.reader import MANIFEST, read_pack
+from convsmith.data.pack import MANIFEST, read_pack
+from convsmith.data.splits import FileIndex
 
 
 class FilesConfig(DataConfig):

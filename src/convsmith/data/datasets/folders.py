@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.core.registry import register
 from convsmith.core.schema import Name, as_list
 from convsmith.data.datasets.files import FilesConfig
 from convsmith.data.datasets.labels import find_labels, has_labels, image_key
 from convsmith.data.datasets.layout import KAGGLE_NESTING, Layout, find_layout, without_kaggle_nesting
-from convsmith.data.file_index import FileIndex
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import FileSource, Names, class_folders, contents, index_classes
+from convsmith.data.splits import FileIndex
 
 
 @register("data", "folders")

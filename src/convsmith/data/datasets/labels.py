@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
-from convsmith.core.errors import UserError, damaged_on, first_line
 from convsmith.core.files import read_bytes
+from convsmith.core.messages import UserError, damaged_on, first_line
 from convsmith.data.datasets.sheets import as_text, read_rows
 
 _DEVKIT = "ILSVRC2012_devkit_t12"

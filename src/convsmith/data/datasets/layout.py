@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError
 from convsmith.data.index import contents, images_under
 
 KAGGLE_NESTING = ("ILSVRC", "Data", "CLS-LOC")

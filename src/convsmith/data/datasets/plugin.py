@@ -8,14 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from convsmith.core.console import progress
-from convsmith.core.errors import UserError
+from convsmith.core.messages import UserError, progress
 from convsmith.core.parts import AROUND_PARTS
 from convsmith.core.registry import register
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.file_index import FileIndex
 from convsmith.data.identity import key_of
 from convsmith.data.image_set import ArraySource, ImageSet, Source
+from convsmith.data.splits import FileIndex
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 

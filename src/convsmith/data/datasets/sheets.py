@@ -8,8 +8,8 @@ from io import StringIO
 from itertools import islice
 from pathlib import Path
 
-from convsmith.core.errors import UserError
 from convsmith.core.files import read_bytes
+from convsmith.core.messages import UserError
 
 Row = tuple[int, list[str]]  # its line, and its cells
 

@@ -9,7 +9,7 @@ from lightning.pytorch import loggers
 
 from convsmith.config.loggers import MLflowConfig
 from convsmith.config.root import Config
-from convsmith.core.errors import UserError, first_line
+from convsmith.core.messages import UserError, first_line
 from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
 _ID_TAG = "convsmith_id"

@@ -6,7 +6,7 @@ import numpy as np
 from lightning.pytorch import loggers
 from PIL import Image
 
-from convsmith.core.console import info
+from convsmith.core.messages import info
 from convsmith.training.loggers.base import DashboardLogger
 
 

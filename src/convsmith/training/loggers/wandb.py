@@ -12,8 +12,7 @@ from lightning.pytorch import loggers
 
 from convsmith.config.loggers import WandbConfig
 from convsmith.config.root import Config
-from convsmith.core.console import info
-from convsmith.core.errors import first_line
+from convsmith.core.messages import first_line, info
 from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
 STEP = "trainer/step"  # the steps taken. wandb's own step restarts when an offline run is resumed.

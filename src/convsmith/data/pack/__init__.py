@@ -1,1 +1,0 @@
-"""Packs: resized images in a few large files."""
