@@ -18,7 +18,7 @@ _MODULES = {
     "api": ("configure", "create_model", "load_model", "load_transform", "train"),
     "core.registry": ("register",),
     "layers.basis": ("steerable_basis",),
-    "layers.convert": ("to_standard", "to_steerable", "unconvertible"),
+    "layers.steerable": ("to_standard", "to_steerable", "unconvertible"),
     "training.module": ("ClassifierModule",),
 }
 __all__ = [name for names in _MODULES.values() for name in names]

@@ -7,8 +7,9 @@ import atexit
 import signal
 import sys
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,8 +130,8 @@ class DecodingReader(Dataset[Batch]):
             raise Resumable(
                 f"The loader's workers cannot start ({error.strerror}). Free /dev/shm, or set data.workers=0."
             ) from error
-        stop_workers = getattr(batches, "_shutdown_workers", lambda: None)
-        atexit.register(stop_workers)  # they ignore the SIGTERM with which Python ends its children
+        stop_workers = partial(_stop_workers, batches)
+        atexit.register(stop_workers)
         try:
             for batch in batches:
                 yield batch._replace(
@@ -143,6 +144,15 @@ class DecodingReader(Dataset[Batch]):
         finally:
             atexit.unregister(stop_workers)
             stop_workers()
+
+
+def _stop_workers(batches: Any) -> None:
+    """They ignore the SIGTERM with which PyTorch and Python end those that are left."""
+    if workers := getattr(batches, "_workers", None):
+        with suppress(RuntimeError):  # that one of them was killed, which cuts the shutdown short
+            batches._shutdown_workers()
+        for worker in workers:
+            worker.kill()
 
 
 def _upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
