@@ -20,14 +20,13 @@ from convsmith.core.quiet import quiet_libraries
 from convsmith.core.seeding import seeded
 from convsmith.data.batch_transforms import Normalize
 from convsmith.data.datasets.base import DataConfig
-from convsmith.distributed.launcher import needs_launch, on_ranks
+from convsmith.distributed.ranks import needs_launch, on_ranks
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import make_folder, mark_for_requeue, require_no_run
 from convsmith.runs.result import Result, read_result
 from convsmith.tasks.dispatch import Task, prepare, prepare_or_resume
-from convsmith.training.checks import check_network
-from convsmith.training.inputs import fitted_to, load_training_splits
+from convsmith.training.inputs import check_network, fitted_to, load_training_splits
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network needs none of it
     from lightning.pytorch import Callback
@@ -75,9 +74,7 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
 
     job = _training_task(prepare(Request.parse(overrides))).job
     if job.config.resume:
-        raise UserError(
-            "With a Trainer of your own, resume by trainer.fit(..., ckpt_path='RUN/checkpoints/last.ckpt')."
-        )
+        raise UserError("With your own Trainer, resume by trainer.fit(..., ckpt_path='RUN/checkpoints/last.ckpt').")
     if job.config.trainer.compile == "auto":
         raise UserError("trainer.compile=auto needs the command or convsmith.train. With a Trainer, choose a mode.")
     check_network(job.config)

@@ -1,10 +1,10 @@
 """The command: read the arguments, dispatch, and turn failures into one message and an exit code."""
 
-import argparse
 import atexit
 import gc
 import os
 import textwrap
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -12,10 +12,9 @@ from functools import partial
 from convsmith import __version__
 from convsmith.config.request import GROUPS, Request
 from convsmith.core.files import HOME
-from convsmith.core.machine import cores, keep_freed_memory
 from convsmith.core.messages import info
 from convsmith.core.plugins import load_plugins
-from convsmith.core.processes import run_as_process
+from convsmith.core.processes import cores, keep_freed_memory, run_as_process
 from convsmith.core.registry import OUR_UNITS
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
@@ -31,10 +30,8 @@ Other keys: seed, plugins, run_dir, checkpoint, resume, experiment, input. Add -
 In a checkout, `python -m src.run` stands for `convsmith`."""
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "convsmith", description="Train and analyse ConvNets.", add_help=False, allow_abbrev=False
-    )
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser("convsmith", description="Train and analyse ConvNets.", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="Hydra overrides, such as model.depth=29")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over values written as key=a,b")
     parser.add_argument("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="your own YAML files")
@@ -61,9 +58,7 @@ def _catalog(request: Request) -> str:
     files = sorted((HOME / "conf" / "task").glob("*.yaml"))
     first_comments = {file.stem: file.read_text("utf-8").splitlines()[0].removeprefix("# ") for file in files}
     tasks = [f"  {name:<17}{comment}" for name, comment in first_comments.items()]
-    return "\n".join(
-        ["Groups (model=NAME, model.KEY=VALUE):", *groups, "", "Tasks (task=NAME):", *tasks, "", _EXAMPLES]
-    )
+    return "\n".join(["Groups (model=NAME, model.KEY=VALUE):", *groups, "\nTasks (task=NAME):", *tasks, "", _EXAMPLES])
 
 
 def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:

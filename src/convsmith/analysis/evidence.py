@@ -53,9 +53,7 @@ def find_evidence(network: Classifier, images: Tensor) -> Evidence:
             hooks.enter_context(layer.register_forward_hook(lambda _, __, output: words.append(output)))
         logits = network(images.detach().requires_grad_().clone())
         if not (maps and maps[0].ndim == 4 and maps[0].shape[2] == maps[0].shape[3]):
-            raise UserError(
-                f"task.heatmaps needs a ConvNet's feature map, and {network.spec.model.describe()} has none."
-            )
+            raise UserError(f"task.heatmaps needs a feature map, and {network.spec.model.describe()} has none.")
         gradients = torch.autograd.grad(logits.topk(1).values.sum(), [*maps, *words])
     heat = (maps[0].detach() * gradients[0]).sum(1)
     if not words:

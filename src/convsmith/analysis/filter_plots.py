@@ -12,7 +12,7 @@ from torch import Tensor
 from convsmith.analysis.filters import Filters
 from convsmith.core.figures import figure, series
 
-Curve = Sequence[Mapping[str, float]]
+Curve = list[dict[str, float]]
 
 _PER_ROW = 15
 
@@ -62,9 +62,7 @@ def _energy_by_order(axes: Axes, curve: Curve, label: str) -> None:
     axes.legend(loc="lower right")
 
 
-def draw_energy(
-    path: Path, size: int, default: Curve, by_sigma: Mapping[float, Curve], layers: Sequence[Curve]
-) -> None:
+def draw_energy(path: Path, size: int, default: Curve, by_sigma: Mapping[float, Curve], layers: list[Curve]) -> None:
     panels = 2 + (len(layers) > 1)
     with figure(path, 3.3 * panels + 0.8, 3) as canvas:
         order, width, *rest = canvas.subplots(1, panels)

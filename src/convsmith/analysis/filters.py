@@ -52,9 +52,8 @@ class Filters:
     def components(self) -> Tensor:
         """The principal components as (k², k, k), strongest first, each with its largest weight positive."""
         vectors = torch.linalg.eigh(self.moments).eigenvectors.T.flip(0)
-        return (vectors * vectors.gather(1, vectors.abs().argmax(1, keepdim=True)).sign()).view(
-            -1, self.size, self.size
-        )
+        largest = vectors.gather(1, vectors.abs().argmax(1, keepdim=True))
+        return (vectors * largest.sign()).view(-1, self.size, self.size)
 
     def lowest_order(self, energy: float, sigma: float | None) -> int:
         """The highest order there is, if none keeps `energy`."""

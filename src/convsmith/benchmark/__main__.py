@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from convsmith.benchmark.plan import Plan, Stopwatch
-from convsmith.core.machine import keep_freed_memory
 from convsmith.core.plugins import load_plugins
-from convsmith.core.processes import run_as_process
+from convsmith.core.processes import keep_freed_memory, run_as_process
 
 
 def measure(path: Path) -> None:

@@ -1,7 +1,9 @@
-"""Our own contenders and their images: the path that task=train takes, and the same network without Lightning."""
+"""Timing our own training on given or synthetic images: for task=benchmark, and for a sweep's dry run."""
 
+import math
+import tempfile
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,21 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback
 from PIL import Image
+from torch import Tensor
 
-from convsmith.benchmark.plan import Stopwatch
+from convsmith.analysis.complexity import totals
+from convsmith.benchmark.plan import Contender, Plan, Stopwatch
 from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES
-from convsmith.data.datasets.files import FilesConfig
+from convsmith.data.datasets.folders import FilesConfig
 from convsmith.data.decoding import Decoder
-from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.image_set import ArraySource, FileIndex, ImageSet, Splits
 from convsmith.data.index import FileSource, Names
 from convsmith.data.loaders import create_reader
 from convsmith.data.pack import read_pack, write_pack
-from convsmith.data.splits import FileIndex, Splits
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.loop import place
+from convsmith.evaluation.loop import execution, place
+from convsmith.models.classifier import build_on_meta
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
@@ -30,6 +34,10 @@ from convsmith.training.module import ClassifierModule
 from convsmith.training.trainer import create_trainer
 
 _MOST_PACKED = 2000
+_PROCESS_MEGABYTES = 1000
+_STARTUP_SECONDS = 10
+_SLOW_STEP_SECONDS = 0.5  # a larger batch is not tried
+_TIMED_SECONDS = 0.5
 
 
 class _Timed(Exception):
@@ -101,9 +109,76 @@ def synthetic_images(config: Config, scratch: Path) -> ImageSet:
 def packed_copy(images: ImageSet, folder: Path) -> ImageSet:
     """Some of `images`, as task=pack stores them by default."""
     some = images.take(np.random.default_rng(0).permutation(len(images))[:_MOST_PACKED])
-    write_pack(
-        FileIndex([], some, None), folder, size=256, quality=90, shard_images=_MOST_PACKED, decoder=Decoder(False)
-    )
+    write_pack(FileIndex([], some, None), folder, size=256, quality=90, per_shard=len(some), decoder=Decoder(False))
     packed = read_pack(folder, upright=False).train
     assert packed is not None
     return packed
+
+
+@dataclass(frozen=True)
+class Cost:
+    parameters: int
+    seconds: float | None  # unknown where the number of images is, or the row does not fit this GPU
+    megabytes: float
+
+
+def estimate_cost(config: Config) -> Cost:
+    config = config.with_num_classes()
+    trainer, recipe, precision = config.trainer, config.recipe, config.trainer.training_precision()
+    size, ranks = totals(config.network, config.data.image_size), trainer.world_size
+    activation_bytes = _kept_values(config) * DTYPES[precision].itemsize
+    images_at_once = recipe.batch_size / ranks / trainer.accumulate
+    megabytes = _PROCESS_MEGABYTES + (12 * size["parameters"] + 1.3 * images_at_once * activation_bytes) / 2**20
+
+    if (sizes := config.data.usual_sizes()) is None:
+        return Cost(size["parameters"], None, megabytes)
+    images, test_images = sizes
+    steps = images / recipe.batch_size
+    if (limit := trainer.limit_train_batches) is not None:
+        steps = min(steps, limit if isinstance(limit, int) else limit * steps)
+    batch = math.ceil(min(recipe.batch_size, images) / ranks)
+    try:
+        step = _step_seconds(config, batch) * (1 if trainer.on_gpu else ranks)  # CPU ranks share the cores
+    except torch.OutOfMemoryError:
+        return Cost(size["parameters"], None, megabytes)
+    # A forward pass is a third of a step.
+    testing = test_images / recipe.batch_size / (6 if recipe.sam else 3)
+    return Cost(size["parameters"], _STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)
+
+
+def _step_seconds(config: Config, batch: int) -> float:
+    """Real steps on synthetic images, in ever larger batches. Once they are slow, the rest is in proportion."""
+    hardware = {"devices": 1, "num_nodes": 1, "compile": False, "limit_train_batches": None, "checkpoint_minutes": 1e9}
+    config = config.changed(trainer=hardware | {"fast_dev_run": False, "profiler": None})
+    with tempfile.TemporaryDirectory() as scratch:
+        images = synthetic_images(config, Path(scratch))
+
+        def time_steps(size: int, steps: int) -> float:
+            sized = config.changed(recipe={"batch_size": size})
+            plan = Plan(config=sized, contender=Contender(loop="lightning"), steps=steps, warmup=1)
+            watch = Stopwatch(plan, config.trainer.device())
+            run_ours(images.take(np.resize(np.arange(len(images)), (steps + 2) * size)), watch, Path(scratch))
+            return size / watch.timing().images_per_second
+
+        size = min(batch, 4 * config.trainer.accumulate)
+        while (seconds := time_steps(size, 1)) < _SLOW_STEP_SECONDS and size < batch:
+            size = min(batch, 4 * size)
+        if seconds < _TIMED_SECONDS:
+            seconds = time_steps(size, math.ceil(_TIMED_SECONDS / seconds))
+    return seconds * batch / size
+
+
+def _kept_values(config: Config) -> float:
+    """How many numbers the backward pass keeps for one image. A batch of 7 tells activations from weights."""
+    network, kept = build_on_meta(config.network), {}
+    network.backbone.execute(execution(config, config.trainer.device()))
+    size = config.data.image_size
+
+    def keep(tensor: Tensor) -> Tensor:
+        if tensor.ndim > 1 and len(tensor) == 7:
+            kept[id(tensor)] = tensor
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        network(torch.empty(7, 3, size, size, device=next(network.parameters()).device))
+    return sum(tensor.numel() for tensor in kept.values()) / 7

@@ -14,7 +14,6 @@ from pydantic import Field
 from convsmith.config.root import Config
 from convsmith.core.devices import DTYPES, peak_megabytes, synchronize
 from convsmith.core.intervals import half_width
-from convsmith.core.machine import peak_resident_megabytes
 from convsmith.core.schema import Schema
 
 LEAST_ROUNDS = 4  # fewer may agree by chance
@@ -43,7 +42,6 @@ class Timing(Schema):
     startup_seconds: float  # from launching the process to its first step
     warmup_seconds: float  # what the first steps took beyond steady ones: compiling and autotuning
     peak_memory_mb: float
-    memory_growth_mb: float  # of the process's peak, over the second half of the timed steps
 
 
 @dataclass
@@ -54,7 +52,6 @@ class Stopwatch:
     device: torch.device
     laps: int = 0
     marks: list[float] = field(default_factory=list)
-    halfway_megabytes: float = 0.0
 
     def start(self) -> None:
         synchronize(self.device)
@@ -65,8 +62,6 @@ class Stopwatch:
         timed = self.laps - self.plan.warmup
         if timed in (0, self.plan.steps):
             self.start()
-        if timed == self.plan.steps // 2:
-            self.halfway_megabytes = peak_resident_megabytes()
         return timed == self.plan.steps
 
     def timing(self) -> Timing:
@@ -77,7 +72,6 @@ class Stopwatch:
             startup_seconds=first - plan.launched,
             warmup_seconds=max(0.0, warm - first - plan.warmup * step),
             peak_memory_mb=peak_megabytes(self.device),
-            memory_growth_mb=peak_resident_megabytes() - self.halfway_megabytes,
         )
 
 

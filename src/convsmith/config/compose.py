@@ -14,8 +14,7 @@ from convsmith.config.request import METHOD_GROUPS, Request, quoted
 from convsmith.config.root import Config, read_config
 from convsmith.core.files import file_digest
 from convsmith.core.messages import UserError, suggest
-from convsmith.core.parts import parse_part
-from convsmith.core.registry import REGISTRY
+from convsmith.core.registry import REGISTRY, parse_part
 from convsmith.core.schema import as_list, validate
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.folders import FoldersConfig
@@ -113,13 +112,7 @@ def _job_with_weights(request: Request, source: str, key: str | None, task: str)
 
 
 def _job(typed: Request, merged: Request, was_trained_with: Sequence[str] = ()) -> Job:
-    """Composes, fills in the defaults that follow from other keys, and validates.
-
-    Args:
-        typed: The command line.
-        merged: The same with any stored groups added.
-        was_trained_with: The plugins that those groups came with.
-    """
+    """Composes `merged`, which is `typed` with any stored groups, fills in what follows from it, and validates."""
     if merged.value("data") in REGISTRY.choices("data"):
         merged = _fitted_to_the_images(merged)
     if not merged.has("recipe"):
@@ -154,7 +147,7 @@ def _check_typed_keys(config: Config, typed: Request, merged: Request) -> None:
     if orders and (merged.value("conv") != STORED or typed.only("conv.layer_orders", "conv.layer_orders.").overrides):
         from convsmith.models.classifier import build_on_meta
 
-        layers = dict(build_on_meta(config.network.without_edits()).backbone.steerable_layers())
+        layers = dict(build_on_meta(config.network.with_edits(())).backbone.steerable_layers())
         if unknown := orders.keys() - layers.keys():
             advice = suggest(min(unknown), layers, 0.5, f"They begin {', '.join(list(layers)[:3])}.")
             raise UserError(f"conv.layer_orders: {min(unknown)} is not one of the steerable layers. {advice}")

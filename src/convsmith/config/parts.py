@@ -11,9 +11,8 @@ from convsmith.config.hydra_bridge import as_literal
 from convsmith.config.request import Request
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError, suggest
-from convsmith.core.parts import config_class
 from convsmith.core.plugins import load_plugins
-from convsmith.core.registry import GROUPS, MISSING, OUR_UNITS, PLUGIN, REGISTRY, Part
+from convsmith.core.registry import GROUPS, MISSING, OUR_UNITS, PLUGIN, REGISTRY, Part, config_class
 from convsmith.core.schema import as_list
 
 _KEYS_OF_ANY_MODEL = ("unit", "width_multiplier", "parameters", "flops")
@@ -36,10 +35,8 @@ def offer_parts(request: Request) -> Request:
     # No file need have these keys, so Hydra is told to add them. `check_parts` refuses those that are wrong.
     unit_keys = [key for part in REGISTRY.choices("unit").values() for key in part.defaults]
     added = request.only(*(f"model.{key}" for key in (*_KEYS_OF_ANY_MODEL, *unit_keys)), "schedule.", "metric.")
-    overrides = (
-        f"++{text.lstrip('+')}" if text in added.overrides and text[0] != "~" else text for text in request.overrides
-    )
-    return replace(request, overrides=tuple(overrides))
+    forced = {text: f"++{text.lstrip('+')}" for text in added.overrides if not text.startswith("~")}
+    return replace(request, overrides=tuple(forced.get(text, text) for text in request.overrides))
 
 
 def _default_lr(part: Part) -> float | None:
@@ -74,17 +71,10 @@ def _section(group: str, name: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_parts(config: Config, was_trained_with: Sequence[str]) -> None:
-    """The parts that the task needs are there, and their keys are right.
-
-    Args:
-        config: As composed.
-        was_trained_with: The plugins of the run or checkpoint that some of the config comes from.
-    """
+    """The parts that the task needs are there, and their keys are right. A stored config names its own plugins."""
     trains = config.task["name"] == "train"
     # Other tasks look for a plugin's data or loss only if they come to need it.
-    needed = [
-        part for part in config.parts if trains or not (part.needs_plugin and GROUPS[part.its_group].for_training)
-    ]
+    needed = [one for one in config.parts if trains or not (one.needs_plugin and GROUPS[one.its_group].for_training)]
     for part in (part for part in needed if part.needs_plugin):
         choices = REGISTRY.choices(part.its_group)
         if part.kind in {choice.kind for choice in choices.values()}:

@@ -37,7 +37,7 @@ _TEXT = (
 )
 
 # What users of Lightning and its templates type, and our key for it.
-_OUR_KEYS = {
+_KEYS_OF_OTHERS = {
     "trainer.max_epochs": "recipe.epochs, which also sets the schedule's length",
     "trainer.max_steps": "recipe.epochs and trainer.limit_train_batches",
     "trainer.accumulate_grad_batches": "trainer.accumulate, which splits recipe.batch_size",
@@ -74,14 +74,14 @@ def literal(value: object) -> str:
 
 
 def _protect(override: str, sweeping: bool) -> str:
-    """Paths hold spaces, brackets and digits that Hydra's grammar would misread."""
+    """The override with its paths quoted, since Hydra's grammar would misread them. Others' keys are refused."""
     key, equals, value = override.partition("=")
     name = key_of(key)
     if not (equals or key.startswith("~")):
         raise UserError(f"'{override}' is not of the form key=value. --help lists the keys.")
-    if name in _OUR_KEYS:
-        raise UserError(f"{name} is not a setting. Use {_OUR_KEYS[name]}.")
-    if name == "schedule":  # what the other groups would lead one to type
+    if name in _KEYS_OF_OTHERS:
+        raise UserError(f"{name} is not a setting. Use {_KEYS_OF_OTHERS[name]}.")
+    if name in ("schedule", "schedule.name"):  # what the other groups would lead one to type
         return f"recipe.schedule={value}"
     if name in _TEXT and value not in ("", "null") and _begins_with_existing_path(value):
         return f"{key}={quoted(value)}"
@@ -170,6 +170,11 @@ class Request:
         folders = (HOME / "conf", *map(Path, self.config_dirs))
         files = {file.stem for folder in folders for file in (folder / group).glob("[!_.]*.yaml")}
         return sorted(files | set(REGISTRY.choices(group) if group in registry.GROUPS else ()))
+
+    def replaced_files(self) -> list[str]:
+        """The files of the method in conf/ that --config-dir has others for."""
+        files = (file.relative_to(root) for root in self.config_dirs for file in Path(root).glob("*/*.yaml"))
+        return [str(file) for file in files if file.parts[0] in METHOD_GROUPS and (HOME / "conf" / file).exists()]
 
     def parsed(self, key: str) -> Any:
         """The value after the last `key=`, as Hydra reads it."""

@@ -8,14 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, SerializeAsAny, create_model
 
-from convsmith.config.loggers import LoggerConfig
-from convsmith.config.recipe import RecipeConfig
-from convsmith.config.trainer import TrainerConfig
+from convsmith.config.sections import LoggerConfig, RecipeConfig, TrainerConfig
 from convsmith.core.files import read_yaml, write_text
 from convsmith.core.messages import UserError, damaged_on
-from convsmith.core.parts import PartConfig, default_part, part_of
 from convsmith.core.plugins import absolute
-from convsmith.core.registry import GROUPS
+from convsmith.core.registry import GROUPS, PartConfig, default_part, part_of
 from convsmith.core.schema import Incidental, Name, PathText, Schema, Source, as_list, validate
 from convsmith.data.datasets.base import DataConfig
 from convsmith.formats import FORMAT_VERSION
@@ -130,7 +127,7 @@ class Config(_GroupsWithDefaults):
 
     def with_num_classes(self, num_classes: int | None = None) -> Self:
         """With the number of classes that the data turned out to have, and the width that then meets any budget."""
-        from convsmith.analysis.budget import meet_budget
+        from convsmith.analysis.complexity import meet_budget
 
         config = self.changed(data={"num_classes": num_classes or self.data.num_classes})
         return config.changed(model=meet_budget(config.network, config.data.evaluation_size).model)
@@ -153,6 +150,10 @@ class Config(_GroupsWithDefaults):
     def flat(self) -> dict[str, Any]:
         """Each value under the key that a user types."""
         return dict(_flatten(self.plain()))
+
+    def has(self, key: str) -> bool:
+        """Whether this is one of its keys, or a group of them."""
+        return any(f"{name}.".startswith(f"{key}.") for name in self.flat())
 
     def method(self) -> dict[str, Any]:
         """The keys that decide its numbers, without those of the schedule that repeat the recipe's."""

@@ -9,13 +9,10 @@ from convsmith.config.request import GROUPS, METHOD_GROUPS, NETWORK_GROUPS, Requ
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError
 from convsmith.data.datasets.cifar import CifarConfig
-from convsmith.formats.data import FIRST_DECODER, SPLIT_BY_NAME
 from convsmith.methods.schedules import BY_EPOCH
 from convsmith.weights.files import Weights
 from convsmith.weights.foreign import has_large_stem, is_pyramidnet, is_resnet50
 
-_RESIZING = ("image_size", "test_crop", "interpolation", "fit", "auto_fit")
-_PREPROCESSING = (*_RESIZING, "mean", "std", "class_names", "bit_depth", FIRST_DECODER)
 _WITH_A_RECIPE_OF_THEIR_OWN = ("train", "benchmark", "check_data")
 
 
@@ -39,13 +36,12 @@ def with_checkpoint(request: Request, weights: Weights, task: str) -> Request:
         size = request.value("data.test_size") or request.value("data.image_size")
         request = request.without("data.image_size").then(f"data.test_size={size}")
     if "data" not in stored:
-        stored["data"] = _chosen_data(request) | {
-            key: value for key, value in carried["data"].items() if key in _PREPROCESSING
-        }
+        stored["data"] = _chosen_data(request) | {key: carried["data"][key] for key in config.data.preprocessing_keys}
     return with_stored(request, stored)
 
 
 def _with_foreign(request: Request, weights: Weights, task: str) -> Request:
+    """For other projects' weights: the overrides that their tensors imply, and the values of timm's card."""
     card, assumed = weights.card, []
     stored: dict[str, Any] = {}
     plain_resnet50 = card is None or (card.architecture == "resnet50" and not card.arguments)
@@ -86,8 +82,7 @@ def _for_fine_tuning(request: Request, config: Config) -> dict[str, Any]:
     root = compose_values(request.only("data.root"))["data"]["root"] if request.has("data.root") else config.data.root
     same_folder = config.data.kind == "folders" and str(Path(str(root)).expanduser().absolute()) == config.data.root
     if not same_folder:  # on its own folder a network keeps its split, since it has learned from the rest
-        stored["data"].pop(SPLIT_BY_NAME, None)
-        stored["data"].pop(FIRST_DECODER, None)
+        stored["data"] = {key: value for key, value in stored["data"].items() if key not in config.data.folder_keys}
     stored["data"]["max_unreadable"] = _chosen_data(Request())["max_unreadable"]
     return stored
 
@@ -112,14 +107,7 @@ def still_chosen(request: Request, stored: dict[str, Any], groups: tuple[str, ..
 
 
 def as_resumed(config: Config, before: Config, request: Request, folder: Path) -> Config:
-    """Refuses any change but of the hardware or to more epochs.
-
-    Args:
-        config: Composed from `with_stored_run`.
-        before: The run's own.
-        request: What was typed.
-        folder: The run's.
-    """
+    """Refuses any change from the run's config `before`, but of the hardware or to more epochs."""
     if config.run_dir not in (None, str(folder)):
         raise UserError("A resumed run stays in its folder. Leave run_dir out, or copy the folder first.")
     for name, spec in before.callbacks.items():

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from convsmith.core.machine import peak_resident_megabytes
 from convsmith.core.messages import first_line
+from convsmith.core.processes import peak_resident_megabytes
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -76,9 +76,8 @@ def _unsupported(index: int) -> str | None:
     built = [match for arch in torch.cuda.get_arch_list() if (match := re.match(r"(sm|compute)_(\d+)", arch))]
     major, minor = torch.cuda.get_device_capability(index)
     card = 10 * major + minor
-    if not built or any(
-        int(arch[2]) <= card and (arch[1] == "compute" or int(arch[2]) // 10 == major) for arch in built
-    ):
+    no_newer = [arch for arch in built if int(arch[2]) <= card]
+    if not built or any(arch[1] == "compute" or int(arch[2]) // 10 == major for arch in no_newer):
         return None
     return (
         f"PyTorch {torch.__version__} was built for {', '.join(arch[0] for arch in built)}, "

@@ -37,14 +37,12 @@ def _add_fallback_fonts(canvas: Figure) -> None:
     """Matplotlib's own font has no Chinese, among others. Text that it cannot show gets installed fonts that can."""
     own = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
     for text in canvas.findobj(Text):
-        unknown = frozenset(
-            char for char in text.get_text() if char.isprintable() and not own.get_char_index(ord(char))
-        )
+        unknown = {char for char in text.get_text() if char.isprintable() and not own.get_char_index(ord(char))}
         if unknown:
             text.set_fontfamily(["DejaVu Sans", *_families_for(unknown)])
 
 
-def _families_for(characters: frozenset[str]) -> list[str]:
+def _families_for(characters: set[str]) -> list[str]:
     families = []
     for path, font in _installed_fonts():
         if covered := {char for char in characters if font.get_char_index(ord(char))}:

@@ -37,9 +37,8 @@ def writing(path: Path) -> Iterator[None]:
         cause = error if isinstance(error, OSError) else error.__context__  # torch.save wraps the OSError
         if not isinstance(cause, OSError):
             raise
-        raise UserError(
-            f"Cannot write {path}: {cause.strerror or cause}. Free some space or choose a writable folder."
-        ) from error
+        reason = cause.strerror or cause
+        raise UserError(f"Cannot write {path}: {reason}. Free some space or choose a writable folder.") from error
 
 
 def _require_still_held(path: Path) -> None:

@@ -68,9 +68,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UserError(
-            f'This needs the package {error.name}. In a convsmith checkout, run: pip install ".[{extra}]"'
-        ) from error
+        raise UserError(f'This needs the package {error.name}. In a checkout, run: pip install ".[{extra}]"') from error
 
 
 @contextmanager
@@ -84,9 +82,7 @@ def damaged_on(source: object, *kinds: type[Exception]) -> Iterator[None]:
 
 def require_format(path: object, version: object, newest: int) -> None:
     if not isinstance(version, int) or not 1 <= version <= newest:
-        raise NewerFormat(
-            f"{path} has format version {version}, and this release reads up to {newest}. Upgrade convsmith."
-        )
+        raise NewerFormat(f"{path} has format version {version}; this release reads up to {newest}. Upgrade convsmith.")
 
 
 @contextmanager

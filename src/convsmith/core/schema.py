@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from convsmith.core.messages import UserError
@@ -49,6 +49,7 @@ def as_list(value: Any) -> Any:
     return value if value is None or isinstance(value, list) else [value]
 
 
+OneOrMore = Annotated[list[T], BeforeValidator(as_list), Field(min_length=1)]
 S = TypeVar("S", bound=BaseModel)
 
 

@@ -9,8 +9,8 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from convsmith.core.machine import cores
 from convsmith.core.messages import UserError, first_line, progress
+from convsmith.core.processes import cores
 from convsmith.data.image_set import ImageSet
 
 PIXEL_LIMIT = 120_000_000

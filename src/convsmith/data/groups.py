@@ -5,10 +5,8 @@ import hashlib
 import numpy as np
 
 
-def held_out_groups(
-    labels: np.ndarray, keys: np.ndarray, groups: np.ndarray, fraction: float, salt: object
-) -> np.ndarray:
-    """Which images are held out: near `fraction` of each class, and never a class's last training images.
+def held_out_groups(labels: np.ndarray, keys: np.ndarray, groups: np.ndarray, share: float, salt: object) -> np.ndarray:
+    """Which images are held out: near a `share` of each class, and never a class's last training images.
 
     Groups come in a random order, and one is taken if that brings the classes nearer to their shares. scikit-learn's
     StratifiedGroupKFold would allow only shares of 1/k, and takes minutes for many groups.
@@ -27,7 +25,7 @@ def held_out_groups(
         """How much taking it adds to the sum of (held - wanted)² / total over the classes."""
         if any(held[label] + count == totals[label] for label, count in members(unit)):
             return np.inf
-        return sum(count * ((2 * held[label] + count) / totals[label] - 2 * fraction) for label, count in members(unit))
+        return sum(count * ((2 * held[label] + count) / totals[label] - 2 * share) for label, count in members(unit))
 
     order, taken = _shuffled(units, keys, salt), np.zeros(counts.shape[0], bool)
     for unit in order:

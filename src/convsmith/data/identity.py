@@ -39,9 +39,7 @@ class SeenImages:
     sampled: bool = False  # how the keys were made
     train: np.ndarray = field(default_factory=no_keys)
     val: np.ndarray = field(default_factory=no_keys)
-    earlier: np.ndarray = field(
-        default_factory=no_keys
-    )  # what the weights that it was fine-tuned or distilled from had seen
+    earlier: np.ndarray = field(default_factory=no_keys)  # what its starting weights or its teacher had seen
     recorded: bool = True  # false if all this is empty only because it is unknown
 
     def state_dict(self) -> dict[str, Any]:
@@ -52,10 +50,8 @@ class SeenImages:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> Self:
-        train, val, earlier = (
-            np.asarray(state[name], np.int64).view(np.uint64) for name in ("train", "val", "earlier")
-        )
-        return cls(bool(state["sampled"]), train, val, earlier)
+        keys = {name: np.asarray(state[name], np.int64).view(np.uint64) for name in ("train", "val", "earlier")}
+        return cls(bool(state["sampled"]), keys["train"], keys["val"], keys["earlier"])
 
 
 class StoredImages:

@@ -1,15 +1,17 @@
-"""Labelled images, wherever their pixels are kept."""
+"""Labelled images, wherever their pixels are kept: one set of them, all that a data set holds, and its splits."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from PIL import Image
 
+from convsmith.core.messages import UserError
 from convsmith.data.groups import held_out_groups
-from convsmith.data.identity import key_of, no_keys
+from convsmith.data.identity import MOST_BYTES_READ_WHOLE, SeenImages, key_of, no_keys
 
 
 class Source(Protocol):
@@ -93,12 +95,9 @@ class ImageSet:
         return hashlib.blake2b(self.labels.tobytes() + names, digest_size=16).hexdigest()
 
     def split(self, fraction: float, seed: int, purpose: str) -> tuple[Self, Self]:
-        """What is kept and what is held out. Copies of an image count as one, and stay together, as groups do.
+        """What is kept, and the `fraction` of each class that is held out. Each `seed` and `purpose` has its own draw.
 
-        Args:
-            fraction: The share of each class that is held out.
-            seed: Decides which images those are.
-            purpose: Such as "test". Each purpose gets a draw of its own.
+        Copies of an image count as one and stay together, as groups do.
         """
         if len(self.groups) and fraction < 1:
             return self.parted(held_out_groups(self.labels, self.keys, self.groups, fraction, (purpose, seed)))
@@ -116,9 +115,7 @@ class ImageSet:
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
 
-def draw_held_out(
-    labels: np.ndarray, identities: Sequence[object], fraction: float, salt: tuple[str, int]
-) -> np.ndarray:
+def draw_held_out(labels: np.ndarray, identities: Sequence[Any], fraction: float, salt: tuple[str, int]) -> np.ndarray:
     """Which images are held out: `fraction` of each class, and one image at least for either side.
 
     An image's place in the draw depends on its identity and the `salt` alone, so adding files moves few others across.
@@ -131,3 +128,117 @@ def draw_held_out(
         count = min(max(1, round(fraction * len(members))), len(members) - 1) if fraction < 1 else len(members)
         held[members[:count]] = True
     return held
+
+
+@dataclass(frozen=True)
+class FileIndex:
+    classes: list[str]
+    train: ImageSet | None
+    test: ImageSet | None
+    val: ImageSet | None = None
+    named: bool = True  # false where the label files give numbers only
+    bare: bool = False  # class folders with neither train/ nor val/ above them
+    official: bool = False  # a benchmark's own split, which is scored whole even where it repeats a training image
+    pack: dict[str, Any] | None = None  # the settings that it was packed with
+    sampled: bool | None = None  # how its keys are made, once that is decided
+    skipped: tuple[str, ...] = ()  # the unreadable images that packing left out
+    departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
+    notes: tuple[str, ...] = ()  # on folders that are not used
+    columns: dict[str, str] = field(default_factory=dict)  # of the table that labels it, by role
+
+    @property
+    def parts(self) -> dict[str, ImageSet]:
+        parts = {"test": self.test, "val": self.val, "train": self.train}
+        return {name: images for name, images in parts.items() if images is not None}
+
+    def identified(self, sampled: bool | None = None) -> Self:
+        """With each image's key. Unless `sampled` says otherwise, a small data set is read whole."""
+        if self.sampled is not None:
+            sampled = self.sampled
+        elif sampled is None:
+            sampled = sum(images.source.num_bytes() for images in self.parts.values()) > MOST_BYTES_READ_WHOLE
+        parts: dict[str, Any] = {name: images.identified(sampled) for name, images in self.parts.items()}
+        return replace(self, sampled=sampled, **parts)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`train` and `val` are absent where only evaluation was asked for."""
+
+    index: FileIndex
+    train: ImageSet | None
+    test: ImageSet
+    val: ImageSet | None = None
+    left_out: int = 0  # test images that are not scored, because the network has learned from them
+    seen: SeenImages = field(default_factory=SeenImages)  # by a network that is trained on these splits
+    departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
+    notes: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> list[str]:
+        return self.index.classes
+
+    @property
+    def training_images(self) -> ImageSet:
+        assert self.train is not None
+        return self.train
+
+    @property
+    def held_out(self) -> bool:
+        """Whether `test` was cut from the training images."""
+        return self.index.test is None
+
+    @property
+    def packed(self) -> bool:
+        return self.index.pack is not None
+
+    def fingerprint(self) -> str:
+        """The identity of this data: equal for a moved, copied or renamed folder, and for nothing else."""
+        parts = [self.train, *(images and images.in_content_order() for images in (self.val, self.test))]
+        about = self.classes, self.index.pack, [images and images.fingerprint() for images in parts]
+        return hashlib.blake2b(ascii(about).encode(), digest_size=16).hexdigest()
+
+    def describe(self) -> str:
+        parts = {
+            "training": self.train,
+            "validation": self.val,
+            "held-out test" if self.held_out else "test": self.test,
+        }
+        counts = ", ".join(f"{len(images):,} {name}" for name, images in parts.items() if images is not None)
+        return "; ".join([f"{counts} images in {len(self.classes):,} classes", *self.notes])
+
+    def labelled_for(self, classes: Sequence[str] | None, count: int) -> ImageSet:
+        """The test images with the labels of a network that has `count` outputs, named `classes` if it knows them."""
+        names = self.classes
+        some_of_imagenet = len(names) < 1000 and all(re.fullmatch(r"n\d{8}", name) for name in names)
+        if classes is None and count == 1000 and some_of_imagenet:
+            from timm.data import ImageNetInfo
+
+            classes = ImageNetInfo("imagenet-1k").label_names()  # ImageNet weights, on some of its WordNet ids
+        if classes is not None and not self.index.named and _are_numbers(classes):  # the label 10 means the class 10
+            classes, names = ([str(int(name)) for name in each] for each in (classes, names))
+        elif classes is None or not self.index.named:
+            if len(names) != count:
+                raise UserError(
+                    f"The checkpoint has {count} classes and the data has {len(names)}, and there are no names "
+                    "to match them by. Check data and data.root, or fine-tune with task=train."
+                )
+            if not _are_numbers(names):
+                return self.test
+            if sorted(map(int, names)) != list(range(count)):
+                raise UserError(f"The class folders are numbers, but not the network's outputs 0 to {count - 1}.")
+            classes, names = list(map(str, range(count))), [str(int(name)) for name in names]
+
+        places = {name: place for place, name in enumerate(classes)}
+        labels = np.array([places.get(name, -1) for name in names])[self.test.labels]
+        if (labels < 0).any():
+            unknown = names[self.test.labels[labels.argmin()]]
+            raise UserError(
+                f"The checkpoint was not trained on the class '{unknown}'. Its classes begin {', '.join(classes[:3])}. "
+                "Check data and data.root, or fine-tune with task=train."
+            )
+        return replace(self.test, labels=labels)
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all(name.isdecimal() for name in names)

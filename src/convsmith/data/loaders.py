@@ -18,8 +18,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from convsmith.core.machine import free_shared_memory
 from convsmith.core.messages import WORKER_KILLED, Resumable
+from convsmith.core.processes import free_shared_memory
 from convsmith.core.signals import STOP_SIGNALS
 from convsmith.data.decoding import BrokenImage, MissingImage
 from convsmith.data.image_set import ArraySource, ImageSet
@@ -47,10 +47,8 @@ def create_reader(
         transform = TrainTransform(transform)
     size, source = transform.center.size, images.source
     in_memory = isinstance(source, ArraySource) and source.pixels.shape[1:3] == (size, size)
-    only_shifts = (
-        transform.center.crop == 1 and transform.crop in ("pad", "reflect", "none") and not transform.changes_colors
-    )
-    if in_memory and only_shifts:
+    only_shifts = transform.center.crop == 1 and transform.crop in ("pad", "reflect", "none")
+    if in_memory and only_shifts and not transform.changes_colors:
         return ResidentReader(images, transform, device)
     return DecodingReader(images, transform, device, workers)
 
@@ -134,9 +132,8 @@ class DecodingReader(Dataset[Batch]):
         atexit.register(stop_workers)
         try:
             for batch in batches:
-                yield batch._replace(
-                    pixels=_upload(batch.pixels, self.device), labels=_upload(batch.labels, self.device)
-                )
+                pixels, labels = _upload(batch.pixels, self.device), _upload(batch.labels, self.device)
+                yield batch._replace(pixels=pixels, labels=labels)
         except (ConnectionError, EOFError) as error:
             if not self.workers or "DataLoader worker" in str(error):  # raised in a worker, by the data set
                 raise

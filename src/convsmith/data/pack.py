@@ -17,16 +17,16 @@ import numpy as np
 from PIL import Image
 
 from convsmith.core.files import atomic, file_digest, write_json
-from convsmith.core.machine import cores
 from convsmith.core.messages import NewerFormat, UserError, first_line, progress, require_format, warn
+from convsmith.core.processes import cores
 from convsmith.data.decoding import BrokenImage, Decoder, MissingImage
 from convsmith.data.identity import StoredImages, key_of
-from convsmith.data.image_set import ImageSet
+from convsmith.data.image_set import FileIndex, ImageSet
 from convsmith.data.index import Names
-from convsmith.data.splits import FileIndex
 
 FORMAT_VERSION = 2
 MANIFEST = "pack.json"
+_COLUMNS = ("names", "labels", "keys", "groups", "offsets", "lengths", "checksums")  # of a shard's index
 _REPAIR = "Copy it again, or repeat its task=pack command"
 
 
@@ -92,9 +92,7 @@ def read_pack(folder: Path, upright: bool) -> FileIndex:
     if manifest["upright"] != upright:
         raise UserError(f"{folder} was packed with data.upright={str(manifest['upright']).lower()}. Use that setting.")
     skipped: list[str] = []
-    train, test, val = (
-        _read_shards(folder, manifest["shards"].get(part), skipped) for part in ("train", "test", "val")
-    )
+    train, test, val = (_read_shards(folder, manifest["shards"].get(key), skipped) for key in ("train", "test", "val"))
     return FileIndex(
         manifest["classes"],
         train,
@@ -115,9 +113,7 @@ def _read_shards(folder: Path, shards: list[str] | None, skipped: list[str]) -> 
     if not shards:
         return None
     tars = [folder / f"{shard}.tar" for shard in shards]
-    columns: dict[str, list[Any]] = {
-        name: [] for name in ("names", "shards", "offsets", "lengths", "labels", "checksums", "keys", "groups")
-    }
+    columns: dict[str, list[Any]] = {name: [] for name in (*_COLUMNS, "shards")}
     for number, tar in enumerate(tars):
         index = read_json(tar.with_suffix(".json"))
         if not tar.is_file() or tar.stat().st_size != index["bytes"]:
@@ -132,13 +128,11 @@ def _read_shards(folder: Path, shards: list[str] | None, skipped: list[str]) -> 
     return ImageSet.whole(source, columns["labels"], columns["groups"])
 
 
-def write_pack(
-    index: FileIndex, folder: Path, size: int, quality: int, shard_images: int, decoder: Decoder
-) -> list[str]:
+def write_pack(index: FileIndex, folder: Path, size: int, quality: int, per_shard: int, decoder: Decoder) -> list[str]:
     """Pack what `folder` lacks or holds damaged. Returns what is wrong with each training image that was left out."""
     index = index.identified()
     settings = {"size": size, "quality": quality, "upright": decoder.upright, "bit_depth": decoder.bit_depth}
-    shards = {part: _cut(images, part, shard_images) for part, images in index.parts.items()}
+    shards = {part: _cut(images, part, per_shard) for part, images in index.parts.items()}
     manifest = {
         "format_version": FORMAT_VERSION,
         **settings,
@@ -216,9 +210,7 @@ def _write_shard(images: ImageSet, path: Path, source: str, size: int, quality: 
         image.save(buffer := BytesIO(), "JPEG", quality=quality)
         return buffer.getvalue()
 
-    index: dict[str, Any] = {
-        name: [] for name in ("names", "labels", "keys", "groups", "offsets", "lengths", "checksums", "skipped")
-    }
+    index: dict[str, Any] = {name: [] for name in (*_COLUMNS, "skipped")}
     pool = ThreadPoolExecutor(cores())  # Pillow releases the interpreter lock
     try:
         encoded = progress(pool.map(encode, range(len(images))), f"Packing {path.stem}", len(images))

@@ -88,9 +88,8 @@ def _balanced(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     classes = np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1)
     share, rest = divmod(len(labels), len(classes))
     counts = share + (random.permutation(len(classes)) < rest)
-    return np.concatenate(
-        [np.resize(random.permutation(members), count) for members, count in zip(classes, counts, strict=True)]
-    )
+    shuffled = map(random.permutation, classes)
+    return np.concatenate([np.resize(members, count) for members, count in zip(shuffled, counts, strict=True)])
 
 
 def evaluation_batches(num_images: int, batch_size: int, rank: int = 0, world_size: int = 1) -> list[IndexBatch]:

@@ -1,7 +1,7 @@
 """Predictions, loss and errors, which count each image once however the images are spread over batches and ranks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -14,9 +14,10 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from convsmith.config.root import Config
-from convsmith.core.messages import UserError, warn
+from convsmith.core.messages import UserError, info, warn
 from convsmith.core.seeding import seeded
 from convsmith.data.loaders import Batch, rank_and_world_size
+from convsmith.runs.result import Result
 
 
 @dataclass(frozen=True)
@@ -175,3 +176,33 @@ def final_fields(scores: Scores, other_sizes: Mapping[int, Scores]) -> dict[str,
     assert scores.predictions is not None
     by_size = {str(size): found.numbers() for size, found in other_sizes.items()}
     return {"guessing_error": scores.predictions.guessing_error, "other_sizes": by_size}
+
+
+def show_result(result: Result, scores: Scores, other_sizes: dict[int, Scores], names: Sequence[str]) -> None:
+    """The test errors of a run's last epoch or of a checkpoint. `names` are those of the classes."""
+    for size, found in {result.test_size: scores, **other_sizes}.items():
+        info(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
+    best = result.best
+    if best and best.epoch < (result.epochs or 0):
+        info(f"Best epoch, chosen on {best.selected_on} data: {best.epoch}, test error {best.top1_error:.2f}%")
+    if result.departures:
+        info(f"Not comparable with published errors: {'; '.join(result.departures)}.")
+
+    predictions = scores.predictions
+    assert predictions is not None
+    classes, counts, errors = predictions.class_errors()
+    worst = errors.argmax()
+    highest = f"; the highest is {errors[worst]:.2f}%, on '{names[classes[worst]]}'" if errors[worst] else ""
+    info(f"Mean error over the classes: {predictions.mean_class_error:.2f}%{highest}")
+    if result.no_better_than_guessing:
+        info(
+            f"This is no better than always guessing the commonest class, '{names[classes[counts.argmax()]]}', "
+            f"which gives {result.guessing_error:.2f}% error."
+        )
+    favorite = int(np.bincount(predictions.predicted).argmax())
+    given, due = (predictions.predicted == favorite).sum(), (predictions.labels == favorite).sum()
+    if given > max(result.samples / 2, 1.5 * due):
+        info(
+            f"It gave {given:,} of the {result.samples:,} images to '{names[favorite]}', which has {due:,}. "
+            "More epochs, a pretrained checkpoint= or recipe.balance=sample may help."
+        )

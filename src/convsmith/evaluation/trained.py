@@ -8,8 +8,7 @@ from typing import Any, Self
 
 from convsmith.config.compose import Job
 from convsmith.config.root import Config, write_config
-from convsmith.data.image_set import ImageSet
-from convsmith.data.splits import Splits
+from convsmith.data.image_set import ImageSet, Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
 from convsmith.evaluation.loop import evaluate
@@ -40,13 +39,8 @@ class TrainedModel:
         return cls(job, config, network.eval(), weights)
 
     @property
-    def classes(self) -> list[str] | None:
-        """Unknown for other projects' weights."""
-        return self.weights.classes
-
-    @property
     def class_names(self) -> list[str]:
-        return self.config.data.readable_names(self.classes, self.config.data.num_classes)
+        return self.config.data.readable_names(self.weights.classes, self.config.data.num_classes)
 
     def departures(self) -> list[str]:
         """Those of its run, and that the run was unfinished when it saved these weights."""
@@ -71,7 +65,7 @@ class TrainedModel:
 class Evaluator:
     """The test images of a trained network, labelled as it numbers its classes."""
 
-    config: Config
+    trained: TrainedModel
     splits: Splits
     images: ImageSet
     ranks: Ranks
@@ -87,22 +81,17 @@ class Evaluator:
             return config.data.load(training=False, seen=weights.seen, whole=whole)
 
         splits = ranks.on_main(load)
-        return cls(config, splits, splits.labelled_for(trained.classes, config.data.num_classes), ranks)
+        return cls(trained, splits, splits.labelled_for(trained.weights.classes, config.data.num_classes), ranks)
 
     def score(self, network: Classifier, size: int | None = None) -> Scores:
-        scores = evaluate(network, self.images, self.config, self.ranks, size)
+        scores = evaluate(network, self.images, self.trained.config, self.ranks, size)
         if not math.isfinite(scores.loss):
-            raise self.ranks.shared_error(f"The network in {self.config.checkpoints[0]} gives NaN or infinite logits.")
+            raise self.ranks.shared_error(f"{self.trained.weights.source} gives NaN or infinite logits.")
         return scores
 
-    def departures(self, trained: TrainedModel) -> list[str]:
-        return list(dict.fromkeys([*trained.departures(), *self.splits.departures]))
-
-    def save(
-        self, trained: TrainedModel, scores: Scores, other_sizes: Mapping[int, Scores], with_weights: bool = False
-    ) -> Path:
+    def save(self, scores: Scores, other_sizes: Mapping[int, Scores], with_weights: bool = False) -> Path:
         """A run folder for a network that was tested and not trained."""
-        config = trained.config
+        trained, config = self.trained, self.trained.config
         assert scores.predictions is not None
         result = Result(
             status="finished",
@@ -111,7 +100,7 @@ class Evaluator:
             **final_fields(scores, other_sizes),
             epochs=trained.weights.epochs,
             checkpoint_digest=trained.weights.digest(),
-            departures=self.departures(trained),
+            departures=list(dict.fromkeys([*trained.departures(), *self.splits.departures])),
             provenance=provenance(self.ranks, "fp32"),
         )
         with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}", *ERROR_FILES) as folder:
@@ -119,7 +108,7 @@ class Evaluator:
             write_error_files(folder, scores.predictions, self.images, trained.class_names, transform)
             if with_weights:
                 tensors = trained.network.state_dict()
-                checkpoint = weights_checkpoint(tensors, config.to_stored(), trained.classes)
+                checkpoint = weights_checkpoint(tensors, config.to_stored(), trained.weights.classes)
                 write_checkpoint(folder / LAST, checkpoint | trained.carried_keys())
             write_config(folder, config)
             write_result(folder, result)

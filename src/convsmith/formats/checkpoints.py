@@ -16,22 +16,14 @@ def migrate_checkpoint(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     with damaged_on(path, KeyError, TypeError, AttributeError):
         if stored["format_version"] == 1:
             stored = _from_version_1(stored, path)
-        if stored["format_version"] == 2 and "history" in stored:
-            stored["history"]["changes"] = _changes_on_resuming(stored["config"]["recipe"], stored["history"]["epochs"])
+        recipe = stored["config"]["recipe"]
+        if stored["format_version"] == 2 and "history" in stored and not recipe.get("share_last_batch"):
+            batch, epochs = recipe["batch_size"], stored["history"]["epochs"]
+            if not epochs or 1 < epochs[0]["train_samples"] % batch < batch / 2:
+                stored["history"]["begun_without"] = "evening out an epoch's last two batches"
         config = {"format_version": FORMAT_VERSION, **migrate_config(stored["config"], path)}
         needed = {key: stored[key] for key in ("state_dict", "classes")}
         return stored | needed | {"format_version": FORMAT_VERSION, "config": config}
-
-
-def _changes_on_resuming(recipe: dict[str, Any], epochs: list[dict[str, Any]]) -> list[str]:
-    """The departures of a run that goes on with today's batching and EMA. In version 1 both keys were false."""
-    changes = []
-    last_batch = epochs[0]["train_samples"] % recipe["batch_size"] if epochs else 2  # if unknown, it may be short
-    if not recipe.get("share_last_batch") and 1 < last_batch < recipe["batch_size"] / 2:
-        changes.append("begun without evening out an epoch's last two batches, and resumed with it")
-    if recipe["ema"] and not recipe.get("ema_warmup"):
-        changes.append("begun without the EMA's warm-up, and resumed with it")
-    return changes
 
 
 def _from_version_1(stored: dict[str, Any], path: Path) -> dict[str, Any]:

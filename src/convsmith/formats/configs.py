@@ -43,13 +43,14 @@ def _from_version_2(config: dict[str, Any]) -> None:
     if data.pop("split_version") == 1:
         data["split_by_name"] = True
         kernels = [row.get("conv", 3) for row in model["layers"]] if model["kind"] == "plain" else []
-        kernels += (
-            [kernel for row in model["stages"] for kernel, _ in row["paths"]] if model["kind"] == "resnet" else []
-        )
+        if model["kind"] == "resnet":
+            kernels = [kernel for row in model["stages"] for kernel, _ in row["paths"]]
         only_3x3 = model["kind"] in ("plain", "resnet", "pyramidnet") and set(kernels) <= {1, 3}
         if only_3x3 and config["conv"].get("sigma") == "narrow":
             config["conv"]["sigma"] = None  # for 3×3 filters the two are the same, so their runs share a row
-    del recipe["share_last_batch"], recipe["ema_warmup"]  # formats/checkpoints.py notes what changes on resuming
+    del recipe["share_last_batch"]  # it hardly moves an error. formats/checkpoints.py notes it on resuming.
+    if not recipe.pop("ema_warmup") and recipe["ema"]:
+        recipe["begun_without"] = "the EMA's warm-up"
     keys = {"step": ("milestones", "decay"), "geometric": ("decay",)}.get(recipe["schedule"], ())
     config["schedule"] = {"name": recipe["schedule"], "kind": recipe["schedule"], **{key: recipe[key] for key in keys}}
     config |= {"metrics": [], "metric": {}}

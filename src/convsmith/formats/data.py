@@ -14,15 +14,14 @@ from PIL import Image
 from pydantic import create_model
 
 from convsmith.core.messages import UserError
-from convsmith.core.parts import parse_part
+from convsmith.core.registry import parse_part
 from convsmith.core.schema import Incidental
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.layout import Layout, without_kaggle_nesting
 from convsmith.data.decoding import Decoder, to_8_bits
 from convsmith.data.identity import SeenImages
-from convsmith.data.image_set import ImageSet, draw_held_out
+from convsmith.data.image_set import ImageSet, Splits, draw_held_out
 from convsmith.data.index import contents
-from convsmith.data.splits import Splits
 
 SPLIT_BY_NAME, FIRST_DECODER = "split_by_name", "first_decoder"
 
@@ -51,6 +50,9 @@ class _SeenByName(SeenImages):
 class _EarlierData(DataConfig):
     split_by_name: Incidental[bool] = False  # reports tell such runs apart by `identity`
     first_decoder: Incidental[bool] = False
+
+    preprocessing_keys = (*DataConfig.preprocessing_keys, FIRST_DECODER)
+    folder_keys = SPLIT_BY_NAME, FIRST_DECODER
 
     def decoder(self) -> Decoder:
         return _FirstDecoder(self.upright) if self.first_decoder else super().decoder()

@@ -7,12 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from convsmith.core.messages import UserError
+from convsmith.core.registry import PartConfig
 
 
 def as_foreign(module: Any, label: str) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise UserError(f"{label} gave a {type(module).__name__}, and not an nn.Module.")
     vars(module)["_is_foreign"] = True
+    return module
+
+
+def create_layer(part: PartConfig, *arguments: object) -> nn.Module:
+    """The module of a registered part. It gets contiguous maps, on which `view` works, unless it needs none."""
+    module = as_foreign(part.create(*arguments), part.label)
+    if not (part.supports("channels_last") or isinstance(module, nn.Conv2d)):
+        module.register_forward_pre_hook(_contiguous)
     return module
 
 
@@ -50,3 +59,7 @@ def require_shape(module: nn.Module, given: tuple[int, ...], wanted: tuple[int, 
     if not isinstance(output, Tensor) or output.shape != (2, *wanted):
         given_text, wanted_text = (describe_output(torch.empty(0, *shape)) for shape in (given, wanted))
         raise UserError(f"{label} maps {given_text} to {describe_output(output)}, and must give {wanted_text}.")
+
+
+def _contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(x.contiguous() for x in inputs)

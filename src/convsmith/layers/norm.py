@@ -1,7 +1,7 @@
 """BatchNorm across ranks, and BatchNorm whose running statistics stand still or are estimated anew."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 import torch.distributed as dist
@@ -10,22 +10,27 @@ from torch import Tensor, nn
 from torch.distributed.nn.functional import all_reduce
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.utils._pytree import tree_map_only
 
 from convsmith.core.messages import UserError
 
 
+def frozen_running_stats(module: nn.Module) -> AbstractContextManager[None]:
+    """Passes inside the block see the buffers as they are at this call, and leave no trace in them."""
+    layers = (layer for layer in module.modules() if layer._buffers and not isinstance(layer, LazyModuleMixin))
+    return _swapped({layer: tree_map_only(Tensor, Tensor.clone, layer._buffers) for layer in layers})
+
+
 @contextmanager
-def frozen_running_stats(module: nn.Module) -> Iterator[None]:
-    """Passes inside this block use batch statistics as usual, and leave no trace in any buffer."""
-    layers = [layer for layer in module.modules() if layer._buffers and not isinstance(layer, LazyModuleMixin)]
-    kept = [dict(layer._buffers) for layer in layers]
-    for layer in layers:
-        layer._buffers.update({name: buffer.clone() for name, buffer in layer.named_buffers(recurse=False)})
+def _swapped(buffers: dict[nn.Module, dict[str, Tensor | None]]) -> Iterator[None]:
+    kept = {layer: layer._buffers for layer in buffers}
     try:
+        for layer, copies in buffers.items():
+            layer._buffers = copies
         yield
     finally:
-        for layer, buffers in zip(layers, kept, strict=True):
-            layer._buffers.update(buffers)
+        for layer, own in kept.items():
+            layer._buffers = own
 
 
 def share_running_state(module: nn.Module) -> None:

@@ -30,9 +30,8 @@ def _batch_norm(bn: nn.BatchNorm2d, x: Tensor) -> Tensor:
     assert bn.momentum is not None
     extra = (0, x.shape[1] - bn.num_features)
     mean, variance = F.pad(bn.running_mean, extra), F.pad(bn.running_var, extra)
-    out = F.batch_norm(
-        x, mean, variance, F.pad(bn.weight, extra), F.pad(bn.bias, extra), bn.training, bn.momentum, bn.eps
-    )
+    weight, bias = F.pad(bn.weight, extra), F.pad(bn.bias, extra)
+    out = F.batch_norm(x, mean, variance, weight, bias, bn.training, bn.momentum, bn.eps)
     if bn.training:
         with torch.no_grad():
             bn.running_mean.copy_(mean[: bn.num_features])

@@ -50,6 +50,6 @@ def layer(channels: int) -> "Module":
 
 @register("surgery", supports=["meta", "channels_last"])
 def blur_pool(network: "Module") -> None:
-    from convsmith.layers.blur import blur_before_subsampling
+    from convsmith.layers.blocks import blur_before_subsampling
 
     blur_before_subsampling(network)

@@ -127,7 +127,6 @@ def replace(root: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> nn.
 
 def _copy(module: nn.Module) -> nn.Module:
     # Pruning and weight-norm hooks leave computed tensors on their layers, which deepcopy refuses.
-    computed = (
-        value for layer in module.modules() for value in vars(layer).values() if getattr(value, "grad_fn", None)
-    )
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    computed = (value for value in attributes if getattr(value, "grad_fn", None))
     return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})

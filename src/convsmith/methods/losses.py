@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, PositiveFloat
 
-from convsmith.core.parts import PartConfig
-from convsmith.core.registry import Ability, register
+from convsmith.core.registry import Ability, PartConfig, register
 from convsmith.core.schema import Fraction, Incidental, Source
 
 if TYPE_CHECKING:

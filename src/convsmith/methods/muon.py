@@ -55,9 +55,8 @@ def _muon_step(weight: Tensor, gradient: Tensor, state: dict[str, Any], group: d
     momentum = state["momentum_buffer"].mul_(group["momentum"]).add_(gradient)
     nesterov = gradient.add(momentum, alpha=group["momentum"])
     direction = orthogonalize(nesterov.flatten(1), group["steps"])
-    weight.addcmul_(
-        direction.reshape(weight.shape), state["length"], value=-group["lr"] / math.sqrt(min(direction.shape))
-    )
+    rate = group["lr"] / math.sqrt(min(direction.shape))  # the divisor is the length of an orthogonal matrix
+    weight.addcmul_(direction.reshape(weight.shape), state["length"], value=-rate)
     weight.mul_((state["length"] / weight.norm()).clamp_(max=1))
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ class Objective(nn.Module):
             case (Tensor() as images, Tensor() as targets) if images.shape == shape:
                 are_labels = targets.shape == shape[:1] and targets.dtype == torch.int64
                 if are_labels or (targets.shape == (shape[0], classes) and targets.is_floating_point()):
-                    return images, targets
+                    return images.float(), targets if are_labels else targets.float()
         raise UserError(
             f"{part.label} must give images {['N', *shape[1:]]} and targets: integer labels [N], or probabilities "
             f"[N, {classes}].".replace("'", "")
@@ -113,6 +113,13 @@ class Objective(nn.Module):
             raise UserError(f"recipe.balance=loss weighs each image's loss, and {part.label} gives only their mean.")
         return ((self.class_weights * step.probabilities).sum(1) * losses).sum()
 
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
+        """A part may size its buffers only once it has seen a batch, so the stored ones give the shapes."""
+        for name, layer in self.named_modules(prefix=prefix.rstrip(".")):
+            stored = {key: state[f"{name}.{key}"] for key in layer._buffers if f"{name}.{key}" in state}
+            layer._buffers.update({key: torch.empty_like(tensor) for key, tensor in stored.items()})
+        super()._load_from_state_dict(state, prefix, *arguments)
+
     def learning_rate(self, step: int, steps_per_epoch: int) -> float:
         return learning_rate(self.recipe, self._multiple, step, steps_per_epoch)
 
@@ -123,15 +130,13 @@ class Objective(nn.Module):
         if not (isinstance(multiple, Real) and 0 <= float(multiple) < math.inf):
             found = multiple if isinstance(multiple, Real) else f"a {type(multiple).__name__}"
             label = self.config.schedule.label
-            raise UserError(
-                f"{label} gave {found} at progress {progress:.3g}, and must give a finite number from 0 up."
-            )
+            raise UserError(f"{label} gave {found} at progress {progress:.3g}, and must give a number from 0 up.")
         return float(multiple)
 
     def rehearse(self, network: Classifier) -> bool:
         """Tries every part on a batch of noise, which leaves no trace but that lazy layers get their sizes.
 
-        Returns whether a step may leave a parameter without a gradient, as it may any of a loss. DDP must be told.
+        Returns whether a step may leave a parameter without a gradient, as users' code can at any time.
         """
         size, device = network.spec.image_size, next(network.parameters()).device
         with seeded(self.config.seed), frozen_running_stats(network), frozen_running_stats(self):
@@ -142,7 +147,8 @@ class Objective(nn.Module):
                 self.learning_rate(step, steps_per_epoch=100)
             trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
             gradients = torch.autograd.grad(loss, trained, allow_unused=True)
-        return bool(list(self.parameters())) or any(gradient is None for gradient in gradients)
+        may_skip = any(part.needs_plugin for part in self.config.parts if part.its_group not in ("data", "metric"))
+        return may_skip or any(gradient is None for gradient in gradients)
 
 
 def class_weights(labels: np.ndarray, classes: int) -> Tensor:

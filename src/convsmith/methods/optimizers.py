@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from convsmith.core.messages import UserError
-from convsmith.core.parts import AROUND_PARTS, PartConfig
-from convsmith.core.registry import register
+from convsmith.core.registry import AROUND_PARTS, PartConfig, register
 from convsmith.core.schema import Incidental, ProperFraction
 
 if TYPE_CHECKING:
     from torch.nn import Parameter
     from torch.optim import Optimizer
 
-    from convsmith.config.recipe import RecipeConfig
+    from convsmith.config.sections import RecipeConfig
     from convsmith.models.classifier import Classifier
 
 Betas = Annotated[tuple[ProperFraction, ProperFraction], Field(strict=False)]
@@ -25,13 +24,7 @@ class OptimizerConfig(PartConfig):
     default_weight_decay: Incidental[NonNegativeFloat | None] = None
 
     def optimize(self, parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> "Optimizer":
-        """Creates the optimizer. A registered one gets a plain list, and then what the recipe says of weight decay.
-
-        Args:
-            parameters: All that is trained: the network's, and any of the loss or the augmentation.
-            network: Tells which of them are hidden filters.
-            recipe: Gives the rate and the weight decay.
-        """
+        """The optimizer of the network's and the loss's `parameters`. A registered one then gets the decay."""
         from torch.optim import Optimizer
 
         optimizer = self.create(list(parameters), recipe.lr)

@@ -11,7 +11,7 @@ from convsmith.core.registry import register
 from convsmith.core.schema import Fraction
 
 if TYPE_CHECKING:
-    from convsmith.config.recipe import RecipeConfig
+    from convsmith.config.sections import RecipeConfig
 
 Decay = Annotated[float, Field(gt=0, le=1)]
 BY_EPOCH = ("step", "geometric")  # added epochs keep their last rate. Any other schedule begins a new cycle.
@@ -45,17 +45,8 @@ def linear(progress: float) -> float:
     return 1 - progress
 
 
-def learning_rate(
-    recipe: "RecipeConfig", schedule: Callable[[Progress], float], step: int, steps_per_epoch: int
-) -> float:
-    """The rate of a step. Past the schedule's end it stays at the final one.
-
-    Args:
-        recipe: Gives the peak rate, the warm-up and the length.
-        schedule: Gives the multiple of the peak rate.
-        step: Counted from 0 over the whole run.
-        steps_per_epoch: After any limit on the batches.
-    """
+def learning_rate(recipe: "RecipeConfig", schedule: Callable[..., float], step: int, steps_per_epoch: int) -> float:
+    """The rate of a step, counted from 0 over the whole run. Past the schedule's end it stays at the final one."""
     epochs = recipe.schedule_epochs or recipe.epochs
     for start, end in pairwise([*recipe.restarts, recipe.epochs]):  # added epochs are a new cycle, as in SGDR
         if start <= min(step // steps_per_epoch, recipe.epochs - 1) < end:

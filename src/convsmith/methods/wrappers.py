@@ -23,20 +23,19 @@ def ascended(parameters: Sequence[Tensor], radius: float) -> Iterator[None]:
 
 
 def update_average(average: nn.Module, network: nn.Module, decay: float, step: int) -> None:
-    """One step of an exponential moving average of the parameters and the BatchNorm statistics.
-
-    Args:
-        average: The copy of the network that is updated.
-        network: The one that is trained.
-        decay: The share of the average that is kept. It is less at first, to forget the untrained network.
-        step: Counted from 0.
-    """
+    """Moves the `average` of the parameters and BatchNorm statistics. Early steps forget the untrained net faster."""
     decay = min(decay, (1 + step) / (10 + step)) if step else 0.0
 
-    def floats(module: nn.Module) -> list[Tensor]:
-        return [tensor.data for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
+    get_ema_multi_avg_fn(decay)(learned_tensors(average), learned_tensors(network), 0)
+    for (name, copy), buffer in zip(average.named_buffers(), network.buffers(), strict=True):
+        if ".running_" not in name and not name.endswith(".num_batches_tracked"):  # such as counters and masks
+            copy.copy_(buffer)
 
-    get_ema_multi_avg_fn(decay)(floats(average), floats(network), 0)
+
+def learned_tensors(module: nn.Module) -> list[Tensor]:
+    """The parameters and running statistics. Other buffers may be integers, or infinite as attention masks are."""
+    statistics = (buffer for name, buffer in module.named_buffers() if ".running_" in name)
+    return [tensor.data for tensor in (*module.parameters(), *statistics)]
 
 
 def start_momentum_at_zero(optimizer: torch.optim.Optimizer) -> None:

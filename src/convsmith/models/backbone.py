@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from convsmith.core.messages import UserError
 from convsmith.layers.blocks import HalvingPool, MaxPool
-from convsmith.layers.foreign import as_foreign, require_shape
+from convsmith.layers.foreign import create_layer, require_shape
 from convsmith.layers.norm import frozen_running_stats
 from convsmith.layers.steerable import is_spatial, unconvertible
 from convsmith.models.configs import BackboneConfig
@@ -83,7 +83,7 @@ def _layer_by_layer(layers: nn.ModuleList, x: Tensor) -> Tensor:
 
 
 def _recomputed(function: Callable[[Tensor], Tensor], owner: nn.Module, x: Tensor) -> Tensor:
-    """The backward pass repeats `function`, which must not update the running statistics a second time."""
+    """The backward pass repeats `function` on the buffers that it first saw, and must not update them again."""
     return checkpoint(function, x, use_reentrant=False, context_fn=lambda: (nullcontext(), frozen_running_stats(owner)))
 
 
@@ -181,27 +181,17 @@ class ResidualNet(Backbone):
         for unit in self.units():
             given = unit.in_channels, side, side
             side = math.ceil(side / unit.stride)
-            require_shape(
-                unit.branch, given, (unit.branch_channels, side, side), f"{label}, with stride {unit.stride},"
-            )
+            require_shape(unit.branch, given, (unit.branch_channels, side, side), f"{label} at stride {unit.stride}")
 
 
 def registered_branch(config: BackboneConfig, in_channels: int, out_channels: int, stride: int) -> nn.Module | None:
     """The branch that `model.unit` names; None if the network is to build one of its own."""
     unit = config.registered_unit
-    return as_foreign(unit.create(in_channels, out_channels, stride), unit.label) if unit else None
+    return create_layer(unit, in_channels, out_channels, stride) if unit else None
 
 
 def units_per_stage(depth: int, layers_per_unit: int, other_layers: int, what: str, stages: int = 3) -> int:
-    """How many units each stage has, in a network whose stages are equally long.
-
-    Args:
-        depth: The network's layers in all.
-        layers_per_unit: The convolutions of one unit.
-        other_layers: Those outside the units, such as the stem and the classifier.
-        what: Names the network or its units in the error for a depth that does not fit.
-        stages: How many there are.
-    """
+    """For equally long stages. `other_layers` lie outside the units, and `what` names the network in the error."""
     step = stages * layers_per_unit
     count, rest = divmod(depth - other_layers, step)
     if count >= 1 and not rest:

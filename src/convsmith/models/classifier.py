@@ -1,5 +1,6 @@
 """A whole network: a backbone, the way its filters are parameterised, and a head."""
 
+import copy
 from itertools import count, takewhile
 from typing import Self
 
@@ -140,6 +141,14 @@ def create_network(spec: NetworkSpec, seed: int) -> Classifier:
     """The network with the starting weights of `seed`. The caller's random state is left alone."""
     with seeded(seed):
         return Classifier(spec)
+
+
+def copy_network(network: Classifier, seed: int) -> Classifier:
+    if not network.spec.surgery.needs_plugin:
+        return copy.deepcopy(network)
+    rebuilt = create_network(network.spec, seed)  # a copy's closures would still use the original's weights
+    rebuilt.load_state_dict(network.state_dict())
+    return rebuilt
 
 
 def build_on_meta(spec: NetworkSpec) -> Classifier:

@@ -6,8 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from convsmith.core.messages import UserError
-from convsmith.core.parts import AROUND_PARTS, PartConfig, parse_part
-from convsmith.core.registry import FAST_PATHS, OUR_UNITS, PLUGIN, register
+from convsmith.core.registry import AROUND_PARTS, FAST_PATHS, OUR_UNITS, PLUGIN, PartConfig, parse_part, register
 from convsmith.core.schema import Incidental, ProperFraction, Schema
 
 LARGEST_SMALL_IMAGE = 64
@@ -188,7 +187,7 @@ class OriginalResNetConfig(ResidualConfig):
 
 @register("model", "wide_resnet", supports=FAST_PATHS)
 class WideResNetConfig(ResidualConfig):
-    implementation = "models.preact_resnet:WideResNet"
+    implementation = "models.resnet:WideResNet"
 
     depth: Depth
     width: PositiveInt
@@ -226,4 +225,4 @@ class PyramidNetConfig(ResidualConfig):
 
 @register("model", "pyramidnet_fast", supports=FAST_PATHS)
 class FastPyramidNetConfig(PyramidNetConfig):
-    implementation = "models.pyramidnet_fast:FastPyramidNet"
+    implementation = "models.pyramidnet:FastPyramidNet"

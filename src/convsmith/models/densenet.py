@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 import torch
 from torch import Tensor, nn
 
-from convsmith.layers.blocks import bare_conv, bn_relu, imagenet_stem
+from convsmith.layers.blocks import bare_conv, bare_stem, bn_relu
 from convsmith.models.backbone import Backbone, Stage, units_per_stage
 from convsmith.models.configs import DenseNetConfig
 from convsmith.models.spec import NetworkSpec
@@ -31,11 +31,9 @@ class DenseNet(Backbone):
         count = units_per_stage(config.depth, 2 if bottleneck else 1, 4, "these DenseNets")
         compression = config.compression or (0.5 if bottleneck else 1)
         channels = config.scaled(config.stem_width or (2 * config.growth if bottleneck else 16))
-        inner_width = config.scaled(4 * config.growth)
+        inner = config.scaled(4 * config.growth)
         self.small = spec.small
-        self.stem = (
-            nn.Sequential(OrderedDict(conv=bare_conv(3, channels, 3))) if spec.small else imagenet_stem(channels)
-        )
+        self.stem = bare_stem(channels, spec.small)
         # A scaled growth rate is seldom whole. Rounding its running total lets the layers average it.
         totals = [0, *(config.scaled(config.growth * number) for number in range(1, 3 * count + 1))]
         growths = (max(1, after - before) for before, after in pairwise(totals))
@@ -46,10 +44,8 @@ class DenseNet(Backbone):
                 stage.append(nn.Sequential(_preactivated_conv(channels, narrowed, 1), nn.AvgPool2d(2)))
                 channels = narrowed
             for growth in islice(growths, count):
-                layers = [_preactivated_conv(channels, inner_width, 1)] if bottleneck else []
-                stage.append(
-                    DenseLayer(*layers, _preactivated_conv(inner_width if bottleneck else channels, growth, 3))
-                )
+                layers = [_preactivated_conv(channels, inner, 1)] if bottleneck else []
+                stage.append(DenseLayer(*layers, _preactivated_conv(inner if bottleneck else channels, growth, 3)))
                 channels += growth
         self.tail = bn_relu(channels)
         self.out_channels = channels

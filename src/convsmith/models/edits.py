@@ -13,8 +13,8 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 
 from convsmith.core.messages import UserError
-from convsmith.core.parts import PartConfig
-from convsmith.layers.foreign import as_foreign, describe_output, dry_run, require_shape
+from convsmith.core.registry import PartConfig
+from convsmith.layers.foreign import create_layer, describe_output, dry_run, require_shape
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.backbone import Backbone
 from convsmith.models.spec import ConvConfig, NetworkSpec, SteerableConfig
@@ -47,7 +47,7 @@ def registered_conv(config: ConvConfig, name: str, conv: nn.Conv2d) -> nn.Module
     side = 4 * conv.kernel_size[0] * conv.dilation[0]
     given = conv.in_channels, side, side
     wanted = tuple(dry_run(conv, given).shape[1:])
-    layer = as_foreign(config.create(conv), config.label)
+    layer = create_layer(config, conv)
     require_shape(layer, given, wanted, f"{config.label}, in place of {name},")
     return layer
 
@@ -59,8 +59,8 @@ def edit_network(network: nn.Module, spec: NetworkSpec) -> None:
     if not spec.activation.is_default:
         names = _find(network, spec.activation, lambda layer: _ACTIVATION.fullmatch(type(layer).__name__))
         if tries_them:
-            _refuse_activation_functions(network, names, spec.activation, image)
-        layers = {name: as_foreign(spec.activation.create(), spec.activation.label) for name in names}
+            _refuse_functions(network, names, spec.activation, image)
+        layers = {name: create_layer(spec.activation) for name in names}
         _put_in(network, layers, spec.activation, image if tries_them else None)
     if not spec.norm.is_default:
         names = _find(network, spec.norm, lambda layer: isinstance(layer, _NormBase | nn.GroupNorm | nn.LayerNorm))
@@ -104,17 +104,13 @@ def _put_in(network: nn.Module, layers: dict[str, nn.Module], part: PartConfig, 
             dry_run(network, image)
 
 
-def _refuse_activation_functions(
-    network: nn.Module, names: list[str], part: PartConfig, image: tuple[int, ...]
-) -> None:
+def _refuse_functions(network: nn.Module, names: list[str], part: PartConfig, image: tuple[int, ...]) -> None:
     """With its activation layers taken out, a network that still rectifies would keep some of its own activations."""
 
     class Watch(TorchFunctionMode):
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if _ACTIVATION.fullmatch(name := getattr(function, "__name__", "")):
-                raise UserError(
-                    f"{part.label} replaces layers such as nn.ReLU, and this network calls {name}() itself."
-                )
+                raise UserError(f"{part.label} replaces layers such as nn.ReLU; this network calls {name}() itself.")
             return function(*args, **(kwargs or {}))
 
     for name in names:
@@ -126,7 +122,7 @@ def _refuse_activation_functions(
 def _new_norm(old: Any, part: PartConfig) -> nn.Module:
     is_layer_norm = isinstance(old, nn.LayerNorm)
     channels = old.normalized_shape[-1] if is_layer_norm else getattr(old, "num_features", None) or old.num_channels
-    new = as_foreign(part.create(channels), part.label)
+    new = create_layer(part, channels)
     if is_layer_norm and "2d" not in type(old).__name__:
         new = _AsMaps(new, channel_axis=-1)
     elif isinstance(old, nn.BatchNorm1d):

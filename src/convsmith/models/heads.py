@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from convsmith.layers.basis import dct_basis
 from convsmith.layers.blocks import conv_bn
-from convsmith.layers.foreign import as_foreign, require_shape
+from convsmith.layers.foreign import create_layer, require_shape
 from convsmith.models.backbone import FeatureMap
 from convsmith.models.spec import (
     BagOfWordsHead,
@@ -100,6 +100,6 @@ def no_head(*_: object) -> nn.Module:
 
 
 def registered_head(config: HeadConfig, features: FeatureMap, spec: NetworkSpec) -> nn.Module:
-    head = as_foreign(config.create(features.channels, spec.num_classes), config.label)
+    head = create_layer(config, features.channels, spec.num_classes)
     require_shape(head, (features.channels, features.size, features.size), (spec.num_classes,), config.label)
     return head

@@ -1,4 +1,4 @@
-"""PyramidNets (Han, Kim and Kim, CVPR 2017) and their baseline, the pre-activation ResNet."""
+"""PyramidNets (Han, Kim and Kim, CVPR 2017), their stagewise baseline, and ours for little time."""
 
 import itertools
 import math
@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from convsmith.core.messages import UserError
@@ -19,7 +20,7 @@ from convsmith.layers.padded import run_padded
 from convsmith.layers.shortcuts import Shortcut, add_leading, add_widened, widen
 from convsmith.models.backbone import Execution, ResidualNet, ResidualUnit, registered_branch, units_per_stage
 from convsmith.models.configs import LARGEST_SMALL_IMAGE, FastPyramidNetConfig, Growth, PyramidNetConfig
-from convsmith.models.preact_resnet import PreActResNet
+from convsmith.models.resnet import PreActResNet
 from convsmith.models.spec import NetworkSpec
 
 LARGE_DEPTHS: dict[int, tuple[str, tuple[int, ...]]] = {
@@ -30,6 +31,7 @@ LARGE_DEPTHS: dict[int, tuple[str, tuple[int, ...]]] = {
     152: ("bottleneck", (3, 8, 36, 3)),
     200: ("bottleneck", (3, 24, 36, 3)),
 }
+WHITENED_CHANNELS = 24
 
 
 def layout(depth: int, unit: str | None, small: bool) -> tuple[str, tuple[int, ...]]:
@@ -74,15 +76,9 @@ def plan_widths(config: PyramidNetConfig, stem: int, small: bool) -> tuple[list[
 def pyramid_branch(
     config: PyramidNetConfig, in_channels: int, width: int, stride: int, bottleneck: bool, normalized_input: bool
 ) -> nn.Sequential:
-    """BatchNorm, ReLU and a convolution, two or three times. The fast network has GELU, and a max-pool for a stride.
+    """BatchNorm, ReLU and a convolution, two or three times. A `normalized_input` needs no first BatchNorm and ReLU.
 
-    Args:
-        config: Says whether the first ReLU and a final BatchNorm are there.
-        in_channels: Those of the unit's input.
-        width: That of the 3×3 convolutions.
-        stride: 2 halves the map.
-        bottleneck: Whether a 3×3 convolution lies between two 1×1, the last of which is four times as wide.
-        normalized_input: Whether to leave out the first BatchNorm and ReLU.
+    The fast network has GELU for ReLU, and a max-pool after the convolution that would have had a stride.
     """
     fast = isinstance(config, FastPyramidNetConfig)
     convs = [(width, 3, stride), (width, 3, 1)]
@@ -165,3 +161,49 @@ def pyramidnet(config: PyramidNetConfig, spec: NetworkSpec) -> ResidualNet:
     network.add_stages(widths, partial(PyramidUnit, config, bottleneck=bottleneck))
     network.tail = bn_relu(network.out_channels)
     return network
+
+
+class PatchComponents(nn.Conv2d):
+    """Fixed 2×2 filters: Haar's four patterns in brightness and two opponent colours, and their negatives.
+
+    In photographs these are close to a patch's principal components, so a BatchNorm after them whitens it. With both
+    signs, a rectifier after that loses nothing.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(3, WHITENED_CHANNELS, 2, padding="same", padding_mode="replicate", bias=False)
+        haar = F.normalize(torch.tensor([[1.0, 1], [1, -1]]))
+        colors = F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
+        filters = torch.einsum("ac,bh,dw->abdchw", colors, haar, haar).reshape(12, 3, 2, 2)
+        del self.weight
+        self.register_buffer("weight", torch.cat([filters, -filters]))
+
+
+class FastPyramidNet(PyramidNet):
+    """The paper's units, with GELU for ReLU and max-pools for strides, after a stem that whitens.
+
+    It is for the lowest error in little time, after the ideas of Keller Jordan's cifar10-airbench.
+    """
+
+    first_stage_halves = True
+    bn_eps = 5e-4  # a smaller one would let whitening amplify the finest colour patterns, which are mostly noise
+
+    def __init__(self, config: PyramidNetConfig, spec: NetworkSpec) -> None:
+        stem = OrderedDict(components=PatchComponents(), bn=nn.BatchNorm2d(WHITENED_CHANNELS), gelu=nn.GELU())
+        super().__init__(nn.Sequential(stem), WHITENED_CHANNELS, stem_stride=1)
+        widths, bottleneck = plan_widths(config, WHITENED_CHANNELS, small=True)
+
+        def make_unit(in_channels: int, width: int, stride: int) -> PyramidUnit:
+            is_first = not self.units()
+            return PyramidUnit(config, in_channels, width, stride, bottleneck, normalized_input=is_first)
+
+        self.add_stages(widths, make_unit)
+        self.tail = nn.Sequential(OrderedDict(bn=nn.BatchNorm2d(self.out_channels), gelu=nn.GELU()))
+
+    @torch.no_grad()
+    def initialize(self, layer: nn.Module) -> None:
+        """A 3×3 layer begins by passing its input on. Its further filters keep PyTorch's small random values."""
+        if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+            nn.init.dirac_(layer.weight[: layer.in_channels])
+        elif not isinstance(layer, PatchComponents):
+            super().initialize(layer)

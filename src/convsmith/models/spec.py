@@ -1,12 +1,12 @@
 """All that decides a network's function, apart from its weights: the keys of convs and heads, and the whole spec."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from convsmith.core.messages import UserError
-from convsmith.core.parts import AROUND_PARTS, PartConfig, default_part
-from convsmith.core.registry import FAST_PATHS, Ability, register
+from convsmith.core.registry import AROUND_PARTS, FAST_PATHS, Ability, PartConfig, default_part, register
 from convsmith.core.schema import ProperFraction, Schema
 from convsmith.models.configs import LARGEST_SMALL_IMAGE, BackboneConfig
 
@@ -116,8 +116,9 @@ class NetworkSpec(Schema):
         """The chosen parts that change the network once it is built."""
         return [part for part in (self.activation, self.norm, self.surgery) if not part.is_default]
 
-    def without_edits(self) -> Self:
-        return self.model_copy(update={group: default_part(group) for group in EDIT_GROUPS})
+    def with_edits(self, kept: Collection[str]) -> Self:
+        """With the default of each group of edits that is not `kept`."""
+        return self.model_copy(update={group: default_part(group) for group in EDIT_GROUPS if group not in kept})
 
     def supports(self, ability: Ability) -> bool:
         parts = self.model, self.model.registered_unit, self.conv, self.head, *self.edits

@@ -64,9 +64,7 @@ class WrappedBackbone(Backbone):
 
     def execute(self, execution: Execution) -> None:
         if execution.recompute_activations:
-            raise UserError(
-                f"trainer.activation_checkpointing needs to know the layers, and cannot serve {self.label}."
-            )
+            raise UserError(f"trainer.activation_checkpointing must know the layers, and cannot serve {self.label}.")
 
 
 def _end_of_branch(block: nn.Module) -> nn.Module | None:

@@ -14,8 +14,7 @@ from convsmith.core.messages import UserError, suggest
 from convsmith.data.identity import key_of as key_of_bytes
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
-from convsmith.runs.result import Result
-from convsmith.runs.stored import StoredRun, read_run
+from convsmith.runs.result import Result, StoredRun, read_run
 from convsmith.sweeps.experiment import Experiment, Published, Setting
 
 _LONGEST_NAME = 100
@@ -91,10 +90,6 @@ class Group:
         return Estimate.of([result.validation["top1_error"] for result in results if result.validation])
 
     @property
-    def seconds(self) -> Estimate | None:
-        return Estimate.of([result.seconds for result in self.results if result.seconds])
-
-    @property
     def remarks(self) -> str:
         counts = Counter(run.status for run in self.runs if run.status != "finished")
         parts = [f"{count} {status}" for status, count in sorted(counts.items())]
@@ -134,6 +129,7 @@ class Group:
 def _split_by_inputs(group: Group) -> list[Group]:
     """A row for each data set and each version of the starting weights or plugins. A repeated seed counts once."""
     rows: dict[tuple[str | None, str | None], list[StoredRun]] = {}
+    # A run whose data has no identity joins the first that has one.
     usual_data = next((run.data_identity for run in group.finished if run.data_identity), None)
     # If each seed starts from a file of its own, their weights differ by design.
     share_a_checkpoint = len({str(run.config.checkpoint) for run in group.finished if run.config}) == 1
@@ -167,16 +163,15 @@ def experiment_groups(experiment: Experiment, folder: Path) -> list[Group]:
         meant = experiment.request(row, Request())
         finished = [run for run in runs if run.status == "finished"]
         departures = dict.fromkeys(text for run in finished for text in _departures(run, meant))
-        recipes = [run.config.recipe for run in finished if run.config and meant.has("recipe.epochs")]
+        recipes = [run.config.recipe for run in finished if run.config]
+        as_meant = (recipe for recipe in recipes if str(recipe.epochs) == meant.value("recipe.epochs"))
         whole = Group(
             row.name,
             runs,
             row.published,
             departures=list(departures),
             series=row.series,
-            intended=next(
-                (fewer_epochs(one) for one in recipes if str(one.epochs) == meant.value("recipe.epochs")), None
-            ),
+            intended=next(map(fewer_epochs, as_meant), None),
             authors=experiment.setting_of(row),
             baseline=row.baseline or experiment.baseline,
         )
@@ -192,24 +187,27 @@ def _departures(run: StoredRun, meant: Request) -> list[str]:
     """How a run differs from its row's overrides, by its stored config and command. Today's defaults play no part."""
     if run.config is None:
         return []
-    stored, found = run.config.flat(), []
-    typed = {text.lstrip("+") for text in (run.note.command if run.note else ())}
-    for text in meant.overrides:
-        key = key_of(text)
-        if text.lstrip("+") not in typed and run.config.decides_numbers(key):
-            value, wanted = stored.get(key, stored.get(f"{key}.name")), meant.parsed(key)
-            found += [f"{key} {value} for {wanted}"] if value != wanted else []
+    note = run.note if run.note and run.note.exit_code is not None else None  # otherwise the sweep only planned it
+    stored, found = run.config.flat(), [f"its own {file}" for file in note.replaced_files] if note else []
+    typed = {text.lstrip("+") for text in (note.command if note else ())}
+    for key in (key_of(text) for text in meant.overrides if text.lstrip("+") not in typed):
+        value, wanted = stored.get(key, stored.get(f"{key}.name")), meant.parsed(key)
+        found += [f"{key} {value} for {wanted}"] if value != wanted and run.config.decides_numbers(key) else []
     added = (text for text in sorted(typed) if key_of(text) != "seed" and not meant.has(key_of(text)))
     found += [text for text in added if run.config.decides_numbers(key_of(text))]
-    return found or ([] if run.note else ["run outside the sweep, so its other settings are unchecked"])
+    return found or ([] if note else ["run outside the sweep, so its other settings are unchecked"])
 
 
 def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     """Runs share a row when they differ in the seed alone. Rows that all have a validation error are ranked by it."""
     swept = {key for run in runs if run.note for key in run.note.swept_keys()} - {"seed"}
     begun = [run for run in runs if run.config]
-    rows = group_by_method([run.config for run in begun if run.config], swept)
-    groups = _named_as_swept([Group(row.name, [begun[i] for i in row.members], settings=row.settings) for row in rows])
+    configs = [run.config for run in begun if run.config]
+    # A key that a sweep varied tells its rows apart even if no config has it any more.
+    gone = [key for key in swept if not any(config.has(key) for config in configs)]
+    apart = [Request(tuple(run.note.command)).only(*gone).overrides if run.note else () for run in begun]
+    rows = group_by_method(configs, swept, apart)
+    groups = _named_as_swept([Group(name, [begun[i] for i in places], settings=text) for name, text, places in rows])
     by_note = {run.note.row: group for group in groups for run in group.runs if run.note}
     for run in (run for run in runs if not run.config):  # it has not begun, or is damaged
         row = run.note.row if run.note else run.folder.name

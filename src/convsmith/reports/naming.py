@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from convsmith.config.request import METHOD_GROUPS
 from convsmith.config.root import Config
@@ -14,16 +14,10 @@ _LONGEST_VALUE = 30
 _CHOICES = tuple(f"{group}.name" for group in METHOD_GROUPS)
 
 
-class MethodRow(NamedTuple):
-    name: str
-    settings: str  # all that differs from the other rows, where the name may be short of that
-    members: list[int]  # places among the configs
-
-
 def group_by_method(
     configs: Sequence[Config], also: Collection[str] = (), apart: Sequence[object] = (), ignore: Collection[str] = ()
-) -> list[MethodRow]:
-    """The configs that differ in their seed alone share a row.
+) -> list[tuple[str, str, list[int]]]:
+    """Rows of the configs that differ in their seed alone: a name, all that sets the row apart, and their places.
 
     Args:
         configs: One for each run.
@@ -37,11 +31,10 @@ def group_by_method(
         settings = {key: value for key, value in settings.items() if key not in ("seed", *ignore)}
         rows.setdefault(repr((sorted(settings.items()), apart[place : place + 1])), (settings, []))[1].append(place)
     differing = what_differs([settings for settings, _ in rows.values()])
-    names = short_names(
-        differing if any(differing) or len(rows) < 2 else [{"model": configs[0].model.name}] * len(rows)
-    )
+    alike = len(rows) > 1 and not any(differing)
+    names = short_names([{"model": configs[0].model.name}] * len(rows) if alike else differing)
     return [
-        MethodRow(name or settings["model.name"], " ".join(map("=".join, keys.items())), members)
+        (name or settings["model.name"], " ".join(map("=".join, keys.items())), members)
         for name, keys, (settings, members) in zip(names, differing, rows.values(), strict=True)
     ]
 

@@ -103,9 +103,7 @@ def draw_seeds(path: Path, groups: Sequence[Group]) -> bool:
         errors, *differences = canvas.subplots(1, panels, sharey=True, squeeze=False)[0]
         for place, group in enumerate(groups):
             values = group.values()
-            errors.errorbar(
-                np.mean(values), place + 0.15, xerr=half_width(values), fmt="|", color="black", markersize=8
-            )
+            errors.errorbar(np.mean(values), place + 0.15, xerr=half_width(values), fmt="k|", markersize=8)
             errors.plot(values, [place - 0.15] * len(values), "o", color=series(0)["color"], alpha=0.7)
             if group.comparison and (found := group.comparison.difference):
                 width = None if found.high is None else found.high - found.value

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convsmith.core.messages import duration
-from convsmith.reports.groups import Group
+from convsmith.reports.groups import Estimate, Group
 
 _OUR_COLUMNS = {"top1_error": "top1", "top5_error": "top5", "mean_class_error": "mean_class"}
 _LATEX = {
@@ -39,6 +39,7 @@ def _registered_metrics(groups: Sequence[Group]) -> list[str]:
 def _numbers(group: Group, columns: dict[str, str]) -> dict[str, Any]:
     """`columns` say how each metric's columns begin. There is no difference where the runs are not comparable."""
     top1, published, comparison = group.estimate("top1_error"), group.published, group.comparison
+    seconds = Estimate.of([result.seconds for result in group.results if result.seconds])
     difference = comparison and comparison.difference
     row: dict[str, Any] = {
         "row": group.name,
@@ -56,7 +57,7 @@ def _numbers(group: Group, columns: dict[str, str]) -> dict[str, Any]:
         "comparable": group.comparable if group.results else None,
         "remarks": group.remarks,
         "flops": group.results[0].flops if group.results and group.size is None else None,
-        "seconds": group.seconds and group.seconds.mean,
+        "seconds": seconds and seconds.mean,
         "baseline": comparison and comparison.baseline,
         "baseline_difference": difference and difference.value,
         "baseline_low": difference and difference.low,

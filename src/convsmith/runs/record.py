@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from convsmith.config.recipe import RecipeConfig
 from convsmith.config.root import Config
+from convsmith.config.sections import RecipeConfig
 from convsmith.core.figures import figure, log_if_wide
 from convsmith.core.files import write_csv
+from convsmith.data.image_set import Splits
 from convsmith.data.samplers import TrainingSampler
-from convsmith.data.splits import Splits
 from convsmith.runs.folder import CURVES, METRICS
 from convsmith.runs.result import Best, Result, Status, fields_of_scores, fields_of_setup, write_result
 
@@ -32,7 +32,7 @@ class History:
     checkpoint_digest: str | None = None  # of the weights that it was fine-tuned from
     plugins: dict[str, str] = field(default_factory=dict)  # each file's SHA-256
     owns_error_files: bool = False  # whether the folder's files of those names are this run's, and may be replaced
-    changes: list[str] = field(default_factory=list)  # of the method since the run began, which are departures
+    begun_without: str | None = None  # as in the recipe, for what is too slight to make another method
 
     @property
     def best(self) -> Best | None:
@@ -101,7 +101,8 @@ class RunRecord:
         """Why the errors cannot be compared with published ones."""
         sampler, recipe, history = self.sampler, self.config.recipe, self.history
         last = history.epochs[-1] if history.epochs else None
-        reasons = [*self.splits.departures, *history.changes]
+        lacked = filter(None, (history.begun_without, recipe.begun_without))
+        reasons = [*self.splits.departures, *(f"begun without {what}, and resumed with it" for what in lacked)]
         if self.config.trainer.fast_dev_run:
             return [*reasons, "trainer.fast_dev_run"]
         shortened = [fewer_epochs(recipe)] if recipe.epochs < (recipe.full_epochs or 0) else []

@@ -1,10 +1,12 @@
-"""result.json: a run's numbers, and the code and hardware that made them."""
+"""What a run's folder says of it: result.json, a sweep's job.json, and finding the runs in a folder."""
 
+import csv
 import json
 import platform
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -12,27 +14,31 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from convsmith import __version__
 from convsmith.analysis.complexity import totals
-from convsmith.config.root import Config
+from convsmith.config.request import Request, key_of
+from convsmith.config.root import CONFIG, Config, read_config
 from convsmith.core.devices import device_name
 from convsmith.core.files import HOME, write_json
 from convsmith.core.messages import UserError, damaged_on, require_format
 from convsmith.core.registry import OUR_METRICS, REGISTRY
 from convsmith.core.schema import validate
-from convsmith.data.splits import Splits
+from convsmith.core.signals import STOP_EXIT_CODES
+from convsmith.data.image_set import Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.formats import FORMAT_VERSION
-from convsmith.runs.folder import RESULT
+from convsmith.runs.folder import METRICS, RESULT
 
 Status = Literal["finished", "interrupted", "failed"]
+NOTE = "job.json"
+_STOPPED = (None, 0, *STOP_EXIT_CODES)
 
 
 class Best(BaseModel):
     epoch: int
-    selected_on: Literal["validation", "last", "test"]  # no new run says "test"
+    selected_on: Literal["validation", "last", "test"]  # a stored result may say "test"
     top1_error: float  # on the test images, whichever set chose the epoch
     top5_error: float
 
@@ -162,3 +168,89 @@ def _commit() -> str | None:
         origin = metadata.distribution("convsmith").read_text("direct_url.json")
         return str(json.loads(origin or "{}")["vcs_info"]["commit_id"])
     return None
+
+
+class JobNote(BaseModel):
+    """job.json: what a sweep knows about one of its folders, even if the job never got as far as a result."""
+
+    row: str  # shared by the jobs that differ in their seed alone
+    seed: int
+    command: list[str]
+    sweep: str  # tells one call of a sweep from another in the same folder
+    exit_code: int | None = None
+    replaced_files: list[str] = []  # those of conf/ for which --config-dir had others
+    inputs: list[str] | None = None  # digests of what a task other than training reads
+
+    @property
+    def name(self) -> str:
+        return f"{self.row} seed={self.seed}".strip()
+
+    def swept_keys(self) -> list[str]:
+        """Those that its -m varied, but for the seed."""
+        return [key_of(override) for override in self.command if override.removeprefix("++") in self.row]
+
+
+def write_note(folder: Path, note: JobNote) -> None:
+    write_json(folder / NOTE, note.model_dump())
+
+
+def read_note(folder: Path) -> JobNote | None:
+    try:
+        return JobNote.model_validate_json((folder / NOTE).read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    status: str  # a result's, or else missing, damaged or repeated
+    result: Result | None = None
+    config: Config | None = None
+    note: JobNote | None = None
+    fault: str | None = None
+
+    def curve(self, column: str) -> list[float]:
+        """A column of metrics.csv, by epoch; empty if it cannot be read."""
+        try:
+            with (self.folder / METRICS).open(encoding="utf-8-sig", newline="") as file:
+                return [float(row[column]) for row in csv.DictReader(file)]
+        except (OSError, ValueError, KeyError, TypeError, csv.Error):
+            return []
+
+    def at_best_test_epoch(self, metric: str) -> float | None:
+        """As some papers report. No checkpoint and no other figure of ours is chosen so."""
+        errors, values = self.curve("test_top1_error"), self.curve(f"test_{metric}")
+        return values[errors.index(min(errors))] if errors and values else None
+
+    @property
+    def trains(self) -> bool:
+        if self.config:
+            return bool(self.config.task["name"] == "train")
+        return self.note is None or Request(tuple(self.note.command)).value("task") in (None, "train")
+
+    @property
+    def data_identity(self) -> str | None:
+        return self.config.data.identity(self.result.data_fingerprint) if self.config and self.result else None
+
+
+def read_run(folder: Path) -> StoredRun:
+    note, config, result = read_note(folder), None, None
+    has_result = (folder / RESULT).exists()  # some tasks write none
+    try:
+        config = read_config(folder) if has_result or (folder / CONFIG).exists() else None
+        result = read_result(folder) if has_result else None
+    except UserError as error:
+        return StoredRun(folder, "damaged", config=config, note=note, fault=str(error))
+    status = result.status if result else "finished" if note and note.exit_code == 0 else "missing"
+    crashed = note is not None and note.exit_code not in _STOPPED
+    return StoredRun(folder, "failed" if crashed and status != "finished" else status, result, config, note)
+
+
+def find_runs(folder: Path) -> list[StoredRun]:
+    found = {path.parent for name in (RESULT, CONFIG, NOTE) for path in (*folder.glob(name), *folder.glob(f"*/{name}"))}
+    return [read_run(path) for path in sorted(found, key=_numbers_in_order)]
+
+
+def _numbers_in_order(path: Path) -> tuple[str, Path]:
+    return path.name.zfill(8) if path.name.isdigit() else path.name, path

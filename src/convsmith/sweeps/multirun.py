@@ -23,7 +23,7 @@ from convsmith.core.messages import Interrupted, UserError, first_line, warn
 from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
 from convsmith.distributed.clusters import MOST_REQUEUES, require_one_task, wait_until_ended
 from convsmith.runs.folder import folder_before_requeue, make_folder, mark_for_requeue, require_no_run
-from convsmith.runs.stored import NOTE, JobNote, write_note
+from convsmith.runs.result import NOTE, JobNote, write_note
 from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, sweeping
 from convsmith.sweeps.planning import Check, Planner
 
@@ -103,6 +103,7 @@ def _is_for_hydra(override: str) -> bool:
 
 
 def multirun(request: Request, check: Check) -> None:
+    """Checks every job, finds each its folder, and has Hydra launch those that are not finished."""
     if request.has("resume"):
         raise UserError("To go on with a sweep, repeat its command with run_dir= set to its folder, without resume=.")
     require_one_task("-m")
@@ -132,7 +133,7 @@ def multirun(request: Request, check: Check) -> None:
     runs_here = settings.launcher._target_.endswith((".BasicLauncher", ".LocalLauncher"))
     jobs = _Jobs(shared, check, secrets.token_hex(4), tunes, runs_here, earlier or folder)
     if tunes and not any(key_of(override) in GROUPS for override in swept):
-        jobs.checked([])
+        jobs.checked([])  # the fixed overrides, at least, are refused before the first trial
     checked = [jobs.checked(chosen) for chosen in combinations]
     if not (earlier or request.has("hydra.sweep.dir")):
         jobs = replace(jobs, folder=make_folder(None, "sweep"))

@@ -11,16 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from convsmith.config.compose import Job, compose
-from convsmith.config.loggers import ServiceConfig
 from convsmith.config.request import GROUPS, Request, key_of, literal, quoted
 from convsmith.config.root import Config
+from convsmith.config.sections import ServiceConfig
 from convsmith.core.messages import UserError, info
-from convsmith.runs.stored import JobNote, StoredRun, find_runs
-from convsmith.sweeps.inputs import Inputs
+from convsmith.core.plugins import require_same_plugins
+from convsmith.data.decoding import Decoder
+from convsmith.data.image_set import FileIndex
+from convsmith.data.index import unlabelled_images
+from convsmith.runs.folder import LAST
+from convsmith.runs.result import JobNote, StoredRun, find_runs
 from convsmith.sweeps.jobs import SweepJob
+from convsmith.training.inputs import load_training_splits
+from convsmith.weights.files import read_weights
 
 Check = Callable[[Request, bool], Job]  # composes and checks a job; the flag says whether it runs on this machine
 _ALWAYS_TYPED = ("task", "seed", "checkpoint", "checkpoint_key", "callbacks", "loss.teacher_digest")
+_READ_IMAGES = ("evaluate", "compress", "lesion", "check_data", "pack")
 
 
 class Planner:
@@ -51,6 +58,8 @@ class Planner:
         """What a checked `job` still needs in the folder `name`, where `note` will be written."""
         folder = self.folder / name
         stored = self._stored.get(name) or StoredRun(folder, "missing")
+        replaced = stored.note.replaced_files if stored.note and stored.config else job.request.replaced_files()
+        note = note.model_copy(update={"replaced_files": replaced})
         if job.config.task["name"] != "train":
             return self._plan_task(job, stored, note)
         if stored.config is None:
@@ -94,7 +103,10 @@ class Planner:
                 changed = value != today.get(key) or stored.get(choice) != today.get(choice)
                 if changed and same_default and not is_among(key, typed):
                     kept[key.removesuffix(".name")] = wanted.get(key), value
-        self._say_kept({key: values for key, values in kept.items() if values[0] != values[1]})
+        self._say_kept({key: (new, old) for key, (new, old) in kept.items() if new not in (old, None)})
+        precisions = {run.result.provenance["hardware"]["precision"] for run in self._stored.values() if run.result}
+        if precisions == {"fp32"} and wanted["trainer.precision"] == "auto" and not job.config.trainer.on_gpu:
+            kept["trainer.precision"] = "auto", "fp32"  # on this CPU, auto may mean bf16
         return [f"++{key}={literal(old)}" if "." in key else f"{key}={old}" for key, (_, old) in kept.items()]
 
     def _compare_stored_jobs(self, plugins: Request) -> list[tuple[dict[str, Any], dict[str, Any]]]:
@@ -106,11 +118,12 @@ class Planner:
             if config and run.note and run.trains and not config.recipe.schedule_epochs:
                 examples[config.recipe.name, *(part.name for part in config.parts)] = config, run.note.command
         for config, command in examples.values():
+            overrides = [text for text in Request(tuple(command)).without_code().overrides if config.has(key_of(text))]
             with suppress(UserError):  # its files may be gone
-                job = compose(plugins.then(*Request(tuple(command)).without_code().overrides))
-                today = job.config.with_num_classes(config.data.num_classes).flat()
-                only_stored = {f"data.{key}": value for key, value in config.data if f"data.{key}" not in today}
-                pairs.append((today, config.method() | only_stored))
+                today = compose(plugins.then(*overrides)).config.with_num_classes(config.data.num_classes).flat()
+                # A stored data config may have keys of its own, which say how its images were split and read.
+                own_keys = {f"data.{key}": value for key, value in config.data if f"data.{key}" not in today}
+                pairs.append((today, config.method() | own_keys | {"recipe.begun_without": None}))
         return pairs
 
     def _say_kept(self, differences: dict[str, tuple[Any, Any]]) -> None:
@@ -147,16 +160,11 @@ def _holds(run: StoredRun, job: Job, hardware: Collection[str]) -> bool:
 
 def typed_keys(request: Request) -> set[str]:
     """The keys that a command sets. Each stands for all keys below it too."""
-    keys = set(_ALWAYS_TYPED)
-    for override in request.overrides:
-        key, choice = key_of(override), override.partition("=")[2]
-        if key in ("model.parameters", "model.flops"):  # a stored config has the width in the budget's place
-            keys.add("model")
-        elif key not in GROUPS or any(Path(folder, key, f"{choice}.yaml").is_file() for folder in request.config_dirs):
-            keys.add(key)  # a user's own file counts as typed, so that editing it makes another job
-        else:
-            keys.add(f"{key}.name")
-    return keys
+    keys = {f"{key}.name" if key in GROUPS else key for key in map(key_of, request.overrides)} | {*_ALWAYS_TYPED}
+    if keys & {"model.parameters", "model.flops"}:  # a stored config has the width in the budget's place
+        keys.add("model")
+    # A group that has files of the user's own counts as typed, so that editing one makes another job.
+    return keys | {group for group in GROUPS for folder in request.config_dirs if Path(folder, group).is_dir()}
 
 
 def is_among(key: str, keys: Collection[str]) -> bool:
@@ -176,3 +184,51 @@ def essentials(overrides: Iterable[str], config: Config, hardware: Collection[st
     """What a job without a training config is known by: the overrides that matter, in any order."""
     kept = (text for text in overrides if config.decides_numbers(key_of(text)) or key_of(text) in ("input", *hardware))
     return frozenset(text.lstrip("+") for text in kept if text not in ("seed=0", "task=train"))
+
+
+class Inputs:
+    """Whether a finished job read the data and weights that it would now. Most jobs share theirs, so it remembers."""
+
+    def __init__(self) -> None:
+        self._fingerprints: dict[str, str] = {}
+
+    def require_as_trained(self, job: Job, run: StoredRun) -> None:
+        config, result, folder = job.config, run.result, run.folder
+        assert result is not None
+        assert run.config is not None
+        if config.needs_plugins:  # a baseline stays valid when the idea beside it is edited
+            require_same_plugins(config.plugins, result.plugins, folder)
+        digest = job.weights().digest() if config.checkpoint else None
+        if result.checkpoint_digest not in (None, digest):
+            raise UserError(f"{folder} began from another file than {config.checkpoint} is now. Choose another folder.")
+        stored = result.data_fingerprint
+        if stored is None:  # the checkpoint has it too
+            if not (folder / LAST).is_file():
+                return
+            stored = read_weights(folder / LAST).checkpoint["history"]["data_fingerprint"]
+        # The run's own split, of the files where they lie now.
+        places = {key: value for key, value in config.data if not config.data.decides_numbers(key)}
+        config = config.changed(data=run.config.data.model_copy(update=places))
+        key = f"{config.data.model_dump_json()} {digest} {config.part('loss').model_dump_json()}"
+        if key not in self._fingerprints:
+            self._fingerprints[key] = load_training_splits(replace(job, config=config)).fingerprint()
+        if self._fingerprints[key] != stored:
+            raise UserError(f"{folder} holds a run on other images than {config.data.place}. Choose another folder.")
+
+    def digests(self, job: Job) -> list[str]:
+        """For a task other than training."""
+        config = job.config
+        found = [one.weights().digest() for one in job.per_checkpoint()] if config.checkpoint else []
+        if config.task["name"] in _READ_IMAGES or (config.task["name"] == "features" and not config.inputs):
+            key = config.data.model_dump_json()
+            if key not in self._fingerprints:
+                self._fingerprints[key] = _fingerprint(config.data.read(config.task["name"] in ("pack", "features")))
+            found.append(self._fingerprints[key])
+        if config.task["name"] in ("predict", "features") and config.inputs:
+            images = unlabelled_images(config.inputs, Decoder())
+            found.append(_fingerprint(FileIndex([], None, images)))
+        return found
+
+
+def _fingerprint(index: FileIndex) -> str:
+    return "-".join(images.in_content_order().fingerprint() for images in index.identified().parts.values())

@@ -6,12 +6,12 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from convsmith.analysis.complexity import describe_size, totals
+from convsmith.analysis.complexity import describe_network, totals
 from convsmith.benchmark.loops import packed_copy, synthetic_images
 from convsmith.benchmark.peers import peer_network
 from convsmith.benchmark.plan import LEAST_ROUNDS, Contender, Plan, Ratio, Timing, matrix_rate
@@ -21,16 +21,16 @@ from convsmith.core.devices import device_name
 from convsmith.core.files import write_json
 from convsmith.core.messages import UserError, info, show_fields, show_table, suggest
 from convsmith.core.processes import cause_of_death, start_process
-from convsmith.core.schema import Schema, as_list
-from convsmith.data.datasets.files import FilesConfig
+from convsmith.core.schema import OneOrMore, Schema
+from convsmith.data.datasets.folders import FilesConfig
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import task_outputs
 from convsmith.runs.result import provenance
-from convsmith.training.checks import check_network
+from convsmith.training.inputs import check_network
 
 
 class Options(Schema):
-    contenders: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
+    contenders: OneOrMore[str]
     measure: Literal["step", "input"]
     rounds: PositiveInt | None
     interval: PositiveFloat
@@ -64,15 +64,15 @@ def run(job: Job, options: Options) -> None:
 
 
 def _benchmark(job: Job, options: Options, folder: Path) -> None:
-    config, real = job.config, job.request.has("data.root")
+    config, has_images = job.config, job.request.has("data.root")
     read = config.data.read_index if isinstance(config.data, FilesConfig) else config.data.read  # none is held out
-    found = read(True) if real else None
+    found = read(training=True) if has_images else None
     config = config.with_num_classes(len(found.classes) if found else None)
     device = config.trainer.device()
     steps = options.steps or (8 if device.type == "cpu" and options.measure == "step" else 100)
     header = {
-        "Network": f"{config.network.describe()}; {describe_size(config.network, config.data.image_size)}",
-        "Data": f"{config.data.name}{'' if real else ', synthetic'}, batch {config.recipe.batch_size}",
+        "Network": "; ".join(describe_network(config.network, config.data.image_size).values()),
+        "Data": f"{config.data.name}{'' if has_images else ', synthetic'}, batch {config.recipe.batch_size}",
         "Device": device_name(device),
         "Timing": f"{steps} {'steps' if options.measure == 'step' else 'batches of input'} a round",
     }
@@ -160,10 +160,7 @@ def _sum_up(timings: dict[str, list[Timing]], configs: dict[str, Config], option
             "low": ratio.low,
             "high": ratio.high,
             "rounds": len(rates),
-            "least": min(rates),
-            "most": max(rates),
             "peak_MB": round(max(timing.peak_memory_mb for timing in found)),
-            "growth_MB": round(max(timing.memory_growth_mb for timing in found)),
             "startup_s": statistics.median(timing.startup_seconds for timing in found),
             "compile_s": found[0].warmup_seconds,
         }

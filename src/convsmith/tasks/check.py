@@ -14,8 +14,8 @@ from convsmith import __version__
 from convsmith.config.compose import Job
 from convsmith.core.devices import cuda_fault, device_name, has_cuda
 from convsmith.core.files import write_json
-from convsmith.core.machine import cores, free_shared_memory
 from convsmith.core.messages import UserError, counted, first_line, info
+from convsmith.core.processes import cores, free_shared_memory
 from convsmith.data.loaders import SPARE_SHARED_MEMORY
 from convsmith.runs.folder import task_outputs
 

@@ -10,11 +10,11 @@ from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.core.files import write_csv
 from convsmith.core.messages import UserError, info, show_fields, show_table, warn
-from convsmith.core.parts import default_part
+from convsmith.core.registry import default_part
 from convsmith.data.decoding import find_broken
+from convsmith.data.image_set import Splits
 from convsmith.data.loaders import create_reader
 from convsmith.data.samplers import TrainingSampler
-from convsmith.data.splits import Splits
 from convsmith.methods.objective import Objective
 from convsmith.runs.folder import task_outputs
 from convsmith.training.inputs import fitted_to

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
@@ -10,11 +9,10 @@ from torch import Tensor
 
 from convsmith.analysis.filters import Filters
 from convsmith.config.compose import Job
-from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
 from convsmith.core.messages import UserError, info, progress, show_table, warn
-from convsmith.core.parts import parse_part
 from convsmith.core.processes import command_line
+from convsmith.core.registry import parse_part
 from convsmith.core.schema import Schema
 from convsmith.data.loaders import create_reader
 from convsmith.data.samplers import TrainingSampler
@@ -46,12 +44,12 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     require_no_run(job.config.run_dir)
-    require_absent(job.config.run_dir, "compress.csv", "layers.csv", "compress.png", "compress.pdf", *ERROR_FILES)
+    require_absent(job.config.run_dir, "compress.csv", "layers.csv", *ERROR_FILES)
     trained = TrainedModel.load(job)
     spec = trained.config.network
-    as_built = dict(build_on_meta(spec.without_edits()).backbone.steerable_layers())
+    as_built = dict(build_on_meta(spec.with_edits(())).backbone.steerable_layers())
     if spec.conv.needs_plugin or dict(trained.network.backbone.steerable_layers()).keys() != as_built.keys():
-        labels = " and ".join(part.label for part in (spec.conv, *spec.edits))
+        labels = " and ".join(part.label for part in (spec.conv, *spec.edits) if part.kind != "standard")
         raise UserError(f"task=compress projects a network's own standard or steerable filters, not those of {labels}.")
     projected = to_standard(trained.network)
     assert isinstance(projected, Classifier)
@@ -67,23 +65,15 @@ def run(job: Job, options: Options) -> None:
     evaluator = Evaluator.of(trained, Ranks(config.trainer.device()))
     if options.batchnorm_images:
         _estimate_batchnorm(small, evaluator, options.batchnorm_images)
-    networks = {"before": trained.network, "after": small}
-    scores = {name: evaluator.score(network) for name, network in networks.items()}
-    rows = [
-        {
-            "network": name,
-            "parameters": count_parameters(networks[name]),
-            "top1_error": found.top1_error,
-            "top5_error": found.top5_error,
-            "wrong": found.wrong,
-            "images": found.samples,
-        }
-        for name, found in scores.items()
-    ]
-    folder = evaluator.save(replace(trained, config=config, network=small), scores["after"], {}, with_weights=True)
+    rows = []
+    for name, network in {"before": trained.network, "after": small}.items():
+        scores = evaluator.score(network)
+        errors = {"top1_error": scores.top1_error, "top5_error": scores.top5_error, "wrong": scores.wrong}
+        rows.append({"network": name, "parameters": count_parameters(network), **errors, "images": scores.samples})
+    compressed = replace(trained, config=config, network=small)
+    folder = replace(evaluator, trained=compressed).save(scores, {}, with_weights=True)
     write_csv(folder / "compress.csv", rows)
     write_csv(folder / "layers.csv", layers)
-    _draw(folder / "compress.png", layers)
     show_table(rows)
     info("This saves parameters, not FLOPs: each layer still runs one full convolution.")
     if short := [layer for layer in layers if layer["energy"] < (options.energy or 0)]:
@@ -93,7 +83,7 @@ def run(job: Job, options: Options) -> None:
 
 def _estimate_batchnorm(network: Classifier, evaluator: Evaluator, count: int) -> None:
     """Projecting changes each layer's output, so the statistics that BatchNorm has stored no longer fit it."""
-    config, device = evaluator.config, evaluator.ranks.device
+    config, device = evaluator.trained.config, evaluator.ranks.device
     try:
         images = config.data.load(training=True).training_images.without(evaluator.images.keys)
         if len(images) < 2:
@@ -122,13 +112,3 @@ def _choose_orders(network: Classifier, options: Options) -> list[dict[str, Any]
             {"layer": name, "size": filters.size, "order": order, "filters": basis_size(order), "energy": energy}
         )
     return rows
-
-
-def _draw(path: Path, layers: list[dict[str, Any]]) -> None:
-    with figure(path, 6, 3) as canvas:
-        axes, places = canvas.subplots(), range(1, len(layers) + 1)
-        axes.plot(places, [100 * layer["energy"] for layer in layers], "o-", label="Energy")
-        axes.plot(places, [100 * layer["filters"] / layer["size"] ** 2 for layer in layers], "s--", label="Parameters")
-        axes.set(xlabel="Layer", ylabel="Kept (%)", ylim=(0, 102))
-        axes.locator_params("x", integer=True)
-        axes.legend(loc="lower right")

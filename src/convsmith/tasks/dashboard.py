@@ -5,7 +5,7 @@ from typing import Any
 import wandb
 
 from convsmith.config.compose import Job
-from convsmith.config.loggers import WandbConfig
+from convsmith.config.sections import WandbConfig
 from convsmith.core.messages import UserError, first_line, info, needs_extra
 from convsmith.training.loggers.wandb import STEP, logged_in
 

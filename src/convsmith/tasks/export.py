@@ -2,25 +2,23 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import BeforeValidator, Field
+from typing import Any, Literal
 
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.core.files import atomic, write_json
 from convsmith.core.messages import info
 from convsmith.core.registry import MISSING
-from convsmith.core.schema import Schema, as_list
+from convsmith.core.schema import OneOrMore, Schema
 from convsmith.data.datasets.base import DataConfig
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.folder import make_folder, require_absent
-from convsmith.weights.export import to_onnx, to_safetensors
 from convsmith.weights.files import header
+from convsmith.weights.loading import to_onnx, to_safetensors
 
 
 class Options(Schema):
-    formats: Annotated[list[Literal["safetensors", "onnx"]], BeforeValidator(as_list), Field(min_length=1)]
+    formats: OneOrMore[Literal["safetensors", "onnx"]]
 
 
 def run(job: Job, options: Options) -> None:
@@ -34,7 +32,7 @@ def run(job: Job, options: Options) -> None:
         "mean": data.mean,
         "std": data.std,
     }
-    about = header(_shareable(trained.config), trained.classes) | {
+    about = header(_shareable(trained.config), trained.weights.classes) | {
         "class_names": trained.class_names,
         "preprocessing": preprocessing,
         "checkpoint_digest": trained.weights.digest(),

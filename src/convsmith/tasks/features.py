@@ -19,14 +19,10 @@ from convsmith.runs.folder import make_folder, require_absent
 FEATURES = "features.npz"
 
 
-def check(job: Job, _: object) -> None:
-    job.weights()
-
-
 def run(job: Job, _: object) -> None:
     require_absent(job.config.run_dir, FEATURES)
-    parts, classes = _images(job)
     trained = TrainedModel.load(job)
+    parts, classes = _images(job)
     config, network = trained.config, trained.network
     output = make_folder(config.run_dir, "features") / FEATURES
     features, rows = [], []

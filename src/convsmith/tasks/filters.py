@@ -3,9 +3,9 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat
+from pydantic import PositiveFloat
 
 from convsmith.analysis.filter_plots import Curve, draw_components, draw_dct_energy, draw_energy
 from convsmith.analysis.filters import (
@@ -20,7 +20,7 @@ from convsmith.analysis.filters import (
 from convsmith.config.compose import Job
 from convsmith.core.files import write_csv
 from convsmith.core.messages import UserError, info, show_table
-from convsmith.core.schema import Schema, as_list
+from convsmith.core.schema import OneOrMore, Schema
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
 from convsmith.runs.folder import task_outputs
@@ -29,7 +29,7 @@ _MOST_LAYERS_DRAWN = 120
 
 
 class Options(Schema):
-    sigmas: Annotated[list[PositiveFloat], BeforeValidator(as_list), Field(min_length=1)]
+    sigmas: OneOrMore[PositiveFloat]
 
 
 def run(job: Job, options: Options) -> None:
@@ -95,10 +95,8 @@ def _steerable(
         with suppress(UserError):  # at this width the grid cannot tell the filters apart
             by_sigma[width] = steerable_energy(layers, width)
     each = [steerable_energy([layer], sigma) for layer in layers]
-    title, pooled = (
-        f"Principal components of {size}×{size} filters",
-        Filters.pooled("PCA, all layers" if len(layers) > 1 else "PCA", layers),
-    )
+    title = f"Principal components of {size}×{size} filters"
+    pooled = Filters.pooled("PCA, all layers" if len(layers) > 1 else "PCA", layers)
     draw_components(folder / f"components_{name}.png", title, [pooled], basis, "Steerable basis")
     if len(networks) > 1:
         parts = [Filters.pooled(key, own) for key, found in networks.items() if (own := by_size(found).get(size))]
@@ -115,9 +113,8 @@ def _steerable(
 def _dct(folder: Path, layers: list[Filters]) -> list[dict[str, Any]]:
     size, curve = layers[0].size, dct_energy(layers)
     title, pooled = "Principal components of fc6's filters", Filters.pooled("PCA", layers)
-    draw_components(
-        folder / f"components_fc6_{size}x{size}.png", title, [pooled], dct_basis(size, 2 * size), "DCT basis"
-    )
+    basis = dct_basis(size, 2 * size)
+    draw_components(folder / f"components_fc6_{size}x{size}.png", title, [pooled], basis, "DCT basis")
     draw_dct_energy(folder / f"energy_fc6_{size}x{size}.png", size, curve)
     _announce(f"fc6, {size}×{size}", layers, "DCT", curve[1])
     return _rows("dct", "fc6", size, None, curve)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
-from convsmith.analysis.lesion import Lesions, draw_lesions
+from convsmith.analysis.pictures import Lesions, draw_lesions
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import quoted
 from convsmith.core.files import write_csv
@@ -17,7 +17,7 @@ from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.trained import Evaluator, TrainedModel
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.folder import task_outputs
-from convsmith.runs.stored import find_runs
+from convsmith.runs.result import find_runs
 
 
 class Options(Schema):
@@ -28,16 +28,12 @@ def run(job: Job, options: Options) -> None:
     networks = [TrainedModel.load(one) for one in _with_checkpoints(job).per_checkpoint()]
     for trained in networks:
         if not trained.network.backbone.deletable_units():
-            raise UserError(
-                f"{trained.config.checkpoint} is a {trained.config.model.name}, in which we find no residual units."
-            )
-    evaluators = [
-        _thinned(Evaluator.of(trained, Ranks(job.config.trainer.device())), options.images) for trained in networks
-    ]
+            raise UserError(f"We find no residual units in {trained.config.checkpoint}, a {trained.config.model.name}.")
+    ranks = Ranks(job.config.trainer.device())
+    evaluators = [_thinned(Evaluator.of(trained, ranks), options.images) for trained in networks]
     source = "lesion", [one.weights.digest() for one in networks], [one.splits.fingerprint() for one in evaluators]
-    with task_outputs(
-        job.config.run_dir, "lesion", source, ("lesion.csv", "lesion_means.csv", "lesion.p[nd][gf]")
-    ) as folder:
+    files = "lesion.csv", "lesion_means.csv", "lesion.p[nd][gf]"
+    with task_outputs(job.config.run_dir, "lesion", source, files) as folder:
         _study(networks, evaluators, folder)
 
 

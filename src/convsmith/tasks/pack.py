@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from convsmith.config.compose import Job
 from convsmith.core.messages import Interrupted, UserError, info
 from convsmith.core.schema import Schema
-from convsmith.data.datasets.files import FilesConfig
+from convsmith.data.datasets.folders import FilesConfig
 from convsmith.data.pack import write_pack
 from convsmith.runs.folder import locked, make_folder
 
@@ -23,9 +23,7 @@ class Options(Schema):
 def run(job: Job, options: Options) -> None:
     data = job.config.data
     if not isinstance(data, FilesConfig):
-        raise UserError(
-            f"task=pack packs image files: use data=imagenet, data=folder or data=table, not data={data.name}."
-        )
+        raise UserError(f"task=pack packs image files: use data=imagenet, folder or table, not data={data.name}.")
     index, root = data.read_index(training=True), Path(data.root or "").resolve()
     if index.pack:
         raise UserError(f"{root} is a pack already. Pack the original images.")

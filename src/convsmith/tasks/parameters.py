@@ -1,11 +1,10 @@
 """task=parameters"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from pydantic import BeforeValidator, Field
 
 from convsmith.analysis.complexity import parameters_by_layer
 from convsmith.config.compose import Job, compose
@@ -13,14 +12,14 @@ from convsmith.config.request import Request
 from convsmith.core.figures import figure
 from convsmith.core.files import write_csv
 from convsmith.core.messages import show_table
-from convsmith.core.schema import Name, Schema, as_list
+from convsmith.core.schema import Name, OneOrMore, Schema
 from convsmith.runs.folder import task_outputs
 
 _UNLESS_TYPED = ("data=imagenet", "conv=steerable", "head=dense_bow_max")
 
 
 class Options(Schema):
-    models: Annotated[list[Name], BeforeValidator(as_list), Field(min_length=1)]
+    models: OneOrMore[Name]
 
 
 def run(job: Job, options: Options) -> None:

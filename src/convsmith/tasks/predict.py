@@ -12,7 +12,7 @@ from convsmith.core.messages import UserError, info, show_table
 from convsmith.core.schema import Schema
 from convsmith.data.index import require_existing, unlabelled_images
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.heatmaps import HEATMAP_FILES, HeatmapWriter
+from convsmith.evaluation.error_files import HEATMAP_FILES, HeatmapWriter
 from convsmith.evaluation.loop import each_batch
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.folder import PREDICTIONS, make_folder, require_absent
@@ -46,12 +46,14 @@ def run(job: Job, options: Options) -> None:
         logits = heatmaps.add(batch, inputs) if heatmaps else network(inputs)
         top = logits.softmax(1).topk(min(options.top, len(names)))
         for index, labels, shares in zip(batch.indices, top.indices.tolist(), top.values.tolist(), strict=True):
-            row = _row(images.name(index), [names[label] for label in labels], shares)
+            row: dict[str, Any] = {"file": images.name(index)}
+            for number, (label, share) in enumerate(zip(labels, shares, strict=True), 1):
+                row |= {f"class_{number}": names[label], f"probability_{number}": round(share, 6)}
             rows.append(row | {"heatmap": heatmaps.path_of(index)} if heatmaps else row)
     if not rows:
         raise UserError(f"No image in {', '.join(config.inputs)} could be read.")
     write_csv(folder / PREDICTIONS, rows)
-    show_table([_for_reading(row) for row in rows[:_ROWS_ON_SCREEN]])
+    show_table([_for_reading(row, top.indices.shape[1]) for row in rows[:_ROWS_ON_SCREEN]])
     skipped = f", without {len(images) - len(rows):,} unreadable" if len(rows) < len(images) else ""
     info(f"Wrote {folder / PREDICTIONS} ({len(rows):,} of {len(images):,} images{skipped})")
     if heatmaps:
@@ -59,14 +61,6 @@ def run(job: Job, options: Options) -> None:
         info(f"Wrote {', '.join(name for name in HEATMAP_FILES if (folder / name).exists())} beside it")
 
 
-def _row(file: str, classes: list[str], shares: list[float]) -> dict[str, Any]:
-    row: dict[str, Any] = {"file": file}
-    for number, (name, share) in enumerate(zip(classes, shares, strict=True), 1):
-        row |= {f"class_{number}": name, f"probability_{number}": round(share, 6)}
-    return row
-
-
-def _for_reading(row: dict[str, Any]) -> dict[str, str]:
-    file, *values = (value for key, value in row.items() if key != "heatmap")
-    pairs = zip(values[::2], values[1::2], strict=True)
-    return {"file": file, "classes": ", ".join(f"{name} {share:.1%}" for name, share in pairs)}
+def _for_reading(row: dict[str, Any], count: int) -> dict[str, str]:
+    classes = (f"{row[f'class_{number}']} {row[f'probability_{number}']:.1%}" for number in range(1, count + 1))
+    return {"file": row["file"], "classes": ", ".join(classes)}

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from convsmith.config.compose import Job
-from convsmith.config.loggers import WandbConfig
+from convsmith.config.sections import WandbConfig
 from convsmith.core.files import write_csv, write_text
 from convsmith.core.messages import UserError, counted, info, show_table, warn
 from convsmith.core.schema import Name, Schema
@@ -13,7 +13,7 @@ from convsmith.reports.groups import Group, compared, experiment_groups, sweep_g
 from convsmith.reports.plots import draw_error_against, draw_mean_curves, draw_seeds
 from convsmith.reports.tables import for_reading, latex, markdown, markdown_text, numbers
 from convsmith.runs.folder import require_no_run, task_outputs
-from convsmith.runs.stored import find_runs
+from convsmith.runs.result import find_runs
 from convsmith.sweeps.experiment import COPY, Experiment, find_experiment, read_experiment
 
 _EXPLANATION = "Test errors after the last epoch: the mean ± the sample deviation of n runs."

@@ -1,12 +1,12 @@
 """task=summary"""
 
-from convsmith.analysis.complexity import costs, describe_size
+from convsmith.analysis.complexity import costs, describe_network
 from convsmith.config.compose import Job
 from convsmith.core.files import write_csv
 from convsmith.core.messages import info, show_fields, show_table
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.runs.folder import task_outputs
-from convsmith.training.checks import check_network
+from convsmith.training.inputs import check_network
 
 
 def check(job: Job, _: object) -> None:
@@ -17,13 +17,7 @@ def run(job: Job, _: object) -> None:
     config = (TrainedModel.load(job).config if job.config.checkpoint else job.config).with_num_classes()
     network, size = config.network, config.data.evaluation_size
     rows = costs(network, size)
-    show_fields(
-        {
-            "Network": config.network.describe(),
-            "Size": describe_size(network, size),
-            "Recipe": config.recipe.describe(),
-        }
-    )
+    show_fields(describe_network(network, size) | {"Recipe": config.recipe.describe()})
     info()
     show_table(rows)
     if config.run_dir:

@@ -3,26 +3,26 @@
 import secrets
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from convsmith.config.compose import Job
 from convsmith.core.files import atomic
 from convsmith.core.messages import UserError, duration, info, progress, show_table
 from convsmith.core.processes import command_line
-from convsmith.core.schema import Name, Schema, as_list
+from convsmith.core.schema import Name, OneOrMore, Schema
 from convsmith.runs.folder import require_absent, require_no_run
-from convsmith.runs.stored import JobNote, read_note
+from convsmith.runs.result import JobNote, read_note
 from convsmith.sweeps.experiment import COPY, Experiment, Row, find_experiment, read_experiment
 from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, slots, sweeping
 from convsmith.sweeps.planning import Check, Planner
 
 
 class Options(Schema):
-    rows: Annotated[Annotated[list[Name], Field(min_length=1)] | None, BeforeValidator(as_list)]
-    seeds: Annotated[Annotated[list[NonNegativeInt], Field(min_length=1)] | None, BeforeValidator(as_list)]
+    rows: OneOrMore[Name] | None
+    seeds: OneOrMore[NonNegativeInt] | None
     parallel: PositiveInt | Literal["auto"]
     dry_run: bool
 
@@ -85,7 +85,7 @@ def _check_folder(folder: Path, file: Path, experiment: Experiment) -> None:
 
 
 def _estimate(checked: list[tuple[Row, Job]], planned: list[SweepJob]) -> None:
-    from convsmith.benchmark.estimate import estimate_cost  # it imports Lightning
+    from convsmith.benchmark.loops import estimate_cost  # it imports Lightning
 
     rows: list[dict[str, Any]] = []
     total = 0.0
@@ -93,14 +93,7 @@ def _estimate(checked: list[tuple[Row, Job]], planned: list[SweepJob]) -> None:
         cost = estimate_cost(job.config)
         left = sum(one.note.row == row.name and one.arguments is not None for one in planned)
         total += left * (cost.seconds or 0)
-        rows.append(
-            {
-                "row": row.name,
-                "parameters": cost.parameters,
-                "runs left": left,
-                "time a run": None if cost.seconds is None else duration(cost.seconds),
-                "memory a device (GB)": cost.megabytes / 1024,
-            }
-        )
+        each = {"time a run": cost.seconds and duration(cost.seconds), "memory a device (GB)": cost.megabytes / 1024}
+        rows.append({"row": row.name, "parameters": cost.parameters, "runs left": left, **each})
     show_table(rows)
     info(f"About {duration(total)} in all, one job at a time. Times are from a few uncompiled steps here.")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def check(job: Job, _: object) -> None:
-    from convsmith.training.checks import check_batch, check_metrics, check_network
+    from convsmith.training.inputs import check_batch, check_metrics, check_network
 
     config = job.config
     check_network(config)
@@ -21,7 +21,7 @@ def check(job: Job, _: object) -> None:
 
 
 def run(job: Job, _: object) -> None:
-    from convsmith.distributed.launcher import on_ranks
+    from convsmith.distributed.ranks import on_ranks
 
     if not job.config.resume:
         require_no_run(job.config.run_dir)

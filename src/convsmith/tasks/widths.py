@@ -5,8 +5,7 @@ from convsmith.core.figures import figure, series
 from convsmith.core.files import write_csv
 from convsmith.core.messages import UserError
 from convsmith.models.configs import Growth, PyramidNetConfig
-from convsmith.models.pyramidnet import layout, unit_widths
-from convsmith.models.pyramidnet_fast import WHITENED_CHANNELS
+from convsmith.models.pyramidnet import WHITENED_CHANNELS, layout, unit_widths
 from convsmith.runs.folder import task_outputs
 
 

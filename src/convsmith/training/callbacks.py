@@ -9,13 +9,14 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
-from torch import Tensor, nn
+from torch import Tensor
 
 from convsmith.config.root import Config
 from convsmith.core.devices import peak_megabytes
 from convsmith.core.messages import Interrupted, Resumable, counted, warn
 from convsmith.data.loaders import Batch
 from convsmith.distributed.ranks import Ranks
+from convsmith.methods.wrappers import learned_tensors
 from convsmith.runs.folder import BEST, LAST
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.progress import show_epoch
@@ -124,10 +125,10 @@ class FiniteLoss(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         metrics = module.train_metrics, module.val_metrics, module.test_metrics
-        self._check(trainer, [*(metric.totals for metric in metrics), *_learned(module)])
+        self._check(trainer, [*(metric.totals for metric in metrics), *learned_tensors(module)])
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        self._check(trainer, [module.train_metrics.totals, *_learned(module)])
+        self._check(trainer, [module.train_metrics.totals, *learned_tensors(module)])
 
     def _check(self, trainer: Trainer, tensors: list[Tensor]) -> None:
         sums = torch.stack([tensor.detach().sum().double() for tensor in tensors])
@@ -140,11 +141,6 @@ class FiniteLoss(Callback):
                 f"{', '.join(suspects)}. Any checkpoint in "
                 f"{self.folder} is from before that. Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
             )
-
-
-def _learned(module: nn.Module) -> list[Tensor]:
-    """Other buffers may be infinite by design, as attention masks are."""
-    return [*module.parameters(), *(buffer for name, buffer in module.named_buffers() if ".running_" in name)]
 
 
 class EpochRecorder(Callback):

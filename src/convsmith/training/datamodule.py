@@ -6,11 +6,11 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from convsmith.config.root import Config
-from convsmith.core.machine import cores
 from convsmith.core.messages import UserError
+from convsmith.core.processes import cores
+from convsmith.data.image_set import Splits
 from convsmith.data.loaders import Batch, EvalLoader, TrainLoader, create_reader
 from convsmith.data.samplers import TrainingSampler
-from convsmith.data.splits import Splits
 
 
 class ImageDataModule(LightningDataModule):
@@ -24,11 +24,9 @@ class ImageDataModule(LightningDataModule):
         self.config, self.splits = config.data, splits
         self.test_every_epoch, self.rank_cores = test_every_epoch, rank_cores
         self.transform = config.train_transform()
-        images, recipe, limit = splits.training_images, config.recipe, config.trainer.limit_train_batches
-        labels = images.labels if recipe.balance == "sample" else None
-        self.sampler = TrainingSampler(
-            len(images), recipe.batch_size, config.seed, limit, recipe.alternate_flips, labels
-        )
+        count, recipe, limit = len(splits.training_images), config.recipe, config.trainer.limit_train_batches
+        labels = splits.training_images.labels if recipe.balance == "sample" else None
+        self.sampler = TrainingSampler(count, recipe.batch_size, config.seed, limit, recipe.alternate_flips, labels)
         self._train_loader: TrainLoader | None = None
 
     def setup(self, stage: str) -> None:
@@ -50,8 +48,7 @@ class ImageDataModule(LightningDataModule):
     def test_dataloader(self) -> EvalLoader:
         return EvalLoader(self.splits.test, self.config.eval_transform(), self._device, self._workers)
 
-    def predict_dataloader(self) -> EvalLoader:
-        return self.test_dataloader()
+    predict_dataloader = test_dataloader
 
     def state_dict(self) -> dict[str, Any]:
         """Every checkpoint says which images it has learned from. Nothing is restored: the data decides it."""
@@ -64,8 +61,7 @@ class ImageDataModule(LightningDataModule):
         if self._train_loader is not None:
             self._train_loader.close()
 
-    def on_exception(self, exception: BaseException) -> None:
-        self.teardown()
+    on_exception: Any = teardown
 
     @property
     def _device(self) -> torch.device:

@@ -1,6 +1,5 @@
 """trainer.compile=auto: timing the ways to compute a step on this device and batch, and keeping the best."""
 
-import copy
 import math
 import statistics
 import time
@@ -17,7 +16,7 @@ from convsmith.core.devices import DTYPES, synchronize, tf32_convolutions
 from convsmith.core.messages import first_line
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import place
-from convsmith.models.classifier import Classifier
+from convsmith.models.classifier import Classifier, copy_network
 from convsmith.models.pyramidnet import PyramidNet
 
 T = TypeVar("T")
@@ -124,7 +123,7 @@ class _Contest:
         return statistics.median(seconds)
 
     def _prepare(self, config: Config) -> Callable[[Tensor], _Pass]:
-        network = place(copy.deepcopy(self.network), config, self.ranks.device).train()
+        network = place(copy_network(self.network, config.seed), config, self.ranks.device).train()
         for layer in network.modules():  # compiled code draws other random numbers
             if "Drop" in type(layer).__name__ or "Stochastic" in type(layer).__name__:
                 layer.eval()

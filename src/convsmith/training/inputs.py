@@ -1,4 +1,4 @@
-"""What a run learns from: its images, the weights that it starts from, and any teacher."""
+"""What a run starts from: a config that can be trained, its images, and any teacher. None of it needs Lightning."""
 
 from dataclasses import dataclass, replace
 
@@ -11,29 +11,76 @@ from convsmith.config.compose import Job, compose
 from convsmith.config.request import NETWORK_GROUPS, Request, quoted
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError
+from convsmith.data.datasets.folders import FilesConfig
 from convsmith.data.decoding import choose_fit
 from convsmith.data.identity import SeenImages, no_keys
-from convsmith.data.splits import Splits
-from convsmith.evaluation.loop import place
+from convsmith.data.image_set import Splits
+from convsmith.evaluation.loop import execution, place
+from convsmith.evaluation.metrics import registered_metrics
 from convsmith.evaluation.trained import TrainedModel
 from convsmith.methods.losses import DistillationConfig
+from convsmith.models.classifier import build_on_meta
 from convsmith.weights.files import Weights
 
 
-def load_training_splits(job: Job, last: Weights | None = None) -> Splits:
-    """The splits, without test images that the starting weights or the teacher have learned from.
+def check_network(config: Config) -> None:
+    """Builds the network without its memory, and tries the sizes that it will be given."""
+    if not isinstance(config.data, FilesConfig):  # there, a budget has to wait for the number of classes
+        config = config.with_num_classes()
+    network = build_on_meta(config.network)
+    network.freeze(config.recipe.freeze)
+    for size in (config.data.evaluation_size, *config.data.extra_test_sizes):
+        network.check_size(size)
+    network.backbone.execute(execution(config, torch.device("cpu")))
+    if config.optimizer.needs_plugin and config.task["name"] == "train":
+        config.optimizer.optimize([p for p in network.parameters() if p.requires_grad], network, config.recipe)
 
-    Args:
-        job: That of a training run.
-        last: The checkpoint of a run that goes on. It has recorded those images itself.
-    """
+
+def check_batch(config: Config, world_size: int) -> None:
+    trainer = config.trainer
+    if config.recipe.batch_size < 2 * world_size * trainer.accumulate:
+        raise UserError(
+            f"recipe.batch_size={config.recipe.batch_size} is too small for {world_size} devices with "
+            f"trainer.accumulate={trainer.accumulate}: BatchNorm needs two images in each pass. "
+            "Lower trainer.devices or trainer.accumulate."
+        )
+    if trainer.uses_cuda_graphs and config.repeats_passes:
+        raise UserError(
+            f"trainer.compile={trainer.compile} uses CUDA graphs, whose next pass overwrites the gradients of the "
+            "last. With trainer.accumulate, activation_checkpointing or recipe.sam, set trainer.compile=true."
+        )
+
+
+def check_metrics(config: Config) -> None:
+    """Tries each registered metric on noise, with a few images of each class."""
+    if config.metric:
+        classes = min(config.data.num_classes, 1000)
+        labels = np.arange(max(100, 2 * classes)) % classes
+        logits = np.random.default_rng(0).standard_normal((len(labels), config.data.num_classes), np.float32)
+        registered_metrics(config, logits, labels)
+
+
+def load_training_splits(job: Job, last: Weights | None = None) -> Splits:
+    """Without test images that the starting weights or teacher have learned from. A `last` checkpoint lists those."""
+    teacher = _teacher_job(job.config)
     if last:
-        learned = [last.seen.earlier] if last.seen else []
+        learned = last.seen.earlier if last.seen else no_keys()
     else:
-        sources = [job] if job.config.checkpoint else []
-        sources += [teacher] if (teacher := _teacher_job(job.config)) else []
-        learned = [keys for source in sources if (seen := source.weights().seen) for keys in (seen.train, seen.earlier)]
-    return job.config.data.load(training=True, seen=SeenImages(earlier=np.concatenate([no_keys(), *learned])))
+        learned = np.concatenate([_learned_by(source) for source in (job if job.config.checkpoint else None, teacher)])
+    splits = job.config.data.load(training=True, seen=SeenImages(earlier=learned))
+    if not (teacher and splits.val):
+        return splits
+    taught, its_data = _learned_by(teacher), teacher.config.data
+    if splits.index.official and its_data.name == job.config.data.name:  # a benchmark's checkpoints list no images
+        taught = its_data.model_copy(update={"root": job.config.data.root}).load(training=True).training_images.keys
+    if len(unseen := splits.val.without(taught)):
+        return replace(splits, val=unseen)
+    return replace(splits, departures=(*splits.departures, "the teacher has learned from every validation image"))
+
+
+def _learned_by(job: Job | None) -> np.ndarray:
+    seen = job.weights().seen if job else None
+    return np.concatenate([seen.train, seen.earlier]) if seen else no_keys()
 
 
 def fitted_to(config: Config, splits: Splits) -> Config:
@@ -72,7 +119,7 @@ class Teacher:
         if (job := _teacher_job(config)) is None:
             return None
         trained = TrainedModel.load(job)
-        theirs, count = trained.classes, trained.config.data.num_classes
+        theirs, count = trained.weights.classes, trained.config.data.num_classes
         if count != config.data.num_classes or (theirs and classes and theirs != classes):
             names = (f" ({', '.join(each[:3])}, …)" if each else "" for each in (theirs, classes))
             raise UserError(

@@ -1,9 +1,8 @@
 """The one LightningModule, for every network and recipe."""
 
-import copy
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from io import BytesIO
 from typing import Any, Self
 
@@ -11,7 +10,6 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from lightning.pytorch import LightningModule
-from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
 from convsmith.config.root import Config
@@ -25,10 +23,9 @@ from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
 from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats, share_running_state
 from convsmith.methods.objective import Objective, class_weights
 from convsmith.methods.wrappers import ascended, start_momentum_at_zero, update_average
-from convsmith.models.classifier import Classifier, create_network
-from convsmith.training.checks import check_batch
+from convsmith.models.classifier import Classifier, copy_network, create_network
 from convsmith.training.fast_path import compile_forward
-from convsmith.training.inputs import Teacher
+from convsmith.training.inputs import Teacher, check_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.weights.files import header, read_weights
 
@@ -52,7 +49,7 @@ class ClassifierModule(LightningModule):
         self.classes = classes
         self.network = network or create_network(self.config.network, self.config.seed)
         self.network.freeze(recipe.freeze)
-        self.average = copy.deepcopy(self.network).requires_grad_(False) if recipe.ema else None
+        self.average = copy_network(self.network, self.config.seed).requires_grad_(False) if recipe.ema else None
         self.normalize = self.config.normalizer()
         self.objective: Objective | None = None  # only training needs its plugins and its teacher
         self.has_unused_parameters = False
@@ -130,23 +127,15 @@ class ClassifierModule(LightningModule):
             )
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        objective = self.build_objective()
         if batch_idx == 0:
             self.train_metrics.reset()
         if self.trainer.world_size > 1 and self.config.needs_plugins:
             share_running_state(self)
-        self._seed(stream=1, rank=self.global_rank)
-        images, labels = self.normalize(batch.pixels), batch.labels
-        if len(labels) == 1:  # unreadable files can leave one image, on which BatchNorm cannot train
-            images, labels = images[:0], labels[:0]
-        images, targets = objective.augment(images, labels)
-        images = images.contiguous(memory_format=self.normalize.memory_format)
-
         with tf32_convolutions(self.config.trainer.tf32):
-            loss = self._compute_gradient(images, targets, batch.total, labels if targets.ndim > 1 else targets)
+            loss = self._compute_gradient(batch, count_errors=True)
             if self.recipe.sam:
                 with ascended(list(self.parameters()), self.recipe.sam), frozen_running_stats(self):
-                    self._compute_gradient(images, targets, batch.total, labels=None)
+                    self._compute_gradient(batch, count_errors=False)
 
         optimizer = self.optimizers()
         assert not isinstance(optimizer, list)
@@ -158,21 +147,30 @@ class ClassifierModule(LightningModule):
         self._set_learning_rate()
         return loss
 
-    def _compute_gradient(self, images: Tensor, targets: Tensor, total: int, labels: Tensor | None) -> Tensor:
-        """The gradient of the mean loss over the global batch of `total` images. `labels` add it to the metrics."""
+    def _compute_gradient(self, batch: Batch, count_errors: bool) -> Tensor:
+        """The gradient of the mean loss over the global batch. Both of SAM's calls get the same random draws."""
+        world_size, objective, total = self.trainer.world_size, self.build_objective(), batch.total
         self.trainer.optimizers[0].zero_grad()
-        self._seed(stream=2, rank=self.global_rank)  # both passes of SAM see the same dropout and ShakeDrop
         torch.clear_autocast_cache()  # it would hand SAM's second pass the weights of the first
-        world_size, objective = self.trainer.world_size, self.build_objective()
+        self._seed(stream=1, rank=self.global_rank)
+        images, labels = self.normalize(batch.pixels), batch.labels
+        if len(labels) == 1:  # unreadable files can leave one image, on which BatchNorm cannot train
+            images, labels = images[:0], labels[:0]
+        images, targets = objective.augment(images, labels)
+        images = images.contiguous(memory_format=self.normalize.memory_format)
+        labels = labels if targets.ndim > 1 else targets
+
+        self._seed(stream=2, rank=self.global_rank)
         progress = min(1.0, self.global_step / (self.recipe.epochs * self.trainer.num_training_batches))
         # Every rank takes as many passes as the one with the most images. A short last batch needs fewer.
         largest_share = split_evenly(total, world_size)[0]
         passes = sum(size > 0 for size in split_evenly(largest_share, self.config.trainer.accumulate))
+        no_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
         start, losses = 0, []
         for number, size in enumerate(split_evenly(len(images), passes), 1):
             part = slice(start, start + size)
             start += size
-            with self._no_sync() if number < passes else nullcontext():
+            with no_sync() if number < passes else nullcontext():
                 outputs = self._training_outputs(images[part])
                 summed = objective.summed_loss(self.network, outputs, images[part], targets[part], progress)
                 loss = summed * (world_size / total)  # DDP divides by the ranks
@@ -180,7 +178,7 @@ class ClassifierModule(LightningModule):
                     # All passes go back through the one graph of a trainable augmentation.
                     self.manual_backward(loss, retain_graph=images.requires_grad or targets.requires_grad)
             losses.append(loss.detach())
-            if labels is not None:
+            if count_errors:
                 self.train_metrics.update(outputs[0].detach().float(), labels[part], summed.detach())
         return sum(losses[1:], losses[0])
 
@@ -196,10 +194,6 @@ class ClassifierModule(LightningModule):
         # A rank without images still joins the exchange of gradients, and many networks refuse an empty batch.
         with frozen_running_stats(self.network):
             return self.network(images.new_empty(2, *images.shape[1:]).normal_())[:0], None
-
-    def _no_sync(self) -> AbstractContextManager[Any]:
-        strategy = self.trainer.strategy
-        return strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) else nullcontext()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if not self.recipe.clip_grad_norm:

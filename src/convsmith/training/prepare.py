@@ -17,8 +17,7 @@ from convsmith.core.devices import has_tf32
 from convsmith.core.messages import UserError, info
 from convsmith.core.plugins import plugin_digests, require_same_plugins
 from convsmith.data.decoding import find_broken
-from convsmith.data.image_set import ArraySource
-from convsmith.data.splits import Splits
+from convsmith.data.image_set import ArraySource, Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
 from convsmith.runs.folder import (
@@ -40,7 +39,7 @@ from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.inputs import fitted_to, load_training_splits
 from convsmith.training.module import ClassifierModule
 from convsmith.weights.files import Weights, read_weights
-from convsmith.weights.loading import network_for_fine_tuning
+from convsmith.weights.loading import start_fine_tuning
 
 
 @dataclass(frozen=True)
@@ -50,10 +49,6 @@ class PreparedRun:
     datamodule: ImageDataModule
     resumed: dict[str, Any] | None  # the checkpoint to go on from
     origin: str | None  # a sentence on where the weights come from
-
-    @property
-    def first_step(self) -> int:
-        return self.resumed["global_step"] if self.resumed else 0
 
 
 def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: ExitStack) -> PreparedRun | Result:
@@ -99,7 +94,10 @@ def create_module(job: Job, config: Config, classes: list[str]) -> tuple[Classif
     """The module as training begins. When it fine-tunes, also a sentence on the weights that it took."""
     if not config.checkpoint:
         return ClassifierModule(config.to_stored(), classes), None
-    network, origin = network_for_fine_tuning(config.network, config.seed, job.weights(), classes)
+    old_norm = (job.weights().config or {}).get("norm", {}).get("name", "own")
+    if config.recipe.freeze != "none" and config.part("norm").name != old_norm:
+        raise UserError(f"{config.part('norm').label} makes new layers, which recipe.freeze would keep untrained.")
+    network, origin = start_fine_tuning(config.network, config.seed, job.weights(), classes)
     return ClassifierModule(config.to_stored(), classes, network), origin
 
 
@@ -128,10 +126,8 @@ def _read_new_run(job: Job) -> tuple[Config, Splits, History]:
         if images and is_files and (fault := next(find_broken(images, "Checking the evaluation images"), None)):
             raise broken_evaluation_image(fault)
     digest = job.weights().digest() if job.config.checkpoint else None
-    plugins = plugin_digests(job.config.plugins)
-    history = History(
-        splits.fingerprint(), skipped=list(splits.index.skipped), checkpoint_digest=digest, plugins=plugins
-    )
+    skipped, plugins = list(splits.index.skipped), plugin_digests(job.config.plugins)
+    history = History(splits.fingerprint(), skipped=skipped, checkpoint_digest=digest, plugins=plugins)
     return fitted_to(job.config, splits), splits, history
 
 

@@ -18,24 +18,18 @@ from convsmith.core.signals import defer_signals
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
 from convsmith.evaluation.loop import evaluate
-from convsmith.evaluation.metrics import final_fields
+from convsmith.evaluation.metrics import final_fields, show_result
 from convsmith.runs.folder import LAST, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
 from convsmith.training.loggers.base import LocalLogger
 from convsmith.training.prepare import PreparedRun, prepare_run
-from convsmith.training.progress import show_class_errors, show_header, show_result
+from convsmith.training.progress import show_header
 from convsmith.training.trainer import create_trainer
 from convsmith.training.uploads import create_dashboard_logger, upload_errors, upload_network
 
 
 def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
-    """Trains one run. However it ends, the folder and the logger are left in the run's true state.
-
-    Args:
-        job: That of a new run or a resumed one.
-        ranks: The processes that train it, each of which calls this.
-        callbacks: Besides those that the config names.
-    """
+    """Trains one run. However it ends, the folder and the logger are left in the run's true state."""
     callbacks = [*create_callbacks(job.config.callbacks), *callbacks]
     with ExitStack() as held:
         run = prepare_run(job, ranks, callbacks, held)
@@ -52,8 +46,9 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
                 _write_first_files(run, was_finished=finished_config is not None)
                 show_header(record, ranks, run.origin)
             if ranks.main and not config.trainer.fast_dev_run:
-                dashboard = create_dashboard_logger(config, folder, run.first_step)
-                loggers = [LocalLogger(folder, run.first_step), *([dashboard] if dashboard else [])]
+                first_step = run.resumed["global_step"] if run.resumed else 0
+                dashboard = create_dashboard_logger(config, folder, first_step)
+                loggers = [LocalLogger(folder, first_step), *([dashboard] if dashboard else [])]
             with memory_advice():
                 unused = module.has_unused_parameters
                 trainer = create_trainer(record, ranks, signals, loggers, callbacks, run.resumed, unused)
@@ -103,8 +98,7 @@ def _finish(run: PreparedRun, ranks: Ranks) -> Result:
         write_error_files(record.folder, predictions, images, names, config.data.eval_transform())
         record.history.epochs[-1] |= {f"test_{name}": value for name, value in scores.numbers().items()}
         result = record.write("finished", **final_fields(scores, other_sizes))
-        show_result(result, scores, other_sizes)
-        show_class_errors(result, predictions, names)
+        show_result(result, scores, other_sizes, names)
         info(f"Wrote {record.folder}")
         return result
 
@@ -114,9 +108,8 @@ def _finish(run: PreparedRun, ranks: Ranks) -> Result:
 def _record_stop(job: Job, run: PreparedRun, error: BaseException, was_finished: bool) -> None:
     record = run.record
     # The folder never names code to run, so the command does.
-    command = command_line(
-        *job.request.only("plugins", "callbacks", "callbacks.").arguments(), f"resume={record.folder}"
-    )
+    code = job.request.only("plugins", "callbacks", "callbacks.")
+    command = command_line(*code.arguments(), f"resume={record.folder}")
     if isinstance(error, Aborted):
         info(f"Stopped. To go on from the last checkpoint:\n  {command}")
     elif isinstance(error, Interrupted):

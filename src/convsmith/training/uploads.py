@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from convsmith.analysis.pictures import draw_first_filters, draw_widths
-from convsmith.config.loggers import LocalConfig, MLflowConfig, WandbConfig
 from convsmith.config.root import Config
+from convsmith.config.sections import LocalConfig, MLflowConfig, WandbConfig
 from convsmith.core.messages import first_line, warn
 from convsmith.evaluation.metrics import Scores
 from convsmith.models.classifier import Classifier

@@ -100,9 +100,7 @@ def read_card(weights: Path) -> ModelCard | None:
             return None
         card = validate(ModelCard, {"pretrained_cfg": values} | values)  # older cards are flat
     except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise UserError(
-            f"{path} describes a network or an input that convsmith cannot take: {first_line(error)}"
-        ) from error
+        raise UserError(f"{path} describes a network or input that we cannot take: {first_line(error)}") from error
     if len(set(card.pretrained_cfg.input_size[1:])) > 1:
         raise UserError(f"{path} describes a network for images that are not square, which convsmith cannot take.")
     return card

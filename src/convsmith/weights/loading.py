@@ -1,16 +1,27 @@
-"""Putting weights into a network, strictly."""
+"""Weights into a network, strictly, and out of it as safetensors or ONNX."""
 
-from convsmith.core.messages import UserError
+import io
+import json
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any
+
+import torch
+from safetensors.torch import save
+
+from convsmith.core.messages import UserError, needs_extra
 from convsmith.core.registry import GROUPS
 from convsmith.core.seeding import seeded
+from convsmith.layers.steerable import to_standard
 from convsmith.models.classifier import Classifier, build_on_meta, create_network
 from convsmith.models.configs import LibraryConfig
 from convsmith.models.edits import edit_network
 from convsmith.models.spec import EDIT_GROUPS, NetworkSpec
-from convsmith.weights.files import Weights
+from convsmith.weights.files import DATA, FORMAT, Weights
 from convsmith.weights.foreign import our_names
 
 _AUXILIARY = tuple(f"backbone.module.{name}." for name in ("AuxLogits", "aux1", "aux2"))  # Inception's, in training
+_MOST_METADATA = 90_000_000  # safetensors allows a header of 100 MB
+_TOLERANCE = 1e-3  # of the largest logit, or of 1
 
 
 def _names(weights: Weights, spec: NetworkSpec) -> dict[str, str]:
@@ -62,21 +73,12 @@ def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (),
     network.load_state_dict(state)
 
 
-def network_for_fine_tuning(
-    spec: NetworkSpec, seed: int, weights: Weights, classes: list[str]
-) -> tuple[Classifier, str]:
-    """A network with what carries over from `weights` to a new task, and a sentence that says what that was.
-
-    Args:
-        spec: The network to train.
-        seed: Decides the weights that do not carry over.
-        weights: Ours or another project's.
-        classes: Those of the new task.
-    """
+def start_fine_tuning(spec: NetworkSpec, seed: int, weights: Weights, classes: list[str]) -> tuple[Classifier, str]:
+    """A network with what carries over from `weights` to these `classes`, and a sentence that says what that was."""
     stored = weights.config or {}
-    was_edited = any(stored[group]["kind"] != GROUPS[group].default for group in EDIT_GROUPS if group in stored)
     # Weights fit the network that they were trained in, so a new activation, norm or surgery comes after them.
-    network, origin = create_network(spec if was_edited else spec.without_edits(), seed), weights.source
+    kept = [name for name in EDIT_GROUPS if name in stored and stored[name]["kind"] != GROUPS[name].default]
+    network, origin = create_network(spec.with_edits(kept), seed), weights.source
     from_library = isinstance(spec.model, LibraryConfig)
     head = weights.config["head"]["name"] if weights.config else "own" if from_library else "linear"
     count = class_count(weights, spec)
@@ -91,9 +93,53 @@ def network_for_fine_tuning(
         load_into(network, weights)
     if weights.config and weights.config["recipe"]["shakedrop"] != spec.shakedrop:
         network.undo_shakedrop_change(weights.config["recipe"]["shakedrop"])
-    if spec.edits and not was_edited:
-        network.spec = spec
-        with seeded(seed):
-            edit_network(network, spec)
-        origin += f", and then {' and '.join(edit.label for edit in spec.edits)}"
+    network.spec, new = spec, spec.with_edits(set(EDIT_GROUPS) - set(kept))
+    with seeded(seed):
+        edit_network(network, new)
+    origin += "".join(f", then {edit.label}" for edit in new.edits)
     return network, origin
+
+
+def to_safetensors(network: Classifier, about: dict[str, Any]) -> bytes:
+    tensors = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+    text = json.dumps(about, default=torch.Tensor.tolist)
+    if len(text) > _MOST_METADATA:  # the keys of more than four million training images
+        text = json.dumps({key: value for key, value in about.items() if key != DATA})
+    return save(tensors, {"format": "pt", FORMAT: text})
+
+
+def to_onnx(network: Classifier, image_size: int, about: dict[str, Any]) -> tuple[bytes, float]:
+    """The network with a dynamic batch and its steerable layers folded, and how far onnxruntime is from PyTorch."""
+    with needs_extra("onnx"):
+        import onnxruntime
+        import onnxscript  # noqa: F401
+
+    images = torch.randn(3, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        program = torch.onnx.export(
+            to_standard(network).eval(),
+            (images[:2],),
+            input_names=["images"],
+            output_names=["logits"],
+            dynamic_shapes=({0: "batch"},),
+            dynamo=True,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    model.metadata_props.add(key=FORMAT, value=json.dumps(about))
+    data = model.SerializeToString()
+
+    onnxruntime.disable_telemetry_events()
+    runtime = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    difference = 0.0
+    for batch in (images, images[:1]):
+        with torch.no_grad():
+            expected = network(batch)
+        found = torch.from_numpy(runtime.run(None, {"images": batch.numpy()})[0])
+        gap = float((found - expected).abs().max())
+        if not gap <= _TOLERANCE * max(1, float(expected.abs().max())):
+            raise UserError(f"onnxruntime's logits differ from PyTorch's by {gap:.3g}, so no ONNX file was written.")
+        difference = max(difference, gap)
+    return data, difference

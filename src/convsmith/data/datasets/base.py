@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from convsmith.core.machine import cores
 from convsmith.core.messages import NoTrainingImages, UserError, counted
-from convsmith.core.parts import PartConfig
+from convsmith.core.processes import cores
+from convsmith.core.registry import PartConfig
 from convsmith.core.schema import Fraction, Incidental, PathText, ProperFraction
 from convsmith.data.decoding import Decoder
 from convsmith.data.identity import SeenImages, no_keys
-from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.splits import FileIndex, Splits
+from convsmith.data.image_set import ArraySource, FileIndex, ImageSet, Splits
 
 if TYPE_CHECKING:
     from convsmith.data.transforms import EvalTransform
 
 Fit = Literal["crop", "pad", "squash", "squash_and_crop"]  # the last is what some of timm's networks expect
+_RESIZING = ("image_size", "test_crop", "interpolation", "fit", "auto_fit")
 Side = Annotated[int, Field(ge=1, le=4096)]
 
 
@@ -43,6 +43,9 @@ class DataConfig(PartConfig):
     auto_fit: Incidental[Fit | None] = None
     bit_depth: Annotated[int, Field(ge=1, le=32)] | None = None
     max_unreadable: Incidental[Fraction] = 0.01
+
+    preprocessing_keys: ClassVar[tuple[str, ...]] = (*_RESIZING, "mean", "std", "class_names", "bit_depth")
+    folder_keys: ClassVar[tuple[str, ...]] = ()  # these hold for this root alone
 
     @property
     def place(self) -> str:
@@ -105,11 +108,11 @@ class DataConfig(PartConfig):
 
         Args:
             training: Whether training and validation images are needed.
-            seen: What the network has learned from already. Those images are left out of the test set.
+            seen: The images that the network learned from. They are left out of any test set but a benchmark's.
             whole: Whether a data set without test images of its own is all for testing.
         """
         index = self.read(training)
-        has_own_keys = index.pack is not None and index.sampled is None  # a pack that lacks those of the originals
+        lost_keys = index.pack is not None and index.sampled is None  # a pack may lack its original files' hashes
         index = index.identified(seen.sampled if seen and not training else None)
         train, test = index.train, index.test
         if test is None:
@@ -135,8 +138,8 @@ class DataConfig(PartConfig):
                     f"The checkpoint does not record its training images, and {self.place} is not the folder that it "
                     "knew. If it learned from none of these images, add data.test_fraction=1."
                 )
-            other_keys = seen.sampled != index.sampled or (has_own_keys and not np.isin(test.keys, seen.train).any())
-            if other_keys and len(seen.train):
+            hashed_otherwise = seen.sampled != index.sampled or (lost_keys and not np.isin(test.keys, seen.train).any())
+            if hashed_otherwise and len(seen.train):
                 raise UserError(f"The pack {self.place} cannot be checked for training images. Use the original files.")
         return self._without(np.concatenate([learned, seen.val]), splits)
 
@@ -183,9 +186,7 @@ class DataConfig(PartConfig):
             return splits
         if not len(test):
             grouped = " or in the group of one" if len(splits.test.groups) else ""
-            raise UserError(
-                f"Every test image in {self.place} is also a training image{grouped}, so none can be scored."
-            )
+            raise UserError(f"Every test image in {self.place} is also a training image{grouped}, so none is scored.")
         text = f"{counted(left_out, 'image')} that the network learns from left out of the score"
         # Where the test images are all that the run did not train on, this is the split itself and no departure.
         departures = splits.departures if splits.held_out and splits.train is None else (*splits.departures, text)

@@ -4,8 +4,7 @@ import numpy as np
 
 from convsmith.core.registry import register
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.splits import FileIndex
+from convsmith.data.image_set import ArraySource, FileIndex, ImageSet
 
 
 @register("data", "digits")

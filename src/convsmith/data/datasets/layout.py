@@ -42,7 +42,7 @@ class _Folder:
     path: Path
     subfolders: list[str]
     role: str | None
-    certain: bool  # whether its name is a split's and nothing more, unlike test_tube
+    plain: bool  # whether its name is plainly a split's and nothing more, unlike test_tube
 
 
 def find_layout(
@@ -57,22 +57,22 @@ def find_layout(
     if loose and not names:
         return Layout(base, test=base)
 
-    folders = [_Folder(name, *_opened(base / name), role, True) for role, name in named.items()]
+    folders = [_Folder(name, *_opened(base / name), role, plain=True) for role, name in named.items()]
     for name in names:
         if name not in ignore and name not in named.values():
-            role, certain = role_by_name(name)
+            role, plain = role_by_name(name)
             opened = _opened(base / name) if role or len(names) <= _MOST_SPLITS else (base / name, [])
-            folders.append(_Folder(name, *opened, None if role in named else role, certain))
+            folders.append(_Folder(name, *opened, None if role in named else role, plain))
 
     def is_split(folder: _Folder) -> bool:
         if folder.role is None:
             return False
-        labelled = folder.certain and folder.role != "train" and has_labels(folder.path, folder.role)
+        labelled = folder.plain and folder.role != "train" and has_labels(folder.path, folder.role)
         return bool(folder.subfolders) or folder.name in named.values() or labelled
 
     splits = list(filter(is_split, folders))
-    if all(folder.role and folder.certain for folder in folders) or _with_role(splits, "train"):
-        splits += [folder for folder in folders if folder.role and folder.certain and folder not in splits]
+    if all(folder.role and folder.plain for folder in folders) or _with_role(splits, "train"):
+        splits += [folder for folder in folders if folder.role and folder.plain and folder not in splits]
     others = [folder for folder in folders if folder not in splits and next(images_under(folder.path), None)]
     if not splits:
         _require_classes(base, others)
@@ -85,9 +85,7 @@ def find_layout(
         return replace(layout, train=base, not_classes=(*ignore, *(split.name for split in splits)))
     if (layout.train and layout.test) or (named and layout.train):
         return replace(layout, notes=(*layout.notes, f"not used: {_listing(others)}"))
-    raise UserError(
-        f"In {base}, {_listing(splits)} may be a split or a class, and so may {_listing(others)}. {_REMEDY}"
-    )
+    raise UserError(f"In {base}, {_listing(splits)} may be a split or a class, as may {_listing(others)}. {_REMEDY}")
 
 
 def without_kaggle_nesting(root: Path) -> Path:
@@ -120,7 +118,7 @@ def _with_role(folders: Sequence[_Folder], role: str) -> list[_Folder]:
 
 def _require_classes(base: Path, folders: Sequence[_Folder]) -> None:
     for folder in folders:
-        if folder.role and folder.certain and folder.name.lower() not in _ALSO_CLASSES:
+        if folder.role and folder.plain and folder.name.lower() not in _ALSO_CLASSES:
             raise UserError(f"{base / folder.name}/ may be a class, or a split without labels. {_REMEDY}")
     contents_of_each = {tuple(folder.subfolders) for folder in folders}
     if len(folders) > 1 and len(contents_of_each) == 1 and len(folders[0].subfolders) > 1:
@@ -151,9 +149,7 @@ def _assign(base: Path, splits: Sequence[_Folder], has_labels: Callable[[Path, s
     test = only(tests or either, "test")
     for one, other in ((train, val), (train, test), (val, test)):
         if one and other and one.path.resolve() == other.path.resolve():
-            raise UserError(
-                f"In {base}, {other.name}/ and {one.name}/ are one folder. Each split needs its own images."
-            )
+            raise UserError(f"In {base}, {other.name}/ and {one.name}/ are one folder. Each split needs its own.")
     if test is None:  # as with ImageNet, the only labelled split besides train/ is the one that is reported
         val, test = None, val
     if train is None and test is None:

@@ -9,12 +9,10 @@ import numpy as np
 from PIL import Image
 
 from convsmith.core.messages import UserError, progress
-from convsmith.core.parts import AROUND_PARTS
-from convsmith.core.registry import register
+from convsmith.core.registry import AROUND_PARTS, register
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.identity import key_of
-from convsmith.data.image_set import ArraySource, ImageSet, Source
-from convsmith.data.splits import FileIndex
+from convsmith.data.image_set import ArraySource, FileIndex, ImageSet, Source
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 

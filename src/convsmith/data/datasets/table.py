@@ -12,14 +12,13 @@ from pydantic import ValidationInfo, field_validator
 from convsmith.core.messages import UserError, counted
 from convsmith.core.registry import register
 from convsmith.core.schema import Incidental, Name
-from convsmith.data.datasets.files import FilesConfig
+from convsmith.data.datasets.folders import FilesConfig
 from convsmith.data.datasets.layout import role_by_name
 from convsmith.data.datasets.matching import FileFinder
 from convsmith.data.datasets.sheets import read_rows
 from convsmith.data.identity import key_of
-from convsmith.data.image_set import ImageSet
+from convsmith.data.image_set import FileIndex, ImageSet
 from convsmith.data.index import FileSource, Names, images_under
-from convsmith.data.splits import FileIndex
 
 
 class _Entry(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 import mlflow
 from lightning.pytorch import loggers
 
-from convsmith.config.loggers import MLflowConfig
 from convsmith.config.root import Config
+from convsmith.config.sections import MLflowConfig
 from convsmith.core.messages import UserError, first_line
 from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
@@ -30,9 +30,8 @@ class MLflowLogger(loggers.MLFlowLogger, DashboardLogger):
             search = f"tags.{_ID_TAG} = '{settings.id}'"
             earlier = client.search_runs([experiment.experiment_id], search) if experiment else []
             run_id = earlier[0].info.run_id if earlier else None
-            super().__init__(
-                settings.experiment, settings.run_name or default_run_name(config), uri, tags, run_id=run_id
-            )
+            run_name = settings.run_name or default_run_name(config)
+            super().__init__(settings.experiment, run_name, uri, tags, run_id=run_id)
             if earlier:
                 client.update_run(self.run_id or "", status="RUNNING")
             else:  # MLflow refuses to change a parameter, as added epochs would

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import wandb
 from lightning.pytorch import loggers
 
-from convsmith.config.loggers import WandbConfig
 from convsmith.config.root import Config
+from convsmith.config.sections import WandbConfig
 from convsmith.core.messages import first_line, info
 from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
