@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from convsmith.data.datasets.download import download, extract
+from convsmith.data.datasets.cifar import download, extract
 from tests.support import SMALL, config_of, refuse, result_of, serving, succeed
 
 FOLDER, ARCHIVE = "cifar-10-batches-py", "cifar-10-python.tar.gz"

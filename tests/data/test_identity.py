@@ -130,7 +130,7 @@ def test_a_renamed_copy_is_the_same_data_and_other_pictures_are_not(pool):
 @pytest.fixture
 def large(monkeypatch):
     """Any data set counts as large. Returns the sizes of the reads."""
-    monkeypatch.setattr("convsmith.data.splits.MOST_BYTES_READ_WHOLE", 0)
+    monkeypatch.setattr("convsmith.data.image_set.MOST_BYTES_READ_WHOLE", 0)
     monkeypatch.setattr(identity, "_LEAST_FILES_CACHED", 0)
     reads, pread = [], os.pread
     monkeypatch.setattr(os, "pread", lambda file, size, offset: reads.append(size) or pread(file, size, offset))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from convsmith.config.request import Request
-from convsmith.core.machine import cores
+from convsmith.core.processes import cores
 from convsmith.distributed import ranks
 from convsmith.distributed.clusters import cluster_task, first_host
 from convsmith.tasks.dispatch import prepare

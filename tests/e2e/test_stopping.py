@@ -70,7 +70,7 @@ def test_ctrl_c_with_loader_workers(photos):
 
 
 def test_kill_9_during_a_save_and_between_saves(uninterrupted):
-    finish(launch(*RUN, SAVING_EVERY_STEP, "run_dir=run", **fault(fsync=9, signal=9)), -9)
+    finish(launch(*RUN, SAVING_EVERY_STEP, "run_dir=run", **fault(fsync=10, signal=9)), -9)
     assert Path("run/checkpoints/.last.ckpt.partial").exists() and step_of("run") == 3
     finish(launch("resume=run", **fault(step=12, signal=9)), -9)
     succeed("resume=run")

@@ -7,7 +7,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from convsmith import create_model, load_model
-from convsmith.layers.blur import Blur, blur_before_subsampling
+from convsmith.layers.blocks import Blur, blur_before_subsampling
 from tests.support import REPOSITORY, TINY, checkpoint_of, refuse, succeed, write_plugin
 
 NARROW = "model.width_multiplier=0.125"
@@ -82,7 +82,9 @@ def test_edits_survive_saving_loading_and_export(network):
 
 def test_a_trained_network_is_edited_for_fine_tuning(digits_run):
     still = "recipe.lr=0", "recipe.epochs=1", "trainer.limit_train_batches=1"
-    succeed(f"checkpoint={digits_run}", "surgery=blur_pool", "activation=gelu", *still, "run_dir=run")
+    succeed(f"checkpoint={digits_run}", "activation=gelu", *still, "run_dir=first")
+    succeed("checkpoint=first", "surgery=blur_pool", *still, "run_dir=run")
+    assert "untrained" in refuse("checkpoint=run", "norm=batch", "recipe.freeze=stem")
     assert all(map(torch.equal, load_model("run").parameters(), load_model(digits_run).parameters()))
     assert Calls(load_model("run")).count("relu") == 0
 

@@ -6,7 +6,7 @@ import torch
 import convsmith
 from convsmith.analysis.complexity import totals
 from convsmith.models.backbone import Execution
-from convsmith.models.pyramidnet_fast import PatchComponents
+from convsmith.models.pyramidnet import PatchComponents
 from tests.support import config_of
 
 

@@ -74,3 +74,43 @@ class Median:
 
     def __call__(self, logits, labels):
         return F.cross_entropy(logits, labels, reduction="none").median().item()
+
+
+@convsmith.register("loss")
+class Centers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("center", None)
+
+    def forward(self, step):
+        pooled = step.features.mean((2, 3))
+        self.center = pooled.detach().mean(0) if self.center is None else self.center.lerp(pooled.detach().mean(0), 0.5)
+        return F.cross_entropy(step.logits, step.targets) + (pooled - self.center).square().mean()
+
+
+@convsmith.register("activation")
+class FadeIn(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.tensor(0))
+
+    def forward(self, x):
+        share = (self.steps / 4).clamp(max=1)
+        self.steps += self.training
+        return x.view(len(x), -1).view(x.shape) + share * (x.relu() - x)
+
+
+@convsmith.register("surgery")
+def centered(network):
+    for conv in (layer for layer in network.modules() if type(layer) is nn.Conv2d):
+        conv.forward = lambda x, conv=conv: conv._conv_forward(x, conv.weight - conv.weight.mean(), None)
+
+
+@convsmith.register("unit")
+class Skipping(nn.Conv2d):
+    def __init__(self, in_channels, out_channels, stride):
+        super().__init__(in_channels, out_channels, 3, stride, 1)
+
+    def forward(self, x):
+        output = super().forward(x)
+        return output.detach() if self.training and random.random() < 0.1 else output

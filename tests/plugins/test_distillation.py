@@ -66,3 +66,12 @@ def test_what_the_teacher_learned_from_is_never_scored():
     succeed("task=evaluate", "checkpoint=run", "run_dir=out")
     assert result_of("run")["samples"] == result_of("out")["samples"] == 60 - len(learned) < 30
     assert result_of("run")["left_out_images"] == pytest.approx(30 - result_of("run")["samples"])
+
+
+def test_validation_leaves_out_what_the_teacher_learned_from(digits_run):
+    succeed(*TINY, "trainer.limit_train_batches=1", "data.val_fraction=0.1", "run_dir=teacher")
+    succeed(*STUDENT, "loss.teacher=teacher", "data.val_fraction=0.3", "run_dir=run")
+    assert result_of("run")["validation"]["samples"] == result_of("teacher")["validation"]["samples"]
+    succeed("resume=run", "recipe.epochs=3")
+    succeed(*STUDENT, f"loss.teacher={digits_run}", "data.val_fraction=0.3", "run_dir=all")
+    assert "the teacher has learned from every validation image" in result_of("all")["departures"]

@@ -133,6 +133,7 @@ def test_our_schedules_take_their_keys_under_either_name():
         ("loss", "def mine(step, gamma: float = 1): ...", "loss.gama=2", "loss.gamma?"),
         ("loss", "def mine(step, gamma: float = 1): ...", "loss.gamma=high", "loss.gamma='high'"),
         ("loss", "def mine(): ...", "", "must take step"),
+        ("loss", "class Mine(nn.Module):\n  def forward(self, logits, targets): ...", "", "must take step"),
         ("augment", "def mine(images, targets): return images", "", "augment=mine must give"),
         ("augment", "def mine(images, targets): return images[1:], targets[1:]", "", "[N, 3, 8, 8]"),
         ("augment", "def mine(images, targets): return images, targets.float()", "", "integer labels"),
@@ -176,3 +177,22 @@ def test_an_error_in_a_part_keeps_its_traceback(group, key):
     with pytest.raises(ZeroDivisionError) as caught:
         call(*TINY, write_plugin(f"@convsmith.register('{group}')\ndef mine(*_): return 1 / 0"), f"{key}=mine")
     assert caught.traceback[-1].path == Path("mine.py").absolute()
+
+
+def test_the_average_that_is_scored_is_the_one_that_is_saved_whatever_the_parts_keep():
+    parts = MINE, "activation=fade_in", "norm=layer", "surgery=centered", "loss=centers", "recipe.ema=0.5"
+    succeed(*SHORT, *parts, "run_dir=run"), succeed("resume=run", MINE, "recipe.epochs=3")
+    assert checkpoint_of("run")["state_dict"]["backbone.tail.relu.steps"] == 9
+    assert F.cross_entropy(*logits_and_labels("run", MINE)).item() == pytest.approx(result_of("run")["loss"], rel=1e-5)
+
+
+def test_recomputed_activations_see_the_buffers_of_the_first_pass():
+    for recompute in ("true", "false"):
+        parts = MINE, "norm=lagging", "activation=fade_in"
+        succeed(*SHORT, *parts, f"trainer.activation_checkpointing={recompute}", f"run_dir={recompute}")
+    assert_same_run("true", "false")
+
+
+def test_a_unit_may_skip_its_parameters_on_two_ranks():
+    succeed(*SHORT, MINE, "model.unit=skipping", "trainer.devices=2", "run_dir=run")
+    assert result_of("run")["status"] == "finished"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from convsmith.benchmark.estimate import estimate_cost
+from convsmith.benchmark.loops import estimate_cost
 from convsmith.config.compose import compose
 from convsmith.config.request import Request
 from convsmith.models.classifier import build_on_meta, count_parameters

@@ -46,3 +46,13 @@ def test_an_edited_file_of_ones_own_is_another_job():
         Path("mine/recipe/mine.yaml").write_text(f"defaults: [digits, _self_]\nname: mine\nlr: {rate}\n")
         succeed(*SWEEP, "--config-dir=mine", "recipe=mine")
     assert [read_config(Path("sweep", row["folder"])).recipe.lr for row in rows_of("sweep/summary.csv")] == [0.1, 0.2]
+
+
+def test_a_file_that_replaces_ours_is_used_and_shows_in_the_experiments_report():
+    succeed(*SWEEP)
+    Path("mine/recipe").mkdir(parents=True)
+    Path("mine/recipe/digits.yaml").write_text("defaults: [_base, _self_]\nname: digits\nlr: 0.001\n")
+    assert "finished already" not in succeed(*SWEEP, "--config-dir=mine")
+    Path("x.yaml").write_text(f"title: t\nseeds: [0]\nrows: [{{name: a, overrides: {list(SWEEP[1:-1])}}}]")
+    succeed("task=sweep", "experiment=x.yaml", "--config-dir=mine"), succeed("task=report", "input=runs/x")
+    assert "its own recipe/digits.yaml" in rows_of("runs/x/report/report.csv")[0]["remarks"]

@@ -55,7 +55,7 @@ def process_state():
 
 def test_it_is_the_commands_run_and_leaves_the_process_as_it_was(digits_run, monkeypatch):
     monkeypatch.delenv("CONVSMITH_KEEP_MEMORY")
-    monkeypatch.setattr("convsmith.core.machine.ctypes", None)  # what tuning the allocator would need
+    monkeypatch.setattr("convsmith.core.processes.ctypes", None)  # what tuning the allocator would need
     before, during = process_state(), []
     watcher = At(1, lambda _: during.append(torch.are_deterministic_algorithms_enabled()))
     result = convsmith.train(*TINY, "trainer.deterministic=true", "run_dir=run", callbacks=[watcher])
