@@ -3,7 +3,7 @@ defaults:
   - task: train
   - conv: standard
   - head: linear
-  - parts                         # the groups of core/groups.py that have no files here
+  - parts                         # the groups of core/registry.py that have no files here
   - data: cifar10
   - model: pyramidnet_bottleneck  # after conv and head, whose defaults it may change
   - optimizer: sgd                # before recipe, which may change it

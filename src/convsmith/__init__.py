@@ -15,19 +15,18 @@ if TYPE_CHECKING:
     from convsmith.training.module import ClassifierModule
 
 _MODULES = {
-    "api": ("configure", "create_model", "load_model", "load_transform", "train"),
-    "core.registry": ("register",),
-    "layers.basis": ("steerable_basis",),
-    "layers.steerable": ("to_standard", "to_steerable", "unconvertible"),
-    "training.module": ("ClassifierModule",),
+    **dict.fromkeys(("configure", "create_model", "load_model", "load_transform", "train"), "api"),
+    **dict.fromkeys(("to_standard", "to_steerable", "unconvertible"), "layers.steerable"),
+    "register": "core.registry",
+    "steerable_basis": "layers.basis",
+    "ClassifierModule": "training.module",
 }
-__all__ = [name for names in _MODULES.values() for name in names]
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `--help` never waits for PyTorch.
-    for module, names in _MODULES.items():
-        if name in names:
-            with warnings.catch_warnings():  # libraries add filters as they are imported
-                return getattr(import_module(f"convsmith.{module}"), name)
-    raise AttributeError(f"module 'convsmith' has no attribute '{name}'")
+    """Imports on first use, so that `--help` never waits for PyTorch."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'convsmith' has no attribute '{name}'")
+    with warnings.catch_warnings():  # libraries add filters as they are imported
+        return getattr(import_module(f"convsmith.{_MODULES[name]}"), name)

@@ -15,13 +15,12 @@ from torch import Tensor
 
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request, quoted
-from convsmith.core.messages import Interrupted, UserError, info
-from convsmith.core.quiet import quiet_libraries
+from convsmith.core.messages import Interrupted, UserError, info, quiet_libraries
 from convsmith.core.seeding import seeded
-from convsmith.data.batch_transforms import Normalize
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.transforms import Normalize
 from convsmith.distributed.ranks import needs_launch, on_ranks
-from convsmith.evaluation.trained import TrainedModel
+from convsmith.evaluation.loop import TrainedModel
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import make_folder, mark_for_requeue, require_no_run
 from convsmith.runs.result import Result, read_result
@@ -38,7 +37,9 @@ if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network ne
 def create_model(model: str, *overrides: str) -> Classifier:
     """A new network, as in `create_model("resnet50_d", "data=imagenet")`. It reads no data.
 
-    The weights come from PyTorch's global generator, as any module's do, unless `seed=` is among the overrides.
+    Args:
+        model: A choice of the `model` group.
+        overrides: As on the command line. Without `seed=`, the weights come from PyTorch's global generator.
     """
     request = Request.parse([f"model={model}", *overrides])
     config = compose(request).config.with_num_classes()
@@ -48,7 +49,9 @@ def create_model(model: str, *overrides: str) -> Classifier:
 def load_model(checkpoint: str | PathLike[str], *overrides: str) -> Classifier:
     """The network of a run folder, a weights file or `hf:OWNER/NAME`, in evaluation mode on the CPU.
 
-    It takes normalised NCHW images. Other projects' weights need overrides that say which network they are.
+    Args:
+        checkpoint: The weights. The network takes normalised NCHW images.
+        overrides: For other projects' weights, those that say which network they are.
     """
     return TrainedModel.load(_job_for(checkpoint, overrides)).network
 
@@ -90,7 +93,9 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
 def train(*overrides: str, callbacks: Sequence["Callback"] = ()) -> Result:
     """The command's whole run, in this process. Returns the fields of result.json.
 
-    Ctrl-C saves the run and raises KeyboardInterrupt. Bad input raises ValueError.
+    Args:
+        overrides: As on the command line. Bad ones raise ValueError. Ctrl-C saves and raises KeyboardInterrupt.
+        callbacks: Lightning's or your own, besides those that `overrides` name.
     """
     with quiet_libraries():
         from convsmith.training.train import train as train_on_rank

@@ -8,7 +8,7 @@ import torch
 import torchvision
 
 from convsmith import create_model, load_model, steerable_basis, to_steerable
-from convsmith.data.batch_transforms import Normalize
+from convsmith.data.transforms import Normalize
 from tests.support import TINY, call, checkpoint_of, config_of, refuse, result_of, rows_of, succeed
 
 

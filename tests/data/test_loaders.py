@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms
 
-from convsmith.data.batch_transforms import Normalize
 from convsmith.data.image_set import ArraySource, ImageSet
 from convsmith.data.loaders import DecodingReader, ResidentReader
 from convsmith.data.samplers import TrainingSampler, evaluation_batches
-from convsmith.data.transforms import EvalTransform, TrainTransform, _scale_and_aspect
+from convsmith.data.transforms import EvalTransform, Normalize, TrainTransform, _scale_and_aspect
 
 CPU = torch.device("cpu")
 

@@ -12,8 +12,8 @@ from PIL import Image
 from sklearn.utils.class_weight import compute_class_weight
 
 import convsmith
-from convsmith.data.batch_transforms import Normalize
 from convsmith.data.samplers import TrainingSampler
+from convsmith.data.transforms import Normalize
 from convsmith.methods.objective import Objective, class_weights
 from convsmith.training.inputs import fitted_to
 from tests.support import COLORS, FOLDER, config_of, make_tree, picture, succeed

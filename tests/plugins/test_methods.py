@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import convsmith
-from convsmith.data.batch_transforms import Normalize
+from convsmith.data.transforms import Normalize
 from tests.support import (
     REPOSITORY,
     TINY,

@@ -9,8 +9,8 @@ import torch
 import yaml
 
 from convsmith.core import devices
-from convsmith.data.batch_transforms import add_lighting
 from convsmith.data.samplers import TrainingSampler
+from convsmith.data.transforms import add_lighting
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import execution
 from convsmith.methods.muon import NormalizedMuon, orthogonalize

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from convsmith import create_model
-from convsmith.data.batch_transforms import Mix, cut_out
+from convsmith.data.transforms import Mix, cut_out
 from convsmith.evaluation.metrics import ErrorMetrics
 from convsmith.layers.shortcuts import ShakeDrop
 from tests.support import config_of, rate

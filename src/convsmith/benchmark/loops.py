@@ -130,7 +130,7 @@ def estimate_cost(config: Config) -> Cost:
     images_at_once = recipe.batch_size / ranks / trainer.accumulate
     megabytes = _PROCESS_MEGABYTES + (12 * size["parameters"] + 1.3 * images_at_once * activation_bytes) / 2**20
 
-    if (sizes := config.data.usual_sizes()) is None:
+    if (sizes := config.data.usual_sizes) is None:
         return Cost(size["parameters"], None, megabytes)
     images, test_images = sizes
     steps = images / recipe.batch_size

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convsmith.config.callbacks import monitors_validation
-from convsmith.config.hydra_bridge import STORED, compose_values
-from convsmith.config.parts import check_parts, fill_named_parts, offer_parts
+from convsmith.config.hydra_bridge import STORED, check_parts, compose_values, fill_named_parts, offer_parts
 from convsmith.config.request import METHOD_GROUPS, Request, quoted
 from convsmith.config.root import Config, read_config
 from convsmith.core.files import file_digest

@@ -9,15 +9,15 @@ import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, SerializeAsAny, create_model
 
 from convsmith.config.sections import LoggerConfig, RecipeConfig, TrainerConfig
-from convsmith.core.files import read_yaml, write_text
+from convsmith.core.files import read_yaml, write_file
 from convsmith.core.messages import UserError, damaged_on
 from convsmith.core.plugins import absolute
 from convsmith.core.registry import GROUPS, PartConfig, default_part, part_of
 from convsmith.core.schema import Incidental, Name, PathText, Schema, Source, as_list, validate
 from convsmith.data.datasets.base import DataConfig
 from convsmith.formats import FORMAT_VERSION
-from convsmith.formats.configs import migrate_config
 from convsmith.formats.data import with_earlier_rules
+from convsmith.formats.migrations import migrate_config
 from convsmith.methods.optimizers import OptimizerConfig
 from convsmith.models.configs import BackboneConfig
 from convsmith.models.spec import EDIT_GROUPS, ConvConfig, HeadConfig, NetworkSpec
@@ -27,8 +27,7 @@ CONFIG = "config.yaml"  # in a run's folder
 Listed = BeforeValidator(lambda value: as_list(value) or [])
 
 if TYPE_CHECKING:
-    from convsmith.data.batch_transforms import Normalize
-    from convsmith.data.transforms import TrainTransform
+    from convsmith.data.transforms import Normalize, TrainTransform
 
     _GroupsWithDefaults = Schema
 else:  # a field for each row of the table that has a default part, which `Config.part` reads
@@ -108,7 +107,7 @@ class Config(_GroupsWithDefaults):
         return self.trainer.accumulate > 1 or self.trainer.activation_checkpointing or bool(self.recipe.sam)
 
     def normalizer(self) -> "Normalize":
-        from convsmith.data.batch_transforms import Normalize
+        from convsmith.data.transforms import Normalize
 
         return Normalize(self.data.mean, self.data.std, self.network.supports("channels_last"))
 
@@ -179,7 +178,7 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def write_config(folder: Path, config: Config) -> None:
-    write_text(folder / CONFIG, yaml.safe_dump(config.to_stored(), sort_keys=False))
+    write_file(folder / CONFIG, yaml.safe_dump(config.to_stored(), sort_keys=False))
 
 
 def read_config(folder: Path) -> Config:

@@ -18,6 +18,9 @@ from pydantic import (
 from convsmith.core.messages import UserError, counted
 from convsmith.core.schema import Fraction, Incidental, ProperFraction, Schema
 
+if TYPE_CHECKING:
+    import torch
+
 Precision = Literal["fp32", "bf16", "fp16"]
 BatchLimit = PositiveInt | Annotated[float, Field(gt=0, le=1)] | None  # a count or a share
 _LIGHTNING_SPELLINGS = {"32": "fp32", "32-true": "fp32", "bf16-mixed": "bf16", "16": "fp16", "16-mixed": "fp16"}
@@ -97,10 +100,6 @@ class RecipeConfig(Schema):
         if self.sync_batchnorm:
             parts.append("synchronised BatchNorm")
         return f"{self.name}: {', '.join(parts)}"
-
-
-if TYPE_CHECKING:
-    import torch
 
 
 def _spelling(value: Any) -> Any:

@@ -94,10 +94,6 @@ def tf32_convolutions(allowed: bool) -> Iterator[None]:
         torch.backends.cudnn.allow_tf32 = before
 
 
-def has_tf32(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-
-
 def has_native_bf16(device: torch.device) -> bool:
     """Emulated, it is many times slower than fp32."""
     if device.type == "cuda":

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -77,24 +78,24 @@ def read_bytes(path: Path) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
 
 
-def write_text(path: Path, text: str, shared: bool = False) -> None:
+def write_file(path: Path, content: str | bytes, shared: bool = False) -> None:
     with atomic(path, shared) as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.write(content if isinstance(content, bytes) else content.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, values: Any) -> None:
-    write_text(path, json.dumps(values, indent=2, allow_nan=False) + "\n")
+    write_file(path, json.dumps(values, indent=2, allow_nan=False) + "\n")
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = csv_lines([columns, *([row.get(column) for column in columns] for row in rows)])
-    write_text(path, text if text.isascii() else "\ufeff" + text)  # Excel reads UTF-8 only after this mark
+    write_file(path, text if text.isascii() else "\ufeff" + text)  # Excel reads UTF-8 only after this mark
 
 
 def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
@@ -146,3 +147,8 @@ def read_yaml(path: Path) -> Any:
         raise UserError(f"{path}{line} is damaged, or not valid YAML: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise UserError(f"{path} is damaged, or not UTF-8 text ({first_line(error)}).") from error
+
+
+def numbers_in_order(text: str) -> str:
+    """A sorting key that puts 9 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)

@@ -17,8 +17,16 @@ from subprocess import PIPE, Popen
 from typing import IO
 
 from convsmith.core.files import HOME, IS_CHECKOUT
-from convsmith.core.messages import MEMORY_REMEDY, EchoedError, Interrupted, UserError, debugging, memory_advice, warn
-from convsmith.core.quiet import quiet_libraries
+from convsmith.core.messages import (
+    MEMORY_REMEDY,
+    EchoedError,
+    Interrupted,
+    UserError,
+    debugging,
+    memory_advice,
+    quiet_libraries,
+    warn,
+)
 from convsmith.core.signals import exit_on_second_ctrl_c, raise_on_signals
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -57,17 +57,18 @@ class SeenImages:
 class StoredImages:
     """The bytes of images on a disk: whole files, or parts of a pack's."""
 
-    def __init__(self, folder: str, count: int, locate: Callable[[int], tuple[str, int, int | None]]) -> None:
-        """`locate` gives an image's file, its offset there, and its length or else None for the whole file."""
-        self.folder = folder
-        self.count = count
-        self.locate = locate
+    folder: str
+    names: Sized
+
+    def locate(self, row: int) -> tuple[str, int, int | None]:
+        """An image's file, its offset there, and its length or else None for the whole file."""
+        raise NotImplementedError
 
     @cached_property
     def _sizes_and_stamps(self) -> tuple[np.ndarray, np.ndarray]:
         """A stamp changes whenever the bytes may have: no program can put a file's ctime back."""
-        facts = np.empty((self.count, 4), np.int64)
-        for row in range(self.count):
+        facts = np.empty((len(self.names), 4), np.int64)
+        for row in range(len(self.names)):
             path, offset, length = self.locate(row)
             try:
                 found = os.stat(path)
@@ -75,27 +76,25 @@ class StoredImages:
                 raise UserError(f"Cannot read {path}: {error.strerror}. Restore or remove it.") from error
             place = zlib.crc32(os.fsencode(path)) + (offset << 24)
             facts[row] = found.st_size if length is None else length, found.st_mtime_ns, found.st_ctime_ns, place
-        stamps = np.zeros(self.count, np.uint64)
+        stamps = np.zeros(len(self.names), np.uint64)
         for column in facts.view(np.uint64).T:  # mixed as in SplitMix64
             stamps = (stamps ^ (stamps >> np.uint64(31)) ^ column) * np.uint64(0xBF58476D1CE4E5B9)
         return facts[:, 0].copy(), stamps
 
-    @property
     def num_bytes(self) -> int:
         return int(self._sizes_and_stamps[0].sum())
 
     def keys(self, sampled: bool) -> np.ndarray:
-        keys = self._keys(np.arange(self.count), sampled)
-        if not sampled:
-            return keys
-        # Equal samples need not mean equal files, as with uncompressed pictures of one scene.
-        _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        alike = np.flatnonzero(sizes[groups] > 1)
-        whole = self._keys(alike, sampled=False)
-        pairs = np.unique(np.stack([keys[alike], whole], 1), axis=0)
-        samples, versions = np.unique(pairs[:, 0], return_counts=True)
-        differ = np.isin(keys[alike], samples[versions > 1])
-        keys[alike[differ]] = whole[differ]
+        keys = self._keys(np.arange(len(self.names)), sampled)
+        if sampled:  # equal samples need not mean equal files, as with uncompressed pictures of one scene
+            _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+            alike = np.flatnonzero(sizes[groups] > 1)
+            whole = self._keys(alike, sampled=False)
+            pairs = np.unique(np.stack([keys[alike], whole], 1), axis=0)
+            samples, versions = np.unique(pairs[:, 0], return_counts=True)
+            differ = np.isin(keys[alike], samples[versions > 1])
+            keys[alike[differ]] = whole[differ]
+        del vars(self)["_sizes_and_stamps"]  # or they would be sent to every rank
         return keys
 
     def _keys(self, rows: np.ndarray, sampled: bool) -> np.ndarray:
@@ -117,7 +116,7 @@ class StoredImages:
             keys[unknown] = list(chain.from_iterable(progress(found, "Identifying the images", len(chunks))))
         finally:
             pool.shutdown(cancel_futures=True)
-        if self.count >= _LEAST_FILES_CACHED or self.num_bytes >= _LEAST_BYTES_CACHED:
+        if len(self.names) >= _LEAST_FILES_CACHED or self.num_bytes() >= _LEAST_BYTES_CACHED:
             with suppress(UserError), atomic(cache, shared=True) as file:
                 np.save(file, np.stack([stamps, keys])[:, np.argsort(stamps)])
         return keys

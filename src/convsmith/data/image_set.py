@@ -188,10 +188,6 @@ class Splits:
         """Whether `test` was cut from the training images."""
         return self.index.test is None
 
-    @property
-    def packed(self) -> bool:
-        return self.index.pack is not None
-
     def fingerprint(self) -> str:
         """The identity of this data: equal for a moved, copied or renamed folder, and for nothing else."""
         parts = [self.train, *(images and images.in_content_order() for images in (self.val, self.test))]

@@ -4,7 +4,6 @@ import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +40,7 @@ class Names:
 
 
 @dataclass(frozen=True)
-class FileSource:
+class FileSource(StoredImages):
     folder: str
     names: Names
     decoder: Decoder
@@ -50,22 +49,10 @@ class FileSource:
         return self.names[row]
 
     def open(self, row: int) -> Image.Image:
-        path = self._locate(row)[0]
+        path = self.locate(row)[0]
         return self.decoder.decode(path, path)
 
-    def num_bytes(self) -> int:
-        return self._stored.num_bytes
-
-    def keys(self, sampled: bool) -> np.ndarray:
-        keys = self._stored.keys(sampled)
-        del vars(self)["_stored"]  # its arrays would be sent to every rank
-        return keys
-
-    @cached_property
-    def _stored(self) -> StoredImages:
-        return StoredImages(self.folder, len(self.names), self._locate)
-
-    def _locate(self, row: int) -> tuple[str, int, None]:
+    def locate(self, row: int) -> tuple[str, int, None]:
         return f"{self.folder}/{self.names[row]}", 0, None
 
 

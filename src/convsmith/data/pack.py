@@ -31,7 +31,8 @@ _REPAIR = "Copy it again, or repeat its task=pack command"
 
 
 @dataclass(frozen=True)
-class PackSource:
+class PackSource(StoredImages):
+    folder: str
     shards: list[str]
     names: Names
     places: np.ndarray  # each image's shard, offset and length
@@ -42,7 +43,7 @@ class PackSource:
         return self.names[row]
 
     def open(self, row: int) -> Image.Image:
-        path, offset, length = self._locate(row)
+        path, offset, length = self.locate(row)
         name = f"{self.names[row]} in {path}"
         try:
             with open(path, "rb", buffering=0) as file:
@@ -58,11 +59,9 @@ class PackSource:
         return int(self.places[:, 2].sum())
 
     def keys(self, sampled: bool) -> np.ndarray:
-        if self.source_keys is not None:
-            return self.source_keys
-        return StoredImages(self.shards[0], len(self.places), self._locate).keys(sampled)
+        return super().keys(sampled) if self.source_keys is None else self.source_keys
 
-    def _locate(self, row: int) -> tuple[str, int, int]:
+    def locate(self, row: int) -> tuple[str, int, int]:
         shard, offset, length = self.places[row].tolist()
         return self.shards[shard], offset, length
 
@@ -124,7 +123,7 @@ def _read_shards(folder: Path, shards: list[str] | None, skipped: list[str]) -> 
         skipped += index["skipped"]
     places = np.array([columns[name] for name in ("shards", "offsets", "lengths")], np.int64).T
     checksums, keys = (np.array(columns[name], np.uint64) if columns[name] else None for name in ("checksums", "keys"))
-    source = PackSource(list(map(str, tars)), Names(columns["names"]), places, checksums, keys)
+    source = PackSource(str(tars[0]), list(map(str, tars)), Names(columns["names"]), places, checksums, keys)
     return ImageSet.whole(source, columns["labels"], columns["groups"])
 
 

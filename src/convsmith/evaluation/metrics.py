@@ -38,10 +38,6 @@ class Predictions:
         return classes, counts, 100 * np.bincount(places, self.wrong) / counts
 
     @property
-    def mean_class_error(self) -> float:
-        return float(self.class_errors()[2].mean())
-
-    @property
     def guessing_error(self) -> float | None:
         """Of always answering with the commonest class. With one class, that says nothing."""
         counts = self.class_errors()[1]
@@ -70,7 +66,7 @@ class Scores:
         """Every metric by its name, and the number of images."""
         numbers = {name: getattr(self, name) for name in ("top1_error", "top5_error", "loss", "samples")}
         if self.predictions:
-            numbers["mean_class_error"] = self.predictions.mean_class_error
+            numbers["mean_class_error"] = float(self.predictions.class_errors()[2].mean())
         return numbers | self.metrics
 
     @property
@@ -193,7 +189,7 @@ def show_result(result: Result, scores: Scores, other_sizes: dict[int, Scores], 
     classes, counts, errors = predictions.class_errors()
     worst = errors.argmax()
     highest = f"; the highest is {errors[worst]:.2f}%, on '{names[classes[worst]]}'" if errors[worst] else ""
-    info(f"Mean error over the classes: {predictions.mean_class_error:.2f}%{highest}")
+    info(f"Mean error over the classes: {errors.mean():.2f}%{highest}")
     if result.no_better_than_guessing:
         info(
             f"This is no better than always guessing the commonest class, '{names[classes[counts.argmax()]]}', "

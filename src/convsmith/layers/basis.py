@@ -25,7 +25,10 @@ def basis_size(order: int) -> int:
 def steerable_basis(kernel_size: int, order: int | None = None, sigma: float | None = None) -> Tensor:
     """The (order+1)(order+2)/2 orthonormal steerable filters, lowest order first, as float64 (m, k, k).
 
-    `order` defaults to k-1, the most that the grid holds, and `sigma` to the paper's sqrt((k+1)/4).
+    Args:
+        kernel_size: The side k of the filters.
+        order: The highest derivative. By default k-1, the most that the grid holds.
+        sigma: The Gaussian's width. By default the paper's sqrt((k+1)/4).
     """
     order = kernel_size - 1 if order is None else order
     sigma = default_sigma(kernel_size) if sigma is None else sigma

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from convsmith.core.messages import UserError
 from convsmith.core.seeding import seeded
-from convsmith.data.batch_transforms import Mix, add_lighting, cut_out
+from convsmith.data.transforms import Mix, add_lighting, cut_out
 from convsmith.layers.foreign import describe_output
 from convsmith.layers.norm import frozen_running_stats
 from convsmith.methods.schedules import Progress, learning_rate

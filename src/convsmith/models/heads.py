@@ -95,10 +95,6 @@ def resnet_bag_of_words_head(config: ResNetBagOfWordsHead, features: FeatureMap,
     return _with_classifier(config, layers, words, spec)
 
 
-def no_head(*_: object) -> nn.Module:
-    return nn.Identity()
-
-
 def registered_head(config: HeadConfig, features: FeatureMap, spec: NetworkSpec) -> nn.Module:
     head = create_layer(config, features.channels, spec.num_classes)
     require_shape(head, (features.channels, features.size, features.size), (spec.num_classes,), config.label)

@@ -50,7 +50,7 @@ class HeadConfig(PartConfig):
 class OwnHead(HeadConfig):
     """A library's model ends in its own classifier."""
 
-    implementation = "models.heads:no_head"
+    implementation = "models.heads:nn.Identity"
 
 
 @register("head", "linear", supports=FAST_PATHS)

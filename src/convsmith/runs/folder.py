@@ -7,14 +7,14 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from convsmith.config.request import Request
-from convsmith.config.root import CONFIG
-from convsmith.core.files import HELD_FOLDERS, LOCK, file_digest, write_json, write_text, writing
+from convsmith.config.root import CONFIG, Config
+from convsmith.core.files import HELD_FOLDERS, LOCK, file_digest, write_file, write_json, writing
 from convsmith.core.messages import UserError, info
 from convsmith.data.identity import key_of
 from convsmith.distributed.clusters import restart_count
@@ -23,12 +23,8 @@ RESULT = "result.json"
 METRICS = "metrics.csv"
 LOG = "log.csv"
 CURVES = "curves.png"
-PER_CLASS, PREDICTIONS, CONFUSION, MISTAKES = ERROR_FILES = (
-    "per_class.csv",
-    "predictions.csv",
-    "confusion.png",
-    "mistakes.png",
-)
+ERROR_FILES = "per_class.csv", "predictions.csv", "confusion.png", "mistakes.png"
+PER_CLASS, PREDICTIONS, CONFUSION, MISTAKES = ERROR_FILES
 PICTURES = "pictures"
 PLUGINS = "plugins"
 LAST = "checkpoints/last.ckpt"
@@ -54,9 +50,10 @@ def make_folder(run_dir: str | None, label: str) -> Path:
     return folder
 
 
-def require_no_run(run_dir: str | Path | None) -> None:
+def require_no_run(run_dir: str | Path | None, *other_files: str) -> None:
     if run_dir and any(Path(run_dir, name).exists() for name in (CONFIG, RESULT, METRICS, LOG, LAST, BEST)):
         raise UserError(f"{run_dir} already holds a run. Choose another run_dir, or continue it with resume=.")
+    require_absent(run_dir, *other_files)
 
 
 def require_absent(run_dir: str | Path | None, *names: str) -> None:
@@ -89,9 +86,14 @@ def new_run(run_dir: str | None, label: str, *files: str) -> Iterator[Path]:
     """`files` are what will be written besides a run's own."""
     folder = make_folder(run_dir, label)
     with locked(folder):
-        require_no_run(folder)
-        require_absent(folder, *files)
+        require_no_run(folder, *files)
         yield folder
+
+
+def new_training_run(config: Config, plugins: Iterable[str]) -> AbstractContextManager[Path]:
+    files = [CURVES, *ERROR_FILES, *(f"{PLUGINS}/{name}" for name in plugins)]
+    files += [] if config.logger.name == "local" else [PICTURES]
+    return new_run(config.run_dir, f"{config.model.name}_{config.data.name}", *files)
 
 
 @contextmanager
@@ -136,7 +138,7 @@ def _mark(request: Request) -> str:
 
 def mark_for_requeue(folder: Path, request: Request) -> None:
     if "SLURM_JOB_ID" in os.environ:
-        write_text(folder / _mark(request), "", shared=True)
+        write_file(folder / _mark(request), "", shared=True)
 
 
 def folder_before_requeue(request: Request, run_dir: str | Path | None) -> Path | None:

@@ -21,7 +21,7 @@ from convsmith.analysis.complexity import totals
 from convsmith.config.request import Request, key_of
 from convsmith.config.root import CONFIG, Config, read_config
 from convsmith.core.devices import device_name
-from convsmith.core.files import HOME, write_json
+from convsmith.core.files import HOME, numbers_in_order, write_json
 from convsmith.core.messages import UserError, damaged_on, require_format
 from convsmith.core.registry import OUR_METRICS, REGISTRY
 from convsmith.core.schema import validate
@@ -102,7 +102,7 @@ def fields_of_setup(config: Config, splits: Splits) -> dict[str, Any]:
         "test_size": size,
         "seed": config.seed,
         "higher_is_better": [name for name in config.metric if name in metrics and metrics[name].higher_is_better],
-        "packed_data": splits.packed,
+        "packed_data": splits.index.pack is not None,
         "left_out_images": splits.left_out,
         "data_fingerprint": splits.fingerprint(),
         "test_fingerprint": splits.test.in_content_order().fingerprint(),
@@ -249,8 +249,4 @@ def read_run(folder: Path) -> StoredRun:
 
 def find_runs(folder: Path) -> list[StoredRun]:
     found = {path.parent for name in (RESULT, CONFIG, NOTE) for path in (*folder.glob(name), *folder.glob(f"*/{name}"))}
-    return [read_run(path) for path in sorted(found, key=_numbers_in_order)]
-
-
-def _numbers_in_order(path: Path) -> tuple[str, Path]:
-    return path.name.zfill(8) if path.name.isdigit() else path.name, path
+    return [read_run(path) for path in sorted(found, key=lambda path: numbers_in_order(str(path)))]

@@ -16,8 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from convsmith.config.compose import Job
-from convsmith.config.hydra_bridge import hydra_for
-from convsmith.config.parts import offer_parts
+from convsmith.config.hydra_bridge import hydra_for, offer_parts
 from convsmith.config.request import GROUPS, Request, key_of, quoted
 from convsmith.core.messages import Interrupted, UserError, first_line, warn
 from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals

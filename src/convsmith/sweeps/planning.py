@@ -133,13 +133,16 @@ class Planner:
 
 
 def _conflicts(run: StoredRun, job: Job) -> dict[str, tuple[Any, Any]]:
-    """How a stored training run differs from the job in the keys that were typed for either."""
+    """The keys, typed for either, in which a job and a stored run differ, with the wanted and the stored value."""
     assert run.config is not None
     wanted = job.config.with_num_classes(run.config.data.num_classes)
     if run.note is None:  # nothing says which of its keys were defaults
         return wanted.differences(run.config)
     typed = typed_keys(job.request) | typed_keys(replace(job.request, overrides=tuple(run.note.command)))
-    return conflicts(wanted, run.config, typed)
+    typed |= {f"recipe.{key}" for key in ("milestones", "decay") if f"schedule.{key}" in typed}
+    new, old = wanted.method(), run.config.method()
+    differing = (key for key in new | old if new.get(key) != old.get(key) and is_among(key, typed))
+    return {key.removesuffix(".name"): (new.get(key), old.get(key)) for key in differing}
 
 
 def _holds(run: StoredRun, job: Job, hardware: Collection[str]) -> bool:
@@ -168,16 +171,7 @@ def typed_keys(request: Request) -> set[str]:
 
 
 def is_among(key: str, keys: Collection[str]) -> bool:
-    words = key.split(".")
-    return any(".".join(words[:count]) in keys for count in range(1, len(words) + 1))
-
-
-def conflicts(wanted: Config, stored: Config, typed: Collection[str]) -> dict[str, tuple[Any, Any]]:
-    """The `typed` keys of the method in which the two configs differ, each with the wanted and the stored value."""
-    typed = {*typed, *(f"recipe.{key}" for key in ("milestones", "decay") if f"schedule.{key}" in typed)}
-    new, old = wanted.method(), stored.method()
-    differing = (key for key in new | old if new.get(key) != old.get(key) and is_among(key, typed))
-    return {key.removesuffix(".name"): (new.get(key), old.get(key)) for key in differing}
+    return any(f"{key}.".startswith(f"{above}.") for above in keys)
 
 
 def essentials(overrides: Iterable[str], config: Config, hardware: Collection[str] = ()) -> frozenset[str]:

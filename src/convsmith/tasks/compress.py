@@ -17,14 +17,13 @@ from convsmith.core.schema import Schema
 from convsmith.data.loaders import create_reader
 from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.loop import place
-from convsmith.evaluation.trained import Evaluator, TrainedModel
+from convsmith.evaluation.loop import Evaluator, TrainedModel, place
 from convsmith.layers.basis import basis_size
 from convsmith.layers.norm import estimate_running_stats
 from convsmith.layers.steerable import to_standard
 from convsmith.models.classifier import Classifier, build_on_meta, count_parameters, create_network
 from convsmith.models.edits import replace_convs
-from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
+from convsmith.runs.folder import ERROR_FILES, require_no_run
 
 _BATCH = 64
 
@@ -43,8 +42,7 @@ class Options(Schema):
 
 
 def run(job: Job, options: Options) -> None:
-    require_no_run(job.config.run_dir)
-    require_absent(job.config.run_dir, "compress.csv", "layers.csv", *ERROR_FILES)
+    require_no_run(job.config.run_dir, "compress.csv", "layers.csv", *ERROR_FILES)
     trained = TrainedModel.load(job)
     spec = trained.config.network
     as_built = dict(build_on_meta(spec.with_edits(())).backbone.steerable_layers())

@@ -4,9 +4,9 @@ from convsmith.analysis.complexity import describe_network
 from convsmith.config.compose import Job
 from convsmith.core.messages import info, show_fields
 from convsmith.distributed.ranks import Ranks, on_ranks
+from convsmith.evaluation.loop import Evaluator, TrainedModel
 from convsmith.evaluation.metrics import show_result
-from convsmith.evaluation.trained import Evaluator, TrainedModel
-from convsmith.runs.folder import ERROR_FILES, require_absent, require_no_run
+from convsmith.runs.folder import ERROR_FILES, require_no_run
 from convsmith.runs.result import read_result
 from convsmith.training.inputs import check_metrics
 
@@ -17,8 +17,7 @@ def check(job: Job, _: object) -> None:
 
 
 def run(job: Job, _: object) -> None:
-    require_no_run(job.config.run_dir)
-    require_absent(job.config.run_dir, *ERROR_FILES)
+    require_no_run(job.config.run_dir, *ERROR_FILES)
     on_ranks(job, _evaluate)
 
 
@@ -37,7 +36,7 @@ def _evaluate(job: Job, ranks: Ranks) -> None:
         show_result(result, scores, other_sizes, trained.class_names)
         info(f"Wrote {folder / 'result.json'}")
         if config.logger.name != "local":
-            from convsmith.training.uploads import upload_evaluation  # Lightning takes seconds to import
+            from convsmith.training.loggers.base import upload_evaluation  # Lightning takes seconds to import
 
             upload_evaluation(config, folder, scores, result)
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
-from convsmith.core.files import atomic, write_json
+from convsmith.core.files import read_bytes, write_file, write_json
 from convsmith.core.messages import info
 from convsmith.core.registry import MISSING
 from convsmith.core.schema import OneOrMore, Schema
 from convsmith.data.datasets.base import DataConfig
-from convsmith.evaluation.trained import TrainedModel
+from convsmith.evaluation.loop import TrainedModel
 from convsmith.runs.folder import make_folder, require_absent
 from convsmith.weights.files import header
 from convsmith.weights.loading import to_onnx, to_safetensors
@@ -38,7 +38,8 @@ def run(job: Job, options: Options) -> None:
         "checkpoint_digest": trained.weights.digest(),
     }
 
-    if not (job.config.run_dir and _holds(Path(job.config.run_dir, "model.json"), about)):  # from the other format
+    card = Path(job.config.run_dir or "", "model.json")  # an export in the other format may have written this one
+    if job.config.run_dir and card.exists() and read_bytes(card).strip() != json.dumps(about, indent=2).encode():
         require_absent(job.config.run_dir, "model.json")
 
     files = {}
@@ -49,8 +50,7 @@ def run(job: Job, options: Options) -> None:
         info(f"onnxruntime's logits are within {difference:.1e} of PyTorch's.")
     folder = make_folder(job.config.run_dir, f"export_{trained.config.model.name}")
     for name, contents in files.items():
-        with atomic(folder / name) as file:
-            file.write(contents)
+        write_file(folder / name, contents)
         info(f"Wrote {folder / name} ({len(contents) / 1e6:,.1f} MB)")
     write_json(folder / "model.json", about)
 
@@ -81,10 +81,3 @@ def _resizing(data: DataConfig) -> dict[str, Any]:
         "squash_and_crop": {"resize_both_sides": scaled, "centre_crop": size},
     }
     return by_fit[data.chosen_fit]
-
-
-def _holds(path: Path, values: dict[str, Any]) -> bool:
-    try:
-        return bool(json.loads(path.read_bytes()) == values)
-    except (OSError, ValueError, RecursionError):
-        return False

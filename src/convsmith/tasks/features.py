@@ -11,8 +11,7 @@ from convsmith.core.messages import UserError, info
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import unlabelled_images
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.loop import each_batch
-from convsmith.evaluation.trained import TrainedModel
+from convsmith.evaluation.loop import TrainedModel, each_batch
 from convsmith.models.classifier import Classifier
 from convsmith.runs.folder import make_folder, require_absent
 

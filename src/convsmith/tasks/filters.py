@@ -7,12 +7,15 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from convsmith.analysis.filter_plots import Curve, draw_components, draw_dct_energy, draw_energy
 from convsmith.analysis.filters import (
+    Curve,
     Filters,
     by_size,
     convolution_filters,
     dct_energy,
+    draw_components,
+    draw_dct_energy,
+    draw_energy,
     fc6_filters,
     steerable_energy,
     stored_filters,
@@ -21,8 +24,9 @@ from convsmith.config.compose import Job
 from convsmith.core.files import write_csv
 from convsmith.core.messages import UserError, info, show_table
 from convsmith.core.schema import OneOrMore, Schema
-from convsmith.evaluation.trained import TrainedModel
+from convsmith.evaluation.loop import TrainedModel
 from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
+from convsmith.layers.steerable import is_spatial
 from convsmith.runs.folder import task_outputs
 
 _MOST_LAYERS_DRAWN = 120
@@ -70,7 +74,8 @@ def _filters_of(job: Job) -> tuple[list[Filters], Filters | None]:
     if job.weights().config is None and not job.request.has("model"):
         return stored_filters(job.weights().tensors)
     network = TrainedModel.load(job).network
-    return convolution_filters(network), fc6_filters(network)
+    weights: Any = {name: layer.weight for name, layer in network.backbone.named_modules() if is_spatial(layer)}
+    return convolution_filters(weights), fc6_filters(network)
 
 
 def _rows(basis: str, layer: str, size: int, sigma: float | None, curve: Curve) -> list[dict[str, Any]]:

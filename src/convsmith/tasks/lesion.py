@@ -14,7 +14,7 @@ from convsmith.core.files import write_csv
 from convsmith.core.messages import UserError, info
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.trained import Evaluator, TrainedModel
+from convsmith.evaluation.loop import Evaluator, TrainedModel
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.folder import task_outputs
 from convsmith.runs.result import find_runs

@@ -13,8 +13,7 @@ from convsmith.core.schema import Schema
 from convsmith.data.index import require_existing, unlabelled_images
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import HEATMAP_FILES, HeatmapWriter
-from convsmith.evaluation.loop import each_batch
-from convsmith.evaluation.trained import TrainedModel
+from convsmith.evaluation.loop import TrainedModel, each_batch
 from convsmith.runs.folder import PREDICTIONS, make_folder, require_absent
 
 _ROWS_ON_SCREEN = 20

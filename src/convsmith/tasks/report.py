@@ -6,7 +6,7 @@ from pathlib import Path
 
 from convsmith.config.compose import Job
 from convsmith.config.sections import WandbConfig
-from convsmith.core.files import write_csv, write_text
+from convsmith.core.files import write_csv, write_file
 from convsmith.core.messages import UserError, counted, info, show_table, warn
 from convsmith.core.schema import Name, Schema
 from convsmith.reports.groups import Group, compared, experiment_groups, sweep_groups
@@ -61,16 +61,16 @@ def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[G
         markdown(readable).rstrip(),
         *(f"![{path.stem.replace('_', ' ')}]({path.name})" for path in figures),
     ]
-    write_text(folder / "report.md", "\n\n".join(page) + "\n")
-    write_text(folder / "report.tex", latex(readable))
+    write_file(folder / "report.md", "\n\n".join(page) + "\n")
+    write_file(folder / "report.tex", latex(readable))
     write_csv(folder / "report.csv", rows)
     show_table(readable)
     if experiment and experiment.note:
         info(experiment.note)
     if isinstance(job.config.logger, WandbConfig):
-        from convsmith.training.loggers.wandb import WandbLogger
+        from convsmith.training.loggers.wandb import RunLogger
 
-        logger = WandbLogger(job.config, job.config.logger, folder)
+        logger = RunLogger(job.config, folder)
         logger.log_report(rows, figures)
         logger.finish(0, {})
 

@@ -4,7 +4,7 @@ from convsmith.analysis.complexity import costs, describe_network
 from convsmith.config.compose import Job
 from convsmith.core.files import write_csv
 from convsmith.core.messages import info, show_fields, show_table
-from convsmith.evaluation.trained import TrainedModel
+from convsmith.evaluation.loop import TrainedModel
 from convsmith.runs.folder import task_outputs
 from convsmith.training.inputs import check_network
 

@@ -9,7 +9,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from convsmith.config.compose import Job
-from convsmith.core.files import atomic
+from convsmith.core.files import write_file
 from convsmith.core.messages import UserError, duration, info, progress, show_table
 from convsmith.core.processes import command_line
 from convsmith.core.schema import Name, OneOrMore, Schema
@@ -63,9 +63,7 @@ def run(job: Job, options: Options, check_job: Check) -> None:
     with sweeping(folder, token):
         jobs = plan()
         announce(jobs)
-        text = file.read_bytes()
-        with atomic(folder / COPY) as copy:
-            copy.write(text)
+        write_file(folder / COPY, file.read_bytes())
         run_jobs(jobs, environments)
     info(f"For tables and figures: {command_line('task=report', f'input={folder}')}")
 

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
-from convsmith.config.root import Config
 from convsmith.core.devices import peak_megabytes
 from convsmith.core.messages import Interrupted, Resumable, counted, warn
 from convsmith.data.loaders import Batch
@@ -114,9 +112,8 @@ class UnreadableImages(Callback):
 class FiniteLoss(Callback):
     """Ends a run whose loss or weights are NaN or infinite, before they can replace a good checkpoint."""
 
-    def __init__(self, ranks: Ranks, folder: Path) -> None:
-        self.ranks = ranks
-        self.folder = folder
+    def __init__(self, record: RunRecord, ranks: Ranks) -> None:
+        self.config, self.folder, self.ranks = record.config, record.folder, ranks
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         # Reading the loss waits for a GPU, so there it is read when the loggers read it anyway.
@@ -134,12 +131,11 @@ class FiniteLoss(Callback):
         sums = torch.stack([tensor.detach().sum().double() for tensor in tensors])
         if self.ranks.all_reduce_max(not sums.isfinite().all()):
             epoch = (trainer.global_step - 1) // trainer.num_training_batches + 1
-            config: Config = trainer.lightning_module.config  # type: ignore[assignment]
-            suspects = [part.label for part in config.parts if part.needs_plugin or part.its_group == "loss"]
+            suspects = [part.label for part in self.config.parts if part.needs_plugin or part.its_group == "loss"]
             raise self.ranks.shared_error(
                 f"The loss became NaN or infinite in epoch {epoch}, by step {trainer.global_step}, with "
-                f"{', '.join(suspects)}. Any checkpoint in "
-                f"{self.folder} is from before that. Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
+                f"{', '.join(suspects)}. Any checkpoint in {self.folder} is from before that. "
+                "Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
             )
 
 

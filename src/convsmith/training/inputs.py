@@ -15,9 +15,8 @@ from convsmith.data.datasets.folders import FilesConfig
 from convsmith.data.decoding import choose_fit
 from convsmith.data.identity import SeenImages, no_keys
 from convsmith.data.image_set import Splits
-from convsmith.evaluation.loop import execution, place
+from convsmith.evaluation.loop import TrainedModel, execution, place
 from convsmith.evaluation.metrics import registered_metrics
-from convsmith.evaluation.trained import TrainedModel
 from convsmith.methods.losses import DistillationConfig
 from convsmith.models.classifier import build_on_meta
 from convsmith.weights.files import Weights

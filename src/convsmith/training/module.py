@@ -266,7 +266,7 @@ class ClassifierModule(LightningModule):
             value = torch.tensor(number, dtype=torch.float64, device=self.device)
             self.log(name, value, reduce_fx="max", sync_dist=True)
 
-    # Checkpoints: weights/checkpoints.py lists their keys
+    # Checkpoints: weights/files.py lists their keys
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         epoch, batch = divmod(self.global_step, self.trainer.num_training_batches)

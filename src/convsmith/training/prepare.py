@@ -7,31 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback
 
 from convsmith.config.callbacks import check_monitors
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.config.stored import require_same_method
-from convsmith.core.devices import has_tf32
 from convsmith.core.messages import UserError, info
 from convsmith.core.plugins import plugin_digests, require_same_plugins
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource, Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
-from convsmith.runs.folder import (
-    CURVES,
-    ERROR_FILES,
-    LAST,
-    METRICS,
-    PICTURES,
-    PLUGINS,
-    locked,
-    mark_for_requeue,
-    new_run,
-    require_absent,
-)
+from convsmith.runs.folder import ERROR_FILES, LAST, METRICS, locked, mark_for_requeue, new_training_run, require_absent
 from convsmith.runs.record import History, RunRecord
 from convsmith.runs.result import Result, has_finished, provenance, read_result
 from convsmith.training.datamodule import ImageDataModule
@@ -68,10 +57,8 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     origin: str | None
     if last:
         step = last.checkpoint["global_step"]
-        module, origin = (
-            ClassifierModule(config.to_stored(), splits.classes),
-            f"resumed at step {step:,} of {steps_left:,}",
-        )
+        module = ClassifierModule(config.to_stored(), splits.classes)
+        origin = f"resumed at step {step:,} of {steps_left:,}"
         steps_left = 0 if history.stopped_early else steps_left - step
         if not steps_left and (result := ranks.on_main(lambda: _result_if_finished(config))):
             return result
@@ -162,16 +149,15 @@ def _claim_folder(job: Job, history: History, held: ExitStack) -> Path:
         if not history.owns_error_files:
             require_absent(config.resume, *ERROR_FILES)
         return Path(config.resume)
-    files = [CURVES, *ERROR_FILES, *(f"{PLUGINS}/{name}" for name in history.plugins)]
-    files += [] if config.logger.name == "local" else [PICTURES]
-    folder = held.enter_context(new_run(config.run_dir, f"{config.model.name}_{config.data.name}", *files))
+    folder = held.enter_context(new_training_run(config, history.plugins))
     mark_for_requeue(folder, job.request)
     return folder
 
 
 def _note_start(history: History, config: Config, num_images: int, ranks: Ranks) -> None:
     precision = config.trainer.training_precision()
-    in_tf32 = precision == "fp32" and config.trainer.tf32 and has_tf32(ranks.device)
+    has_tf32 = ranks.device.type == "cuda" and torch.cuda.get_device_capability(ranks.device) >= (8, 0)
+    in_tf32 = precision == "fp32" and config.trainer.tf32 and has_tf32
     history.provenance.append(provenance(ranks, "tf32" if in_tf32 else precision))
     passes = config.trainer.accumulate * (1 if config.recipe.sync_batchnorm else ranks.world_size)
     seen_by_batchnorm = math.ceil(min(config.recipe.batch_size, num_images) / passes)

@@ -10,7 +10,7 @@ from lightning.pytorch.loggers.logger import DummyLogger, Logger
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
 from convsmith.config.root import read_config, write_config
-from convsmith.core.files import atomic
+from convsmith.core.files import write_file
 from convsmith.core.messages import Aborted, Interrupted, Resumable, UserError, first_line, info, memory_advice
 from convsmith.core.plugins import plugin_sources
 from convsmith.core.processes import command_line
@@ -21,11 +21,10 @@ from convsmith.evaluation.loop import evaluate
 from convsmith.evaluation.metrics import final_fields, show_result
 from convsmith.runs.folder import LAST, PLUGINS
 from convsmith.runs.result import Result, has_finished, write_result
-from convsmith.training.loggers.base import LocalLogger
+from convsmith.training.loggers.base import LocalLogger, create_dashboard_logger, upload_errors, upload_network
 from convsmith.training.prepare import PreparedRun, prepare_run
 from convsmith.training.progress import show_header
 from convsmith.training.trainer import create_trainer
-from convsmith.training.uploads import create_dashboard_logger, upload_errors, upload_network
 
 
 def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
@@ -77,8 +76,7 @@ def _write_first_files(run: PreparedRun, was_finished: bool) -> None:
     config, folder = run.record.config, run.record.folder
     if run.resumed is None:
         for name, source in plugin_sources(config.plugins).items():
-            with atomic(folder / PLUGINS / name) as copy:
-                copy.write(source)
+            write_file(folder / PLUGINS / name, source)
     write_config(folder, config)
     if not was_finished:
         write_result(folder, run.record.written)

@@ -14,13 +14,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.record import RunRecord
-from convsmith.training.callbacks import (
-    EpochRecorder,
-    FiniteLoss,
-    OrderedSums,
-    RunCheckpoint,
-    UnreadableImages,
-)
+from convsmith.training.callbacks import EpochRecorder, FiniteLoss, OrderedSums, RunCheckpoint, UnreadableImages
 from convsmith.training.lightning_internals import leave_signals_alone
 from convsmith.training.progress import Progress
 from convsmith.weights.files import write_checkpoint
@@ -52,12 +46,7 @@ def create_trainer(
     settings = record.config.trainer
     on_gpu, distributed = ranks.device.type == "cuda", ranks.world_size > 1
     checkpoint = RunCheckpoint(record, ranks, signals)
-    callbacks = [
-        FiniteLoss(ranks, record.folder),
-        UnreadableImages(checkpoint),
-        EpochRecorder(record.history),
-        checkpoint,
-    ]
+    callbacks = [FiniteLoss(record, ranks), UnreadableImages(checkpoint), EpochRecorder(record.history)]
     if ranks.main:
         callbacks.append(Progress())
     if distributed and not on_gpu:
@@ -79,7 +68,7 @@ def create_trainer(
         log_every_n_steps=settings.log_every_n_steps,
         profiler=settings.profiler,
         logger=loggers,
-        callbacks=[*callbacks, *more_callbacks],
+        callbacks=[*callbacks, checkpoint, *more_callbacks],
         default_root_dir=record.folder,
         enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in more_callbacks),
         enable_model_summary=False,

@@ -31,8 +31,8 @@ from convsmith.core.files import atomic, file_digest
 from convsmith.core.messages import UserError, first_line
 from convsmith.data.identity import SeenImages
 from convsmith.formats import FORMAT_VERSION
-from convsmith.formats.checkpoints import migrate_checkpoint
 from convsmith.formats.data import seen_by
+from convsmith.formats.migrations import migrate_checkpoint
 from convsmith.weights.foreign import CARD, ModelCard, find_network, read_card
 
 FORMAT = "convsmith"

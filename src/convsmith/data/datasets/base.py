@@ -46,6 +46,7 @@ class DataConfig(PartConfig):
 
     preprocessing_keys: ClassVar[tuple[str, ...]] = (*_RESIZING, "mean", "std", "class_names", "bit_depth")
     folder_keys: ClassVar[tuple[str, ...]] = ()  # these hold for this root alone
+    usual_sizes: ClassVar[Sequence[int] | None] = None  # the numbers of training and test images, for estimates
 
     @property
     def place(self) -> str:
@@ -55,10 +56,6 @@ class DataConfig(PartConfig):
     @property
     def evaluation_size(self) -> int:
         return self.test_size or self.image_size
-
-    def usual_sizes(self) -> Sequence[int] | None:
-        """The numbers of training and test images, for estimates, where they are known without reading any data."""
-        return None
 
     @property
     def chosen_fit(self) -> Fit:

@@ -1,6 +1,5 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009): fetching their Python archives, and reading them."""
 
-import hashlib
 import pickle
 import shutil
 import tarfile
@@ -17,7 +16,7 @@ import numpy as np
 from filelock import FileLock
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from convsmith.core.files import writing
+from convsmith.core.files import file_digest, writing
 from convsmith.core.messages import UserError, first_line, info, progress
 from convsmith.core.registry import register
 from convsmith.core.schema import Incidental, PathText
@@ -36,8 +35,7 @@ class CifarConfig(DataConfig):
     url: Incidental[str]
     md5: Incidental[str]
 
-    def usual_sizes(self) -> list[int]:
-        return [50_000, 10_000]
+    usual_sizes = 50_000, 10_000
 
     def read(self, training: bool) -> FileIndex:
         from torchvision.datasets import CIFAR10, CIFAR100  # for the official names and checksums
@@ -48,7 +46,7 @@ class CifarConfig(DataConfig):
         train_files = layout.train_list if training else []
         train = _images([folder / name for name, _ in train_files], label_key, len(classes)) if training else None
         test = _images([folder / name for name, _ in layout.test_list], label_key, len(classes))
-        altered = [name for name, checksum in (*train_files, *layout.test_list) if md5(folder / name) != checksum]
+        altered = [name for name, md5 in (*train_files, *layout.test_list) if file_digest(folder / name, "md5") != md5]
         departures = (f"not the official {self.edition.upper()} files: {', '.join(altered)}",) if altered else ()
         return FileIndex(classes, train, test, official=True, departures=departures)
 
@@ -120,11 +118,6 @@ def _images(paths: list[Path], label_key: str, classes: int) -> ImageSet:
     return ImageSet.whole(ArraySource(np.ascontiguousarray(np.concatenate(pixels))), np.concatenate(labels))
 
 
-def md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-
-
 def download(url: str, path: Path, checksum: str) -> None:
     """`path` appears only once it is whole and verified. What has arrived is kept for the next attempt or command."""
     partial = path.with_name(f".{path.name}.partial")
@@ -148,7 +141,7 @@ def download(url: str, path: Path, checksum: str) -> None:
         raise
     except (OSError, HTTPException, ValueError) as error:
         raise UserError(f"{url} cannot be fetched ({first_line(error)}).") from error
-    if md5(partial) != checksum:
+    if file_digest(partial, "md5") != checksum:
         partial.unlink()
         raise UserError(f"The download of {url} is incomplete or damaged: its MD5 is not {checksum}.")
     partial.replace(path)

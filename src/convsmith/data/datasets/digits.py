@@ -9,8 +9,7 @@ from convsmith.data.image_set import ArraySource, FileIndex, ImageSet
 
 @register("data", "digits")
 class DigitsConfig(DataConfig):
-    def usual_sizes(self) -> list[int]:
-        return [1438, 359]
+    usual_sizes = 1438, 359
 
     def read(self, training: bool) -> FileIndex:
         from sklearn.datasets import load_digits

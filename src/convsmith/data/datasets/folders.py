@@ -64,7 +64,8 @@ class FoldersConfig(FilesConfig):
     test_folder: Name | None = None
     ignore: Annotated[list[Name], BeforeValidator(as_list)] = Field(default_factory=list)
 
-    def usual_sizes(self) -> list[int] | None:
+    @property
+    def usual_sizes(self) -> list[int] | None:  # type: ignore[override]
         return self.official_counts and self.official_counts[1:]
 
     def read(self, training: bool) -> FileIndex:

@@ -2,7 +2,7 @@ from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import mlflow
 from lightning.pytorch import loggers
@@ -16,10 +16,11 @@ _ID_TAG = "convsmith_id"
 _SECONDS_TO_FINISH = 60
 
 
-class MLflowLogger(loggers.MLFlowLogger, DashboardLogger):
+class RunLogger(loggers.MLFlowLogger, DashboardLogger):
     """A resumed run finds its MLflow run again by a tag."""
 
-    def __init__(self, config: Config, settings: MLflowConfig) -> None:
+    def __init__(self, config: Config, folder: Path, first_step: int) -> None:
+        settings = cast(MLflowConfig, config.logger)
         self._sender = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()
         uri = settings.tracking_uri or mlflow.get_tracking_uri()

@@ -10,10 +10,10 @@ from convsmith.core.messages import info
 from convsmith.training.loggers.base import DashboardLogger
 
 
-class TensorBoardLogger(loggers.TensorBoardLogger, DashboardLogger):
+class RunLogger(loggers.TensorBoardLogger, DashboardLogger):
     """Every start of a run writes to one folder, which TensorBoard shows as one curve."""
 
-    def __init__(self, folder: Path, first_step: int) -> None:
+    def __init__(self, _: object, folder: Path, first_step: int) -> None:
         # purge_step hides what a killed run logged after its last checkpoint.
         super().__init__(folder, name="tensorboard", version="", default_hp_metric=False, purge_step=first_step)
         info(f"To watch: tensorboard --logdir {shlex.quote(self.log_dir)}")

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import wandb
 from lightning.pytorch import loggers
@@ -40,10 +40,11 @@ def logged_in() -> bool:
     return wandb.login(prompt=False, verify=False)
 
 
-class WandbLogger(loggers.WandbLogger, DashboardLogger):
+class RunLogger(loggers.WandbLogger, DashboardLogger):
     """Decides between online and offline before training begins, and ends its run with the true exit code."""
 
-    def __init__(self, config: Config, settings: WandbConfig, folder: Path) -> None:
+    def __init__(self, config: Config, folder: Path, first_step: int = 0) -> None:
+        settings = cast(WandbConfig, config.logger)
         init_timeout = float(os.environ.get("WANDB_INIT_TIMEOUT", _INIT_SECONDS))
 
         def start(mode: Literal["offline"] | None) -> wandb.Run:

@@ -1,7 +1,9 @@
-"""Stored configs of earlier releases. Each step fills in what its files meant, whatever today's defaults are."""
+"""Configs and checkpoints of earlier releases. Each step fills in what they meant, whatever today's defaults are."""
 
 import copy
-from collections.abc import Callable
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from convsmith.core.messages import damaged_on, require_format
@@ -48,15 +50,12 @@ def _from_version_2(config: dict[str, Any]) -> None:
         only_3x3 = model["kind"] in ("plain", "resnet", "pyramidnet") and set(kernels) <= {1, 3}
         if only_3x3 and config["conv"].get("sigma") == "narrow":
             config["conv"]["sigma"] = None  # for 3×3 filters the two are the same, so their runs share a row
-    del recipe["share_last_batch"]  # it hardly moves an error. formats/checkpoints.py notes it on resuming.
+    del recipe["share_last_batch"]  # it hardly moves an error. `migrate_checkpoint` notes it on resuming.
     if not recipe.pop("ema_warmup") and recipe["ema"]:
         recipe["begun_without"] = "the EMA's warm-up"
     keys = {"step": ("milestones", "decay"), "geometric": ("decay",)}.get(recipe["schedule"], ())
     config["schedule"] = {"name": recipe["schedule"], "kind": recipe["schedule"], **{key: recipe[key] for key in keys}}
     config |= {"metrics": [], "metric": {}}
-
-
-_STEPS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1, 2: _from_version_2}
 
 
 def migrate_config(stored: Any, source: object) -> dict[str, Any]:
@@ -65,6 +64,48 @@ def migrate_config(stored: Any, source: object) -> dict[str, Any]:
         config: dict[str, Any] = copy.deepcopy(stored)
         version = config.pop("format_version", 1)  # the first release wrote none
         require_format(source, version, FORMAT_VERSION)
-        for step in range(version, FORMAT_VERSION):
-            _STEPS[step](config)
+        for step in (_from_version_1, _from_version_2)[version - 1 :]:
+            step(config)
     return config
+
+
+def migrate_checkpoint(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A checkpoint or an export of any release in today's format, its config included. `path` is its file."""
+    require_format(path, stored.get("format_version"), FORMAT_VERSION)
+    with damaged_on(path, KeyError, TypeError, AttributeError):
+        if stored["format_version"] == 1:
+            stored = _checkpoint_from_version_1(stored, path)
+        recipe = stored["config"]["recipe"]
+        if stored["format_version"] == 2 and "history" in stored and not recipe.get("share_last_batch"):
+            batch, epochs = recipe["batch_size"], stored["history"]["epochs"]
+            if not epochs or 1 < epochs[0]["train_samples"] % batch < batch / 2:
+                stored["history"]["begun_without"] = "evening out an epoch's last two batches"
+        config = {"format_version": FORMAT_VERSION, **migrate_config(stored["config"], path)}
+        needed = {key: stored[key] for key in ("state_dict", "classes")}
+        return stored | needed | {"format_version": FORMAT_VERSION, "config": config}
+
+
+def _checkpoint_from_version_1(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    training = stored.pop("training", {})
+    checkpoint = stored | {"format_version": 2}
+    if path.parent.name == "checkpoints":  # the run's departures were in its result alone
+        with suppress(OSError, ValueError, KeyError, RecursionError):
+            checkpoint["departures"] = json.loads((path.parents[1] / "result.json").read_bytes())["departures"]
+    if "epochs" in training:
+        checkpoint["position"] = {"epoch": training["epochs"], "batch": 0}
+    if "state" not in training:
+        return checkpoint
+
+    state, history = training["state"], training["history"]
+    steps_of_whole_epochs = history["epochs"][-1]["step"] if history["epochs"] else 0
+    return checkpoint | {
+        "epoch": training["epochs"],
+        "global_step": state["step"],
+        "position": {"epoch": training["epochs"], "batch": state["step"] - steps_of_whole_epochs},
+        "other_state": {f"network.{name}": tensor for name, tensor in (state["weights"] or {}).items()},
+        "optimizer_states": [{"state": state["momentum"]}],
+        "lr_schedulers": [],
+        "epoch_totals": state["epoch_totals"],
+        "history": history,
+        **({"MixedPrecision": state["loss_scaler"]} if state["loss_scaler"] else {}),
+    }
