@@ -1,5 +1,6 @@
-"""make test-slow. Some of these need CONVSMITH_IMAGENET: a folder with ImageNet's flat val/, whole or in part."""
+"""make test-slow. Some of these need CONVSMITH_IMAGENET, a folder with ImageNet's flat val/, or CONVSMITH_CIFAR."""
 
+import json
 import os
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from convsmith.weights.files import locate
-from tests.support import result_of, rows_of, succeed
+from tests.support import REPOSITORY, assert_same_run, checkpoint_of, finish, launch, result_of, rows_of, succeed
 
 pytestmark = pytest.mark.slow
 
@@ -57,3 +58,21 @@ def test_a_hub_name_alone_gives_timms_errors():
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(peer))
     succeed("task=evaluate", "checkpoint=hf:timm/resnet18.a1_in1k", f"data.root={root}", "run_dir=out")
     assert result_of("out")["top1_error"] == pytest.approx(error_of(peer, prepare, root))
+
+
+@pytest.mark.skipif("CONVSMITH_CIFAR" not in os.environ, reason="needs CONVSMITH_CIFAR")
+def test_an_own_activation_is_distilled_on_two_ranks_resumed_and_exported():
+    cifar = "model=pyramidnet_fast", f"data.root={os.environ['CONVSMITH_CIFAR']}"
+    plugin = f"plugins={REPOSITORY / 'examples/swish.py'}"
+    succeed(*cifar, "model.alpha=3", "recipe.epochs=1", "trainer.limit_train_batches=150", "run_dir=teacher")
+    student = *cifar, plugin, "activation=swish", "model.alpha=1.5", "loss=distillation", "loss.teacher=teacher"
+    student += "trainer.devices=2", "recipe.epochs=2", "trainer.limit_train_batches=40"
+    assert finish(launch(*student, "run_dir=whole", fresh=True))[1] == ""
+
+    finish(launch(*student, "run_dir=run", FAULT=json.dumps({"step": 55, "signal": 15, "target": "parent"})), 143)
+    assert checkpoint_of("run")["global_step"] == 55
+    finish(launch(plugin, "resume=run"))
+    assert_same_run("whole", "run")
+    assert result_of("run")["top1_error"] < 60
+
+    assert "onnxruntime's logits are within" in succeed(plugin, "task=export", "checkpoint=run", "run_dir=out")
