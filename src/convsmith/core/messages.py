@@ -43,7 +43,6 @@ _LOGGERS = {
     "lightning.pytorch.utilities.rank_zero": logging.WARNING,
     "lightning.fabric.utilities.distributed": logging.WARNING,
     "lightning.pytorch.accelerators.cuda": logging.WARNING,
-    "lightning.pytorch.loggers.mlflow": logging.ERROR,  # that it creates the experiment
     "mlflow.store.db.utils": logging.WARNING,
     "torch.onnx._internal.exporter._registration": logging.ERROR,  # operators that no network of ours has
     "torch.utils.flop_counter": logging.ERROR,  # that Triton is absent

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -44,6 +44,7 @@ def load_plugins(plugins: Sequence[str]) -> None:
 def _load_entry_points() -> None:
     for entry_point in metadata.entry_points(group="convsmith.plugins"):
         entry_point.load()
+        REGISTRY.packages.add(entry_point.module.partition(".")[0])
 
 
 def _run_file(path: Path) -> None:
@@ -73,6 +74,7 @@ def _import(name: str) -> None:
     if not all(word.isidentifier() for word in name.split(".")) or find_spec(name.partition(".")[0]) is None:
         raise UserError(f"There is no plugin {name}. Name a .py file or an installed package.")
     import_module(name)
+    REGISTRY.packages.add(name.partition(".")[0])
 
 
 def plugin_sources(plugins: Sequence[str]) -> dict[str, bytes]:
@@ -92,15 +94,3 @@ def plugin_sources(plugins: Sequence[str]) -> dict[str, bytes]:
 
 def plugin_digests(plugins: Sequence[str]) -> dict[str, str]:
     return {name: hashlib.sha256(source).hexdigest() for name, source in plugin_sources(plugins).items()}
-
-
-def require_same_plugins(plugins: Sequence[str], recorded: Mapping[str, str], folder: Path) -> None:
-    digests = plugin_digests(plugins)
-    for name, digest in recorded.items():
-        if name not in digests:
-            raise UserError(f"{folder} was trained with the plugin {name}. Name it again with plugins=.")
-        if digests[name] != digest:
-            raise UserError(
-                f"The plugin {name} has changed since {folder} began. Its copy is in {folder / 'plugins'}: "
-                "restore that, or name it with plugins=."
-            )

@@ -81,6 +81,7 @@ class Part:
 class _Registry:
     parts: dict[tuple[str, str], Part] = field(default_factory=dict)  # by group and kind
     named: tuple[str, ...] = ()  # the plugins of the latest command. In one process, earlier ones stay loaded.
+    packages: set[str] = field(default_factory=set)  # the installed ones that are plugins, and so the user's code
     loading: str | None = None  # the plugin that is being imported
 
     def of_group(self, group: str) -> dict[str, Part]:
@@ -117,7 +118,7 @@ def register(
         if not re.fullmatch(r"[A-Za-z][\w-]*", chosen) or chosen in ("null", "true", "false"):
             raise UserError(f"'{chosen}' cannot name a {group}. Give name= of letters, digits, _ and -.")
         keys, defaults = (Schema, {}) if is_config_class(factory) else _keys_of(factory, group, chosen)
-        kind = chosen if factory.__module__.startswith("convsmith.") else PLUGIN + chosen
+        kind = chosen if str(factory.__module__).startswith("convsmith.") else PLUGIN + chosen
         plugin = REGISTRY.loading if kind != chosen else None
         part = Part(group, chosen, kind, factory, keys, defaults, supports, higher_is_better, plugin)
         if kind != chosen:
@@ -217,8 +218,12 @@ class PartConfig(Schema):
         return self.kind.startswith(PLUGIN)
 
     @property
+    def is_loaded(self) -> bool:
+        return (self._group, self.kind) in REGISTRY.parts
+
+    @property
     def registered(self) -> Part:
-        if (self._group, self.kind) not in REGISTRY.parts:
+        if not self.is_loaded:
             raise UserError(f"{self.label} comes from a plugin. Name its file or package with plugins=.")
         return REGISTRY.parts[self._group, self.kind]
 

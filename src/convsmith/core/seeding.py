@@ -3,13 +3,18 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:  # the keys of data sets are checked without PyTorch
+    import torch
 
 
-def seed_generators(seed: int, device: torch.device | None = None) -> None:
+def seed_generators(seed: int, device: "torch.device | None" = None) -> None:
     """Seeds Python, NumPy and PyTorch, on the CPU and on `device`. Lightning's would change the environment."""
+    import torch
+
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
@@ -20,6 +25,8 @@ def seed_generators(seed: int, device: torch.device | None = None) -> None:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Draws on the CPU inside the block follow from `seed`. The caller's random state is put back afterwards."""
+    import torch
+
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
