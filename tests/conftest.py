@@ -34,7 +34,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb"))
-    monkeypatch.setattr("convsmith.data.identity._cache_folder", lambda: tmp_path / ".cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     # Drawing is a third of a tiny run. Shared runs and other processes still draw.
     monkeypatch.setattr("convsmith.runs.record.draw_curves", lambda path, *_: path.touch())
     torch.manual_seed(0)

@@ -1,10 +1,10 @@
 """Turning image files into RGB pixels, and what shows only then: which are broken, and which shape they have."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -21,6 +21,9 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG200
 _TAG = ExifTags.Base
 _WHITE_IS_ZERO, _PLANAR, _SIGNED = 0, 2, 2  # values of TIFF's tags
 _SAMPLE = 101
+_PREVIEW = 128  # pixels at least
+
+T = TypeVar("T")
 
 
 class BrokenImage(UserError):
@@ -36,11 +39,14 @@ class Decoder:
     upright: bool = True
     bit_depth: int | None = None  # of files that store more than 8 bits
 
-    def decode(self, file: str | IO[bytes], name: str) -> Image.Image:
+    def decode(self, file: str | IO[bytes], name: str, preview: bool = False) -> Image.Image:
+        """A `preview` of a large JPEG is decoded at a fraction of its size."""
         try:
             with Image.open(file, formats=_FORMATS) as image:
                 if image.width * image.height > PIXEL_LIMIT:
                     raise Image.DecompressionBombError
+                if preview:
+                    image.draft(None, (_PREVIEW, _PREVIEW))
                 image.decodermaxblock = 1 << 22  # most files then decode in one call
                 return self.to_rgb(image)
         except Image.DecompressionBombError:
@@ -135,12 +141,18 @@ def find_broken(images: ImageSet, label: str) -> Iterator[str]:
             return str(error)
         return None
 
-    def faults() -> Iterator[str | None]:
-        with ThreadPoolExecutor(cores()) as pool:
-            for start in range(0, len(images), 1024):
-                yield from pool.map(fault, range(start, min(start + 1024, len(images))))
+    return filter(None, in_threads(fault, len(images), label))
 
-    return filter(None, progress(faults(), label, len(images)))
+
+def in_threads(work: Callable[[int], T], count: int, label: str) -> Iterable[T]:
+    """`work` for each number below `count`, with a progress bar. Pillow releases the interpreter lock as it decodes."""
+
+    def results() -> Iterator[T]:
+        with ThreadPoolExecutor(cores()) as pool:
+            for start in range(0, count, 1024):
+                yield from pool.map(work, range(start, min(start + 1024, count)))
+
+    return progress(results(), label, count)
 
 
 def choose_fit(images: ImageSet) -> str:

@@ -1,19 +1,61 @@
-"""Holding out whole groups, such as all the photographs of one patient."""
+"""Groups of images, such as all the photographs of one patient: their kinds, joining them, and holding them out."""
 
 import hashlib
+import re
+from collections.abc import Iterable
 
 import numpy as np
 
+Groups = dict[str, np.ndarray]  # by kind, such as "patient": the keys of groups
+NO_GROUP = np.uint64(0)  # the key of an empty cell
 
-def held_out_groups(labels: np.ndarray, keys: np.ndarray, groups: np.ndarray, share: float, salt: object) -> np.ndarray:
+# A column with one of these headings names groups.
+KINDS_OF_GROUP = (
+    *("patient", "participant", "person", "individual", "donor", "sender", "speaker", "writer", "photographer"),
+    *("author", "owner", "uploader", "contributor", "signer", "user", "subject", "lesion", "case", "study"),
+    *("series", "exam", "scan", "slide", "specimen", "animal", "video", "clip", "sequence", "session", "visit"),
+    *("camera", "scene", "burst", "album", "group", "identity", "customer", "client", "volunteer", "driver"),
+)
+_IDENTIFIER = "id|ids|uid|uuid|instanceuid|no|nr|num|number|code|key|idx|index|name|hash"
+_HEADING = re.compile(rf"(?P<kind>{'|'.join(KINDS_OF_GROUP)})(?:{_IDENTIFIER})?|id(?P<after_id>[a-z]+)")
+_QUALIFIED_HEADING = re.compile(rf"[a-z]*?(?P<kind>{'|'.join(KINDS_OF_GROUP)})u?id")  # as anon_patient_id
+
+
+def kind_of(heading: str) -> str:
+    """patient for `Patient ID` or `patient_no`. A heading that names no kind of group stays as it is."""
+    letters = re.sub(r"[\W_]", "", heading.casefold())
+    found = _HEADING.fullmatch(letters) or _QUALIFIED_HEADING.fullmatch(letters)
+    kind = found[found.lastgroup] if found and found.lastgroup else heading
+    return kind if kind in KINDS_OF_GROUP else heading
+
+
+def may_be_same_kind(one: str, other: str) -> bool:
+    """Whether two tables' columns may name the same groups. Patient 5 is not lesion 5, but may be `pid` 5."""
+    return one not in KINDS_OF_GROUP or other not in KINDS_OF_GROUP
+
+
+def join(columns: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """A number for each of `count` images. Images that share a key in any column get the same, as do their links."""
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
+    images, firsts = [], []
+    for keys in columns:
+        _, first_with_key, key_numbers = np.unique(keys, return_index=True, return_inverse=True)
+        images.append(np.flatnonzero(keys != NO_GROUP))
+        firsts.append(first_with_key[key_numbers][images[-1]])
+    links = np.concatenate(images), np.concatenate(firsts)
+    return connected_components(coo_matrix((np.ones(len(links[0])), links), (count, count)), directed=False)[1]
+
+
+def held_out_groups(labels: np.ndarray, keys: np.ndarray, units: np.ndarray, share: float, salt: object) -> np.ndarray:
     """Which images are held out: near a `share` of each class, and never a class's last training images.
 
-    Groups come in a random order, and one is taken if that brings the classes nearer to their shares. scikit-learn's
-    StratifiedGroupKFold would allow only shares of 1/k, and takes minutes for many groups.
+    `units` are the joined groups. They come in a random order, and one is taken if that brings the classes nearer to
+    their shares. scikit-learn's StratifiedGroupKFold would allow only shares of 1/k, and takes minutes for many groups.
     """
     from scipy.sparse import csr_matrix
 
-    units = _joined_by_copies(keys, groups)
     counts = csr_matrix((np.ones(len(labels), np.int64), (units, labels)))  # of each class in each unit
     starts, classes, numbers = counts.indptr.tolist(), counts.indices.tolist(), counts.data.tolist()
     totals, held = np.bincount(labels).tolist(), [0] * counts.shape[1]
@@ -37,18 +79,6 @@ def held_out_groups(labels: np.ndarray, keys: np.ndarray, groups: np.ndarray, sh
         nearest = min(order, key=cost)
         taken[nearest] = cost(nearest) < np.inf
     return taken[units]
-
-
-def _joined_by_copies(keys: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each image's unit: its group, together with any that holds a copy of one of its images."""
-    from scipy.sparse import coo_matrix
-    from scipy.sparse.csgraph import connected_components
-
-    group_numbers = np.unique(groups, return_inverse=True)[1]
-    _, first_copies, contents = np.unique(keys, return_index=True, return_inverse=True)
-    links = group_numbers, group_numbers[first_copies[contents]]
-    graph = coo_matrix((np.ones(len(keys)), links), (group_numbers.max() + 1,) * 2)
-    return connected_components(graph, directed=False)[1][group_numbers]
 
 
 def _shuffled(units: np.ndarray, keys: np.ndarray, salt: object) -> list[int]:

@@ -6,11 +6,9 @@ import zlib
 from collections.abc import Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 
@@ -30,28 +28,6 @@ def key_of(data: bytes | np.ndarray) -> int:
 
 def no_keys() -> np.ndarray:
     return np.empty(0, np.uint64)
-
-
-@dataclass(frozen=True)
-class SeenImages:
-    """What a network has learned from. It travels in its checkpoints, so that no evaluation scores those images."""
-
-    sampled: bool = False  # how the keys were made
-    train: np.ndarray = field(default_factory=no_keys)
-    val: np.ndarray = field(default_factory=no_keys)
-    earlier: np.ndarray = field(default_factory=no_keys)  # what its starting weights or its teacher had seen
-    recorded: bool = True  # false if all this is empty only because it is unknown
-
-    def state_dict(self) -> dict[str, Any]:
-        import torch
-
-        keys = {name: torch.from_numpy(getattr(self, name).view(np.int64)) for name in ("train", "val", "earlier")}
-        return {"sampled": self.sampled, **keys}
-
-    @classmethod
-    def from_state_dict(cls, state: dict[str, Any]) -> Self:
-        keys = {name: np.asarray(state[name], np.int64).view(np.uint64) for name in ("train", "val", "earlier")}
-        return cls(bool(state["sampled"]), keys["train"], keys["val"], keys["earlier"])
 
 
 class StoredImages:
@@ -100,7 +76,7 @@ class StoredImages:
     def _keys(self, rows: np.ndarray, sampled: bool) -> np.ndarray:
         stamps = self._sizes_and_stamps[1][rows]
         keys, known = np.zeros(len(rows), np.uint64), np.zeros(len(rows), bool)
-        cache = _cache_folder() / f"{key_of(os.fsencode(self.folder)):016x}-{'sampled' if sampled else 'whole'}.npy"
+        cache = cache_folder() / f"{key_of(os.fsencode(self.folder)):016x}-{'sampled' if sampled else 'whole'}.npy"
         with suppress(OSError, ValueError, EOFError, IndexError):  # without a cache, the files are read again
             cached_stamps, cached_keys = np.load(cache)
             places = np.searchsorted(cached_stamps, stamps).clip(max=len(cached_stamps) - 1)
@@ -136,5 +112,5 @@ class StoredImages:
         return key_of(b"".join([size.to_bytes(8, "little"), *pieces]))
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "convsmith").expanduser()

@@ -1,7 +1,6 @@
 """Labelled images, wherever their pixels are kept: one set of them, all that a data set holds, and its splits."""
 
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
@@ -10,8 +9,10 @@ import numpy as np
 from PIL import Image
 
 from convsmith.core.messages import UserError
-from convsmith.data.groups import held_out_groups
-from convsmith.data.identity import MOST_BYTES_READ_WHOLE, SeenImages, key_of, no_keys
+from convsmith.data.class_names import match_names
+from convsmith.data.groups import Groups, held_out_groups, join
+from convsmith.data.identity import MOST_BYTES_READ_WHOLE, key_of, no_keys
+from convsmith.data.seen import SeenImages
 
 
 class Source(Protocol):
@@ -20,6 +21,14 @@ class Source(Protocol):
 
     def open(self, row: int) -> Image.Image:
         """The image as RGB. Raises `BrokenImage`."""
+
+    def preview(self, row: int) -> Image.Image:
+        """The same, but perhaps smaller, if that is quicker to decode."""
+        return self.open(row)
+
+    def draw(self, row: int, seed: int) -> Image.Image:
+        """The same for a batch. If the source makes random choices, they follow from `seed`."""
+        return self.open(row)
 
     def num_bytes(self) -> int:
         """What `keys` would have to read, unless it samples."""
@@ -51,11 +60,12 @@ class ImageSet:
     rows: np.ndarray
     labels: np.ndarray
     keys: np.ndarray = field(default_factory=no_keys)  # empty until `identified`
-    groups: np.ndarray = field(default_factory=no_keys)  # a key for each image's group, where there are groups
+    groups: Groups = field(default_factory=dict)  # for each kind of group, a key for each image
+    copies: np.ndarray = field(default_factory=no_keys)  # a key that near copies share; empty until they are sought
 
     @classmethod
-    def whole(cls, source: Source, labels: Sequence[int] | np.ndarray, groups: Sequence[int] = ()) -> Self:
-        return cls(source, np.arange(len(labels)), np.asarray(labels, np.int64), groups=np.array(groups, np.uint64))
+    def whole(cls, source: Source, labels: Sequence[int] | np.ndarray, groups: Groups | None = None) -> Self:
+        return cls(source, np.arange(len(labels)), np.asarray(labels, np.int64), groups=groups or {})
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,17 +80,31 @@ class ImageSet:
         return replace(self, keys=self.source.keys(sampled)[self.rows])
 
     def take(self, indices: np.ndarray) -> Self:
-        keys, groups = (values[indices] if len(values) else values for values in (self.keys, self.groups))
-        return replace(self, rows=self.rows[indices], labels=self.labels[indices], keys=keys, groups=groups)
+        """The images at these places, or those that a mask marks."""
+        keys, copies = (values[indices] if len(values) else values for values in (self.keys, self.copies))
+        groups = {kind: values[indices] for kind, values in self.groups.items()}
+        return replace(
+            self, rows=self.rows[indices], labels=self.labels[indices], keys=keys, groups=groups, copies=copies
+        )
 
     def without(self, keys: np.ndarray) -> Self:
-        return self.take(np.flatnonzero(~np.isin(self.keys, keys)))
+        return self.take(~np.isin(self.keys, keys))
 
-    def without_groups_of(self, keys: np.ndarray) -> Self:
-        """Without these images, and without any other of their groups."""
-        if not len(self.groups):
-            return self.without(keys)
-        return self.take(np.flatnonzero(~np.isin(self.groups, self.groups[np.isin(self.keys, keys)])))
+    @property
+    def pictures(self) -> np.ndarray:
+        """A key for what each image shows, which its copies share."""
+        return self.copies if len(self.copies) else self.keys
+
+    def units(self) -> np.ndarray:
+        """A number for each image. Those with the same are tied by groups or copies, and stay on one side."""
+        return join([self.pictures, *self.groups.values()], len(self))
+
+    def tied_to(self, marked: np.ndarray) -> np.ndarray:
+        """The `marked` images, and all that are tied to one of them."""
+        if not marked.any():
+            return marked
+        units = self.units()
+        return np.isin(units, units[marked])
 
     def in_content_order(self) -> Self:
         """The same order whatever the files are called."""
@@ -99,20 +123,20 @@ class ImageSet:
 
         Copies of an image count as one and stay together, as groups do.
         """
-        if len(self.groups) and fraction < 1:
-            return self.parted(held_out_groups(self.labels, self.keys, self.groups, fraction, (purpose, seed)))
+        if self.groups and fraction < 1:
+            return self.parted(held_out_groups(self.labels, self.keys, self.units(), fraction, (purpose, seed)))
         by_label = np.argsort(self.labels, kind="stable")  # copies under two labels go with the lower
-        _, firsts, copy_of = np.unique(self.keys[by_label], return_index=True, return_inverse=True)
+        _, firsts, copy_of = np.unique(self.pictures[by_label], return_index=True, return_inverse=True)
         distinct, copy_of = self.take(by_label[firsts]), copy_of[np.argsort(by_label)]
         # An array's rows cannot be renamed, so their numbers identify them.
-        identities = distinct.names() if isinstance(self.source, ArraySource) else distinct.keys.tolist()
+        identities = distinct.names() if isinstance(self.source, ArraySource) else distinct.pictures.tolist()
         return self.parted(draw_held_out(distinct.labels, identities, fraction, (purpose, seed))[copy_of])
 
     def names(self) -> list[str]:
         return [self.name(index) for index in range(len(self))]
 
     def parted(self, held: np.ndarray) -> tuple[Self, Self]:
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+        return self.take(~held), self.take(held)
 
 
 def draw_held_out(labels: np.ndarray, identities: Sequence[Any], fraction: float, salt: tuple[str, int]) -> np.ndarray:
@@ -143,7 +167,7 @@ class FileIndex:
     sampled: bool | None = None  # how its keys are made, once that is decided
     skipped: tuple[str, ...] = ()  # the unreadable images that packing left out
     departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
-    notes: tuple[str, ...] = ()  # on folders that are not used
+    notes: tuple[str, ...] = ()  # for the header: what was inferred, and what is not used
     columns: dict[str, str] = field(default_factory=dict)  # of the table that labels it, by role
 
     @property
@@ -170,6 +194,7 @@ class Splits:
     test: ImageSet
     val: ImageSet | None = None
     left_out: int = 0  # test images that are not scored, because the network has learned from them
+    near_copies: tuple[tuple[str, str], ...] = ()  # in the user's split: a held-out image, and the one that it repeats
     seen: SeenImages = field(default_factory=SeenImages)  # by a network that is trained on these splits
     departures: tuple[str, ...] = ()  # why errors on these images cannot be compared with published ones
     notes: tuple[str, ...] = ()
@@ -203,38 +228,15 @@ class Splits:
         counts = ", ".join(f"{len(images):,} {name}" for name, images in parts.items() if images is not None)
         return "; ".join([f"{counts} images in {len(self.classes):,} classes", *self.notes])
 
-    def labelled_for(self, classes: Sequence[str] | None, count: int) -> ImageSet:
-        """The test images with the labels of a network that has `count` outputs, named `classes` if it knows them."""
-        names = self.classes
-        some_of_imagenet = len(names) < 1000 and all(re.fullmatch(r"n\d{8}", name) for name in names)
-        if classes is None and count == 1000 and some_of_imagenet:
-            from timm.data import ImageNetInfo
-
-            classes = ImageNetInfo("imagenet-1k").label_names()  # ImageNet weights, on some of its WordNet ids
-        if classes is not None and not self.index.named and _are_numbers(classes):  # the label 10 means the class 10
-            classes, names = ([str(int(name)) for name in each] for each in (classes, names))
-        elif classes is None or not self.index.named:
-            if len(names) != count:
-                raise UserError(
-                    f"The checkpoint has {count} classes and the data has {len(names)}, and there are no names "
-                    "to match them by. Check data and data.root, or fine-tune with task=train."
-                )
-            if not _are_numbers(names):
-                return self.test
-            if sorted(map(int, names)) != list(range(count)):
-                raise UserError(f"The class folders are numbers, but not the network's outputs 0 to {count - 1}.")
-            classes, names = list(map(str, range(count))), [str(int(name)) for name in names]
-
-        places = {name: place for place, name in enumerate(classes)}
-        labels = np.array([places.get(name, -1) for name in names])[self.test.labels]
+    def labelled_for(self, outputs: Sequence[str]) -> ImageSet:
+        """The test images with the labels of a network whose `outputs` are these classes."""
+        places = {name: place for place, name in enumerate(outputs)}
+        matches = match_names(self.classes, outputs)
+        labels = np.array([places[matches[name]] if name in matches else -1 for name in self.classes])[self.test.labels]
         if (labels < 0).any():
-            unknown = names[self.test.labels[labels.argmin()]]
+            unknown = self.classes[self.test.labels[labels.argmin()]]
             raise UserError(
-                f"The checkpoint was not trained on the class '{unknown}'. Its classes begin {', '.join(classes[:3])}. "
+                f"The checkpoint was not trained on the class '{unknown}'. Its classes begin {', '.join(outputs[:3])}. "
                 "Check data and data.root, or fine-tune with task=train."
             )
         return replace(self.test, labels=labels)
-
-
-def _are_numbers(names: Sequence[str]) -> bool:
-    return all(name.isdecimal() for name in names)

@@ -1,7 +1,6 @@
 """Listing the images in a tree of folders."""
 
 import os
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,10 @@ from PIL import Image
 from convsmith.core.messages import UserError
 from convsmith.data.decoding import Decoder
 from convsmith.data.identity import StoredImages
-from convsmith.data.image_set import ImageSet
+from convsmith.data.image_set import ImageSet, Source
 
 # HEIC and JPEG XL cannot be decoded. They are listed so that they are reported and not passed over.
-_SUFFIXES = (
+SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".jxl"),
 )
@@ -40,7 +39,7 @@ class Names:
 
 
 @dataclass(frozen=True)
-class FileSource(StoredImages):
+class FileSource(StoredImages, Source):
     folder: str
     names: Names
     decoder: Decoder
@@ -51,6 +50,10 @@ class FileSource(StoredImages):
     def open(self, row: int) -> Image.Image:
         path = self.locate(row)[0]
         return self.decoder.decode(path, path)
+
+    def preview(self, row: int) -> Image.Image:
+        path = self.locate(row)[0]
+        return self.decoder.decode(path, path, preview=True)
 
     def locate(self, row: int) -> tuple[str, int, None]:
         return f"{self.folder}/{self.names[row]}", 0, None
@@ -66,7 +69,7 @@ def contents(folder: Path) -> tuple[list[str], list[str]]:
                     continue
                 if entry.is_dir():
                     folders.append(entry.name)
-                elif entry.name.lower().endswith(_SUFFIXES):
+                elif entry.name.lower().endswith(SUFFIXES):
                     images.append(entry.name)
                 elif entry.is_symlink() and not os.path.exists(entry):  # a class or split on a disk that is gone
                     raise UserError(f"{entry.path} links to {os.readlink(entry)}, which is missing. Mend or remove it.")
@@ -104,42 +107,3 @@ def unlabelled_images(paths: Sequence[str], decoder: Decoder) -> ImageSet:
         names += found
     source = FileSource(str(top), Names(dict.fromkeys(names)), decoder)
     return ImageSet.whole(source, [0] * len(source.names))
-
-
-def class_folders(folder: Path, skip: Sequence[str] = ()) -> dict[str, str]:
-    """Each class's name and its folder's. They differ where macOS has stored an accent as a character of its own."""
-    folders, loose = contents(folder)
-    folders = [name for name in folders if name not in skip]
-    if not folders:
-        raise UserError(f"{folder} holds no class folders. Put each class's images in a folder of its own.")
-    if loose:
-        raise UserError(f"{folder / loose[0]} lies outside the class folders. Move it into one, or out of {folder}.")
-    names = dict(sorted((unicodedata.normalize("NFC", name), name) for name in folders))
-    if len(names) < len(folders):
-        twin = next(name for name in folders if name not in names.values())
-        raise UserError(f"Two folders in {folder} are named {twin}, with differently stored accents. Merge them.")
-    return names
-
-
-def index_classes(
-    folder: Path, classes: Sequence[str], decoder: Decoder, complete: bool, skip: Sequence[str] = ()
-) -> ImageSet:
-    """The images in `folder`'s class folders, labelled by their place in `classes`. `complete` forbids empty ones."""
-    places = {name: place for place, name in enumerate(classes)}
-    counts = np.zeros(len(classes), np.int64)
-
-    def walk() -> Iterator[str]:
-        for name, stored in class_folders(folder, skip).items():
-            found = list(images_under(folder / stored, f"{stored}/", (folder.resolve(),)))
-            if found and name not in places:
-                raise UserError(f"{folder / stored} is not one of the training classes. Rename or remove it.")
-            if not found and complete:
-                raise UserError(f"The class folder {folder / stored} holds no images. Fill or remove it.")
-            if found:
-                counts[places[name]] = len(found)
-                yield from found
-
-    source = FileSource(str(folder), Names(walk()), decoder)
-    if not counts.any():
-        raise UserError(f"{folder} holds no images.")
-    return ImageSet.whole(source, np.repeat(np.arange(len(classes)), counts))

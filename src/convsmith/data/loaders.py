@@ -99,7 +99,7 @@ class DecodingReader(Dataset[Batch]):
         broken: list[BrokenImage] = []
         for index, seed in zip(drawn.indices.tolist(), drawn.seeds.tolist(), strict=True):
             try:
-                pixels[len(kept)] = self.transform(self.images.open(index), seed)
+                pixels[len(kept)] = self.transform(self.images.source.draw(self.images.rows[index], seed), seed)
                 kept.append(index)
             except BrokenImage as error:
                 broken.append(error)

@@ -8,7 +8,7 @@ import re
 import tarfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -21,17 +21,17 @@ from convsmith.core.messages import NewerFormat, UserError, first_line, progress
 from convsmith.core.processes import cores
 from convsmith.data.decoding import BrokenImage, Decoder, MissingImage
 from convsmith.data.identity import StoredImages, key_of
-from convsmith.data.image_set import FileIndex, ImageSet
+from convsmith.data.image_set import FileIndex, ImageSet, Source
 from convsmith.data.index import Names
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "pack.json"
-_COLUMNS = ("names", "labels", "keys", "groups", "offsets", "lengths", "checksums")  # of a shard's index
+_COLUMNS = ("names", "labels", "keys", "copies", "offsets", "lengths", "checksums")  # of a shard's index
 _REPAIR = "Copy it again, or repeat its task=pack command"
 
 
 @dataclass(frozen=True)
-class PackSource(StoredImages):
+class PackSource(StoredImages, Source):
     folder: str
     shards: list[str]
     names: Names
@@ -113,6 +113,7 @@ def _read_shards(folder: Path, shards: list[str] | None, skipped: list[str]) -> 
         return None
     tars = [folder / f"{shard}.tar" for shard in shards]
     columns: dict[str, list[Any]] = {name: [] for name in (*_COLUMNS, "shards")}
+    groups: dict[str, list[int]] = {}
     for number, tar in enumerate(tars):
         index = read_json(tar.with_suffix(".json"))
         if not tar.is_file() or tar.stat().st_size != index["bytes"]:
@@ -120,16 +121,30 @@ def _read_shards(folder: Path, shards: list[str] | None, skipped: list[str]) -> 
         index["shards"] = [number] * len(index["names"])
         for name, values in columns.items():
             values += index.get(name, ())
+        for kind, values in _groups_of(index).items():
+            groups.setdefault(kind, []).extend(values)
         skipped += index["skipped"]
     places = np.array([columns[name] for name in ("shards", "offsets", "lengths")], np.int64).T
     checksums, keys = (np.array(columns[name], np.uint64) if columns[name] else None for name in ("checksums", "keys"))
     source = PackSource(str(tars[0]), list(map(str, tars)), Names(columns["names"]), places, checksums, keys)
-    return ImageSet.whole(source, columns["labels"], columns["groups"])
+    images = ImageSet.whole(
+        source, columns["labels"], {kind: np.array(keys, np.uint64) for kind, keys in groups.items()}
+    )
+    return (
+        replace(images, copies=np.array(columns["copies"], np.uint64))
+        if len(columns["copies"]) == len(images)
+        else images
+    )
+
+
+def _groups_of(index: dict[str, Any]) -> dict[str, list[int]]:
+    """A shard's groups by their kind. Format version 2 had one list, and did not say of which kind."""
+    groups = index.get("groups") or {}
+    return {"": groups} if isinstance(groups, list) else groups
 
 
 def write_pack(index: FileIndex, folder: Path, size: int, quality: int, per_shard: int, decoder: Decoder) -> list[str]:
     """Pack what `folder` lacks or holds damaged. Returns what is wrong with each training image that was left out."""
-    index = index.identified()
     settings = {"size": size, "quality": quality, "upright": decoder.upright, "bit_depth": decoder.bit_depth}
     shards = {part: _cut(images, part, per_shard) for part, images in index.parts.items()}
     manifest = {
@@ -159,7 +174,7 @@ def write_pack(index: FileIndex, folder: Path, size: int, quality: int, per_shar
 
 
 def _identity(images: ImageSet) -> str:
-    return images.fingerprint() + (f"-{key_of(images.groups):016x}" if len(images.groups) else "")
+    return images.fingerprint() + "".join(f"-{key_of(keys):016x}" for keys in images.groups.values())
 
 
 def _cut(images: ImageSet, part: str, shard_images: int) -> dict[str, ImageSet]:
@@ -210,6 +225,7 @@ def _write_shard(images: ImageSet, path: Path, source: str, size: int, quality: 
         return buffer.getvalue()
 
     index: dict[str, Any] = {name: [] for name in (*_COLUMNS, "skipped")}
+    index["groups"] = {kind: [] for kind in images.groups}
     pool = ThreadPoolExecutor(cores())  # Pillow releases the interpreter lock
     try:
         encoded = progress(pool.map(encode, range(len(images))), f"Packing {path.stem}", len(images))
@@ -228,7 +244,9 @@ def _write_shard(images: ImageSet, path: Path, source: str, size: int, quality: 
                 index["names"].append(images.name(position))
                 index["labels"].append(int(images.labels[position]))
                 index["keys"].append(int(images.keys[position]))
-                index["groups"] += images.groups[position : position + 1].tolist()
+                index["copies"] += images.copies[position : position + 1].tolist()
+                for kind, keys in images.groups.items():
+                    index["groups"][kind].append(int(keys[position]))
                 index["lengths"].append(len(data))
                 index["checksums"].append(zlib.crc32(data))
     finally:

@@ -19,7 +19,7 @@ from torch import Tensor
 Box = tuple[int, int, int, int]
 
 _LONGEST = 50  # times the short side
-_LEAST_SCALE = 0.8  # of an image that training keeps whole
+_LEAST_SCALES = {"resized": 0.8, "aspect": 0.8, "shift": 15 / 16}  # of an image that training keeps whole
 # For pixels from 0 to 1, as fb.resnet.torch measured them. Each column is a component.
 _COLOR_COMPONENTS = (-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836, -0.6948, 0.4203)
 _COLOR_DEVIATIONS = 0.2175, 0.0188, 0.0045
@@ -48,7 +48,8 @@ class EvalTransform:
         canvas.paste(image.resize((width, height), Image.Resampling[self.interpolation.upper()]), corner)
         return _pixels(canvas)
 
-    def __call__(self, image: Image.Image) -> Tensor:
+    def __call__(self, image: Image.Image, shift: tuple[float, float] = (0, 0)) -> Tensor:
+        """`shift` moves the crop right and down, by shares from -1 to 1 of the margin beside it on the short side."""
         if self.keeps_whole:
             return self.whole(image)
         longest = _LONGEST * min(image.size)
@@ -57,7 +58,9 @@ class EvalTransform:
         short = round(self.size / self.crop)
         width, height = (int(short * side / min(image.size)) if self.fit == "crop" else short for side in image.size)
         image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        return _pixels(image.crop(_centered(image, self.size, self.size)))
+        left, top, _, _ = _centered(image, self.size, self.size)
+        right, down = (round(share * (max(0, short - self.size) // 2)) for share in shift)
+        return _pixels(image.crop((left + right, top + down, left + right + self.size, top + down + self.size)))
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,11 @@ class TrainTransform:
     def __call__(self, image: Image.Image, seed: int) -> Tensor:
         size = self.center.size
         top, left, mirrored = self.shifts(seed)
-        if self.crop in ("resized", "aspect") and self.center.keeps_whole:  # it is shrunk and moved, and not cut
+        if self.crop in _LEAST_SCALES and self.center.keeps_whole:  # it is shrunk and moved, and not cut
             random = Random(seed)
-            whole = self.center.whole(image, random.uniform(_LEAST_SCALE, 1), random.random(), random.random())
+            whole = self.center.whole(
+                image, random.uniform(_LEAST_SCALES[self.crop], 1), random.random(), random.random()
+            )
             planes = whole[None].permute(0, 3, 1, 2)
         elif self.crop in ("resized", "aspect"):
             random = Random(seed)
@@ -109,6 +114,9 @@ class TrainTransform:
             planes = _pixels(image.crop(shape))[None].permute(0, 3, 1, 2)
             mode = "bicubic" if self.center.interpolation == "bicubic" else "bilinear"
             planes = F.interpolate(planes, (size, size), mode=mode, antialias=True)  # vectorised for uint8
+        elif self.crop == "shift":
+            random = Random(seed)
+            planes = self.center(image, (random.uniform(-1, 1), random.uniform(-1, 1)))[None].permute(0, 3, 1, 2)
         else:
             padded = self.pad(self.center(image))
             planes = padded[None, top : top + size, left : left + size].permute(0, 3, 1, 2)
@@ -151,7 +159,9 @@ def _scale_and_aspect(random: Random, image: Image.Image, least_area: float) -> 
 
 
 def _centered(image: Image.Image, width: int, height: int) -> Box:
-    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    """A box that is larger than the image reaches beyond it. Both cases are rounded as in torchvision."""
+    spare = image.width - width, image.height - height
+    left, top = (round(pixels / 2) if pixels >= 0 else -(-pixels // 2) for pixels in spare)
     return left, top, left + width, top + height
 
 

@@ -1,8 +1,9 @@
 """The settings that every data set has, and how its images are shared among training, validation and test."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -11,9 +12,20 @@ from convsmith.core.messages import NoTrainingImages, UserError, counted
 from convsmith.core.processes import cores
 from convsmith.core.registry import PartConfig
 from convsmith.core.schema import Fraction, Incidental, PathText, ProperFraction
+from convsmith.data.class_names import are_numbers, in_trainers_order, match_names
+from convsmith.data.copies import with_copies
 from convsmith.data.decoding import Decoder
-from convsmith.data.identity import SeenImages, no_keys
 from convsmith.data.image_set import ArraySource, FileIndex, ImageSet, Splits
+from convsmith.data.leaks import (
+    note_on_copies,
+    require_known_training_images,
+    seen_in_training,
+    too_few,
+    with_all_tied_to,
+    with_overlaps,
+    without_learned,
+)
+from convsmith.data.seen import KnownImages, SeenImages
 
 if TYPE_CHECKING:
     from convsmith.data.transforms import EvalTransform
@@ -29,7 +41,7 @@ class DataConfig(PartConfig):
     image_size: Side
     test_size: Side | None
     extra_test_sizes: list[Side]
-    test_crop: Annotated[float, Field(ge=0.1, le=1)]
+    test_crop: Annotated[float, Field(ge=0.1, le=2)]  # above 1, a black margin surrounds the image
     num_classes: PositiveInt
     class_names: Incidental[list[str] | Literal["ilsvrc2012"] | None]
     mean: Annotated[list[float], Field(min_length=3, max_length=3)]
@@ -43,15 +55,29 @@ class DataConfig(PartConfig):
     auto_fit: Incidental[Fit | None] = None
     bit_depth: Annotated[int, Field(ge=1, le=32)] | None = None
     max_unreadable: Incidental[Fraction] = 0.01
-
+    near_copies: bool = True
+    class_order: Literal["text", "number"] | None = None
     preprocessing_keys: ClassVar[tuple[str, ...]] = (*_RESIZING, "mean", "std", "class_names", "bit_depth")
-    folder_keys: ClassVar[tuple[str, ...]] = ()  # these hold for this root alone
+    numbers_are_outputs: ClassVar[bool] = False  # whether the label 7 is the output 7 of weights without class names
     usual_sizes: ClassVar[Sequence[int] | None] = None  # the numbers of training and test images, for estimates
 
     @property
     def place(self) -> str:
         """Where the images are, for messages."""
         return self.root or f"data={self.name}"
+
+    @property
+    def location(self) -> object:
+        """Equal for two configs that read the same files."""
+        return self.root
+
+    @property
+    def is_benchmark(self) -> bool:
+        return False
+
+    def for_fine_tuning(self, same_images: bool) -> dict[str, Any]:
+        """The values that a new run takes from its starting weights' data."""
+        return self.model_dump(mode="json")
 
     @property
     def evaluation_size(self) -> int:
@@ -110,41 +136,40 @@ class DataConfig(PartConfig):
         """
         index = self.read(training)
         lost_keys = index.pack is not None and index.sampled is None  # a pack may lack its original files' hashes
-        index = index.identified(seen.sampled if seen and not training else None)
+        index = self.with_copies(index.identified(seen.sampled if seen and not training else None))
+        seen = seen or SeenImages()
         train, test = index.train, index.test
         if test is None:
             assert train is not None
             share = self.test_share(index, training)
             train, test = self.hold_out(train, 1 if whole else share, "test")
             if not len(test):
-                raise UserError(f"{_too_few(train)} None in {self.place} can be held out to test.")
-        splits = Splits(index, None, test, departures=index.departures, notes=index.notes)
+                raise UserError(f"{too_few(train)} None in {self.place} can be held out to test.")
+        splits = Splits(index, None, test, departures=index.departures, notes=(*index.notes, *note_on_copies(index)))
+        if not training:
+            if whole and splits.held_out:  # then only the keys keep training images out of the score
+                require_known_training_images(splits, seen, self.place, lost_keys)
+            known = with_all_tied_to(seen.learned | seen.val, index, seen, self.near_copies)
+            return with_overlaps(without_learned(splits, known, seen, self.place), seen, self.near_copies)
+        assert train is not None
+        learned = with_all_tied_to(seen.learned, index, seen, self.near_copies)
+        splits = self.with_validation(replace(splits, train=train), learned, seen)
+        splits = replace(splits, seen=seen_in_training(splits, learned, seen))
+        splits = self.for_training(splits, learned | KnownImages(train.keys), seen)
+        return with_overlaps(splits, seen, self.near_copies)
 
-        seen = seen or SeenImages()
-        learned = np.concatenate([seen.train, seen.earlier])
-        if training:
-            assert train is not None
-            splits = self._with_validation(replace(splits, train=train))
-            own = no_keys() if index.official else splits.training_images.keys
-            val = splits.val.keys if splits.val and not index.official else no_keys()
-            splits = replace(splits, seen=SeenImages(bool(index.sampled), own, val, learned))
-            return self.for_training(splits, np.concatenate([learned, train.keys]))
-        if whole and splits.held_out:  # then only the keys keep training images out of the score
-            if not seen.recorded:
-                raise UserError(
-                    f"The checkpoint does not record its training images, and {self.place} is not the folder that it "
-                    "knew. If it learned from none of these images, add data.test_fraction=1."
-                )
-            hashed_otherwise = seen.sampled != index.sampled or (lost_keys and not np.isin(test.keys, seen.train).any())
-            if hashed_otherwise and len(seen.train):
-                raise UserError(f"The pack {self.place} cannot be checked for training images. Use the original files.")
-        return self._without(np.concatenate([learned, seen.val]), splits)
+    def with_copies(self, index: FileIndex) -> FileIndex:
+        """The identified images with their near copies, unless a pack knows them or the split is a benchmark's."""
+        if index.official or not self.near_copies or all(len(images.copies) for images in index.parts.values()):
+            return index
+        parts: dict[str, Any] = dict(zip(index.parts, with_copies(list(index.parts.values())), strict=True))
+        return replace(index, **parts)
 
-    def for_training(self, splits: Splits, learned: np.ndarray) -> Splits:
-        """With the training images in an order that no renaming changes, and no `learned` key among the test images."""
+    def for_training(self, splits: Splits, learned: KnownImages, seen: SeenImages) -> Splits:
+        """With the training images in an order that no renaming changes, and no `learned` test image."""
         if not isinstance(splits.training_images.source, ArraySource):
             splits = replace(splits, train=splits.training_images.in_content_order())
-        return self._without(learned, splits)
+        return without_learned(splits, learned, seen, self.place)
 
     def load_all(self) -> Splits:
         """The splits as training would make them; the test images alone if there are no others."""
@@ -153,41 +178,65 @@ class DataConfig(PartConfig):
         except NoTrainingImages:
             return self.load(training=False)
 
-    def _with_validation(self, splits: Splits) -> Splits:
-        own = splits.index.val
+    def with_validation(self, splits: Splits, learned: KnownImages, seen: SeenImages) -> Splits:
+        """With validation images, none of which the starting weights or a teacher have `learned` from."""
+        images, own = splits.training_images, splits.index.val
+        all_learned = (
+            f"The starting weights or the teacher have learned from every image in {self.place} that could serve for "
+            "validation. Train them with the same data.val_fraction, add new images, or do without validation."
+        )
         if own is not None:
             if self.val_fraction not in (0, "auto"):
                 raise UserError(f"{self.place} has validation images of its own. Leave data.val_fraction out.")
-            val = own.without(np.concatenate([splits.training_images.keys, splits.test.keys]))
+            val = own.without(np.concatenate([images.keys, splits.test.keys]))
             if not len(val):
                 raise UserError(f"Every validation image in {self.place} is also a training or test image.")
-            repeats = len(own) - len(val)
-            notes = [f"{counted(repeats, 'validation image')} also in another split, and left out"] if repeats else []
+            if not len(val := val.take(~seen.covers(learned, val))):
+                raise UserError(all_learned)
+            repeats = counted(len(own) - len(val), "validation image")
+            notes = [f"{repeats} also in another split, or learned from, and left out"] if len(val) < len(own) else []
             return replace(splits, val=val, notes=(*splits.notes, *notes))
-
         fraction = 0.1 if self.val_fraction == "auto" else self.val_fraction
         if not fraction:
             return splits
-        train, val = self.hold_out(splits.training_images, fraction, "validation")
+        train, val = self.hold_out(images, fraction, "validation")
         if not len(val):
-            raise UserError(f"{_too_few(train)} None can be held out for data.val_fraction.")
+            raise UserError(f"{too_few(train)} None can be held out for data.val_fraction.")
+        if learned.holds(val).any():
+            # The usual draw comes first, since it finds the validation images of the earlier run again.
+            val, unseen = val.take(~learned.holds(val)), images.take(~learned.holds(images))
+            if len(unseen) and not len(val):
+                val = self.hold_out(unseen, fraction, "validation")[1]
+            if not len(val):
+                raise UserError(all_learned)
+            train = images.without(val.keys)
         reason = f"{len(val):,} training images were held out for validation"
         return replace(splits, train=train, val=val, departures=(*splits.departures, reason))
 
-    def _without(self, learned: np.ndarray, splits: Splits) -> Splits:
-        test = splits.test
-        if not splits.index.official:
-            test = test.without_groups_of(learned) if splits.held_out else test.without(learned)
-        left_out = len(splits.test) - len(test)
-        if not left_out:
-            return splits
-        if not len(test):
-            grouped = " or in the group of one" if len(splits.test.groups) else ""
-            raise UserError(f"Every test image in {self.place} is also a training image{grouped}, so none is scored.")
-        text = f"{counted(left_out, 'image')} that the network learns from left out of the score"
-        # Where the test images are all that the run did not train on, this is the split itself and no departure.
-        departures = splits.departures if splits.held_out and splits.train is None else (*splits.departures, text)
-        return replace(splits, test=test, left_out=left_out, departures=departures, notes=(*splits.notes, text))
+    def output_classes(self, index: FileIndex, known: list[str] | None, count: int) -> list[str]:
+        """The class that each of a network's `count` outputs stands for. `known` are those that its weights name."""
+        names = index.classes
+        if known and (index.named or are_numbers(known)):
+            return known
+        listed = self.class_names if isinstance(self.class_names, list) else []
+        if len(listed) == count and len(match_names(names, listed)) == len(names):
+            return listed
+        if count == 1000 > len(names) and all(re.fullmatch(r"n\d{8}", name) for name in names):
+            from timm.data import ImageNetInfo
+
+            return list(ImageNetInfo("imagenet-1k").label_names())  # ImageNet weights, on some of its WordNet ids
+        outputs = list(map(str, range(count)))
+        by_number = (self.numbers_are_outputs or self.is_benchmark or not index.named) and not self.class_order
+        if by_number and len(match_names(names, outputs)) == len(names) and (len(names) == count or self.is_benchmark):
+            return outputs
+        if len(names) != count:
+            raise UserError(
+                f"The checkpoint has {count} classes and the data has {len(names)}, and there are no names "
+                "to match them by. Check data and data.root, or fine-tune with task=train."
+            )
+        if by_number and self.is_benchmark and are_numbers(names):
+            raise UserError(f"The class folders are numbers, but not the network's outputs 0 to {count - 1}.")
+        return in_trainers_order(names, self.class_order)
 
     def readable_names(self, classes: list[str] | None, count: int) -> list[str]:
         """What to call a network's `count` outputs, given the classes that it was trained on, if it knows them."""
@@ -199,9 +248,3 @@ class DataConfig(PartConfig):
         if isinstance(names, list) and len(names) == count:
             return names
         return classes or [str(label) for label in range(count)]
-
-
-def _too_few(images: ImageSet) -> str:
-    if len(images.groups):
-        return "Every group holds all the images of some class."
-    return "No class has two different images."
