@@ -11,4 +11,6 @@ split_seed: 0         # decides held-out images, whatever the run's seed
 upright: true         # apply the EXIF orientation of image files
 workers: null         # loader processes per rank; the rank's cores by default, at most 16
 bit_depth: null       # the bits that 16- and 32-bit files use, such as 12; all 16 by default
+near_copies: true     # re-encoded and resized copies stay on one side of a split; false: identical files alone
+class_order: null     # text or number: how the trainer of weights without class names sorted the classes
 max_unreadable: 0.01  # the share of unreadable training images at which a run stops

@@ -124,9 +124,9 @@ def test_caffes_train_txt_says_what_the_numbers_mean():
         load()
 
 
-def test_numbered_folders_are_a_foreign_networks_outputs():
+def test_imagenets_numbered_folders_are_a_foreign_networks_outputs():
     fill(" ".join(f"val/{number}:{ {2: 1, 10: 3}.get(number, 0) }" for number in range(12)))
-    network = *SMALL, "data=folder", "data.image_size=8", "data.num_classes=12"
+    network = *SMALL, "data=imagenet", "data.image_size=8", "data.num_classes=12"
     state = create_model("pyramidnet", *network).state_dict()
     state["head.classifier.weight"].zero_(), state["head.classifier.bias"].copy_(torch.eye(12)[10])
     torch.save(state, "w.pth")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from convsmith.core.messages import UserError
 from convsmith.data.datasets.matching import FileFinder
-from convsmith.data.groups import held_out_groups
+from convsmith.data.groups import held_out_groups, join
 from tests.support import COLORS, SMALL, config_of, picture, refuse, result_of, rows_of, succeed
 
 CLASSES = ["007", "7", "NA", "café, noir"]
@@ -103,7 +103,8 @@ def test_a_fault_in_the_table_is_named(text, named):
     ],
 )
 def test_a_name_may_lack_parts_and_never_contradicts_its_file(cell, found):
-    assert FileFinder(["a/1.jpg", "b/a/1.jpg", "cat.2.jpg", "X.png", "x.png"]).find(cell) == found
+    files = ["a/1.jpg", "b/a/1.jpg", "cat.2.jpg", "X.png", "x.png"]
+    assert FileFinder(Path("root"), files, Path("root")).find(cell) == [files[place] for place in found]
 
 
 def test_a_split_column_decides_and_must_keep_groups_apart():
@@ -122,17 +123,18 @@ def test_a_split_column_decides_and_must_keep_groups_apart():
 @given(st.lists(st.tuples(*(st.integers(0, most) for most in (3, 60, 12))), min_size=1), st.floats(0.05, 0.9))
 def test_no_group_or_copy_is_on_both_sides_and_every_class_still_trains(rows, fraction):
     labels, keys, groups = np.array(rows).T
-    held = held_out_groups(labels, keys.astype(np.uint64), groups, fraction, salt=0)
+    held = held_out_groups(labels, keys.astype(np.uint64), join([keys + 1, groups + 1], len(rows)), fraction, salt=0)
     assert not {*groups[held]} & {*groups[~held]} and not {*keys[held]} & {*keys[~held]}
     assert {*labels[~held]} == {*labels}
-    reordered = held_out_groups(labels[::-1], keys[::-1].astype(np.uint64), 99 - groups[::-1], fraction, salt=0)
+    units = join([keys[::-1] + 1, 99 - groups[::-1]], len(rows))
+    reordered = held_out_groups(labels[::-1], keys[::-1].astype(np.uint64), units, fraction, salt=0)
     assert (reordered[::-1] == held).all()
 
 
 def test_groups_are_held_out_in_each_classs_share():
     random = np.random.default_rng(0)
     labels, groups = random.choice(3, 6000, p=[0.8, 0.15, 0.05]), random.integers(600, size=6000)
-    held = held_out_groups(labels, np.arange(6000, dtype=np.uint64), groups, 0.2, salt=0)
+    held = held_out_groups(labels, np.arange(6000, dtype=np.uint64), join([groups + 1], 6000), 0.2, salt=0)
     assert np.bincount(labels, held) / np.bincount(labels) == pytest.approx([0.2] * 3, abs=0.03)
 
 

@@ -35,7 +35,7 @@ def shows_both_ends(pixels):
 
 @pytest.mark.parametrize(("fit", "whole"), [("pad", True), ("squash", True), ("crop", False)])
 def test_pad_and_squash_keep_the_image_whole_in_training_too(fit, whole):
-    config = config_of(*LONG, f"data.fit={fit}")
+    config = config_of(*LONG, f"data.fit={fit}", f"recipe.crop={'shift' if fit == 'pad' else 'resized'}")
     train = config.train_transform()
     views = [config.data.eval_transform()(strip()), *(train(strip(), seed) for seed in range(20))]
     assert all(view.shape == (32, 32, 3) and shows_both_ends(view) == whole for view in views)

@@ -9,11 +9,13 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from convsmith.core.messages import NoTrainingImages, UserError
 from convsmith.core.registry import register
 from convsmith.core.schema import Name, as_list
+from convsmith.data.class_names import match_names
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.datasets.class_folders import IMAGES, ClassFinder
 from convsmith.data.datasets.labels import find_labels, has_labels, image_key
 from convsmith.data.datasets.layout import KAGGLE_NESTING, Layout, find_layout, without_kaggle_nesting
 from convsmith.data.image_set import FileIndex, ImageSet
-from convsmith.data.index import FileSource, Names, class_folders, contents, index_classes
+from convsmith.data.index import FileSource, Names, contents
 from convsmith.data.pack import MANIFEST, read_pack
 
 
@@ -58,15 +60,20 @@ class FilesConfig(DataConfig):
 @register("data", "folders")
 class FoldersConfig(FilesConfig):
     official_counts: Annotated[list[PositiveInt], Field(min_length=3, max_length=3)] | None
-    layout: Literal["auto", "classes"] = "auto"
+    layout: Literal["auto", "classes", "leaves"] = "auto"
     train_folder: Name | None = None
     val_folder: Name | None = None
     test_folder: Name | None = None
     ignore: Annotated[list[Name], BeforeValidator(as_list)] = Field(default_factory=list)
+    keep: Annotated[list[Name], BeforeValidator(as_list)] = Field(default_factory=list)
 
     @property
     def usual_sizes(self) -> list[int] | None:  # type: ignore[override]
         return self.official_counts and self.official_counts[1:]
+
+    @property
+    def is_benchmark(self) -> bool:
+        return self.official_counts is not None
 
     def read(self, training: bool) -> FileIndex:
         index = super().read(training)
@@ -84,58 +91,69 @@ class FoldersConfig(FilesConfig):
         return f"There is no {split}/ in {self.root}."
 
     def scan(self, root: Path, training: bool) -> FileIndex:
-        layout = self.find_layout(root)
+        finder = self.class_finder()
+        layout = self.find_layout(root, finder)
         skip = layout.not_classes
         index = FileIndex([], None, None, bare=layout.train == layout.base, notes=layout.notes)
         if layout.train:
-            index = replace(index, classes=list(class_folders(layout.train, skip)))
+            index = replace(index, classes=list(finder.classes(layout.train, skip)))
         if layout.train and (training or not layout.test):
-            index = replace(index, train=index_classes(layout.train, index.classes, self.decoder(), True, skip))
+            index = replace(index, train=finder.read(layout.train, index.classes, True, skip))
         if layout.test:
-            index, test = self._read_labelled(layout.test, root, index)
+            index, test = _read_labelled(layout.test, root, index, finder)
             index = replace(index, test=test)
         if layout.val and layout.train and training:
-            index, val = self._read_labelled(layout.val, root, index)
+            index, val = _read_labelled(layout.val, root, index, finder)
             index = replace(index, val=val)
         elif layout.val and layout.test:
             index = replace(index, notes=(*index.notes, f"{layout.test.name}/ is scored, and not {layout.val.name}/"))
-        return index
+        if training and (unused := set(self.ignore) - finder.used_patterns):
+            raise UserError(f"There is no folder or image {min(unused)} in {root}. Check data.ignore.")
+        return replace(index, notes=(*index.notes, *finder.notes()))
 
-    def find_layout(self, root: Path) -> Layout:
+    def class_finder(self) -> ClassFinder:
+        asked_for = contents(without_kaggle_nesting(Path(str(self.root))))[0] if self.layout == "classes" else []
+        return ClassFinder(self.decoder(), self.ignore, [*self.keep, *asked_for], self.layout == "leaves")
+
+    def find_layout(self, root: Path, finder: ClassFinder) -> Layout:
         if self.layout == "classes":
             base = without_kaggle_nesting(root)
-            return Layout(base, train=base, not_classes=tuple(self.ignore))
+            return Layout(base, train=base)
         named = {"train": self.train_folder, "val": self.val_folder, "test": self.test_folder}
         return find_layout(
             root,
             {role: name for role, name in named.items() if name},
-            self.ignore,
+            finder,
             lambda folder, role: has_labels(folder, _places_of_labels(folder, root), role),
         )
 
-    def _read_labelled(self, folder: Path, root: Path, index: FileIndex) -> tuple[FileIndex, ImageSet]:
-        """The images of a validation or test folder, and the index with their classes if it had none."""
-        subfolders, files = contents(folder)
-        if subfolders:
-            classes = index.classes or list(class_folders(folder))
-            return replace(index, classes=classes), index_classes(folder, classes, self.decoder(), complete=False)
-        if not files:
-            raise UserError(f"{folder} holds no images.")
 
-        labels = find_labels(folder, _places_of_labels(folder, root), index.classes or None)
-        classes = index.classes or labels.classes
-        places = {name: place for place, name in enumerate(classes)}
-        found = []
-        for file in files:
-            name = labels.by_image.get(image_key(file))
-            if name is None:
-                advice = " If it holds the name, save it as UTF-8." if not file.isascii() else ""
-                raise UserError(f"{labels.file} has no label for {folder / file}.{advice}")
-            if name not in places:
-                raise UserError(f"{folder / file} belongs to {name}, which is not one of the training classes.")
-            found.append(places[name])
-        images = ImageSet.whole(FileSource(str(folder), Names(files), self.decoder()), found)
-        return replace(index, classes=classes, named=labels.named), images
+def _read_labelled(folder: Path, root: Path, index: FileIndex, finder: ClassFinder) -> tuple[FileIndex, ImageSet]:
+    """The images of a validation or test folder, and the index with their classes if it had none."""
+    subfolders, images = finder.subfolders(folder), folder
+    if len(subfolders) == 1 and IMAGES.fullmatch(subfolders[0]) and subfolders[0] not in index.classes:
+        images = folder / subfolders[0]
+    elif subfolders:
+        classes = index.classes or list(finder.classes(folder))
+        return replace(index, classes=classes), finder.read(folder, classes, complete=False)
+    files = [name for name in contents(images)[1] if not finder.is_ignored(name)]
+    if not files:
+        raise UserError(f"{images} holds no images.")
+    labels = find_labels(folder, _places_of_labels(folder, root), index.classes or None, files)
+    classes = index.classes or labels.classes
+    places = {name: place for place, name in enumerate(classes)}
+    matches = match_names(labels.classes, classes)
+    found = []
+    for file in files:
+        name = labels.by_image.get(image_key(file))
+        if name is None:
+            advice = " If it holds the name, save it as UTF-8." if not file.isascii() else ""
+            raise UserError(f"{labels.file} has no label for {images / file}.{advice}")
+        if name not in matches:
+            raise UserError(f"{images / file} belongs to {name}, which is not one of the training classes.")
+        found.append(places[matches[name]])
+    source = FileSource(str(images), Names(files), finder.decoder)
+    return replace(index, classes=classes, named=labels.named), ImageSet.whole(source, found)
 
 
 def _places_of_labels(folder: Path, root: Path) -> list[Path]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convsmith.core.messages import UserError
+from convsmith.data.class_names import match_names
+from convsmith.data.datasets.class_folders import ClassFinder
 from convsmith.data.index import contents, images_under
 
 KAGGLE_NESTING = ("ILSVRC", "Data", "CLS-LOC")
@@ -46,22 +48,22 @@ class _Folder:
 
 
 def find_layout(
-    root: Path, named: Mapping[str, str], ignore: Sequence[str], has_labels: Callable[[Path, str], bool]
+    root: Path, named: Mapping[str, str], finder: ClassFinder, has_labels: Callable[[Path, str], bool]
 ) -> Layout:
     """`named` gives folders by role. `has_labels` says whether a file labels a flat folder in a role."""
     base = without_kaggle_nesting(root)
     names, loose = contents(base)
-    for name in (*named.values(), *ignore):
+    for name in named.values():
         if not (base / name).is_dir():
-            raise UserError(f"There is no folder {base / name}. Check data.ignore and the data.*_folder settings.")
+            raise UserError(f"There is no folder {base / name}. Check the data.*_folder settings.")
     if loose and not names:
         return Layout(base, test=base)
 
-    folders = [_Folder(name, *_opened(base / name), role, plain=True) for role, name in named.items()]
+    folders = [_Folder(name, *_opened(base / name, finder), role, plain=True) for role, name in named.items()]
     for name in names:
-        if name not in ignore and name not in named.values():
+        if not finder.is_ignored(name) and name not in named.values():
             role, plain = role_by_name(name)
-            opened = _opened(base / name) if role or len(names) <= _MOST_SPLITS else (base / name, [])
+            opened = _opened(base / name, finder) if role or len(names) <= _MOST_SPLITS else (base / name, [])
             folders.append(_Folder(name, *opened, None if role in named else role, plain))
 
     def is_split(folder: _Folder) -> bool:
@@ -75,14 +77,14 @@ def find_layout(
         splits += [folder for folder in folders if folder.role and folder.plain and folder not in splits]
     others = [folder for folder in folders if folder not in splits and next(images_under(folder.path), None)]
     if not splits:
-        _require_classes(base, others)
-        return Layout(base, train=base, not_classes=tuple(ignore))
+        _require_classes(base, [folder for folder in others if folder.name not in finder.keep])
+        return Layout(base, train=base)
 
     layout = _assign(base, splits, has_labels)
     if not others:
         return layout
     if layout.train is None and {name for split in splits for name in split.subfolders} & {f.name for f in others}:
-        return replace(layout, train=base, not_classes=(*ignore, *(split.name for split in splits)))
+        return replace(layout, train=base, not_classes=tuple(split.name for split in splits))
     if (layout.train and layout.test) or (named and layout.train):
         return replace(layout, notes=(*layout.notes, f"not used: {_listing(others)}"))
     raise UserError(f"In {base}, {_listing(splits)} may be a split or a class, as may {_listing(others)}. {_REMEDY}")
@@ -95,12 +97,12 @@ def without_kaggle_nesting(root: Path) -> Path:
     return root
 
 
-def _opened(path: Path) -> tuple[Path, list[str]]:
+def _opened(path: Path, finder: ClassFinder) -> tuple[Path, list[str]]:
     """The folder and its subfolders. An archive often unpacks as seg_train/seg_train/."""
     subfolders, images = contents(path)
     if subfolders == [path.name] and not images and contents(path / path.name)[0]:
-        return _opened(path / path.name)
-    return path, subfolders
+        return _opened(path / path.name, finder)
+    return path, finder.subfolders(path)
 
 
 def role_by_name(name: str) -> tuple[str | None, bool]:
@@ -140,7 +142,10 @@ def _assign(base: Path, splits: Sequence[_Folder], has_labels: Callable[[Path, s
         if not folder.subfolders:
             return not has_labels(folder.path, folder.role)
         # As in test/unknown/, which is how torchvision's ImageFolder is given unlabelled images.
-        return train is not None and len(folder.subfolders) == 1 and folder.subfolders[0] not in train.subfolders
+        unknown = (
+            train is not None and len(folder.subfolders) == 1 and not match_names(folder.subfolders, train.subfolders)
+        )
+        return unknown and not has_labels(folder.path, folder.role)
 
     unlabelled = list(filter(is_unlabelled, splits))
     labelled = [folder for folder in splits if folder not in unlabelled]

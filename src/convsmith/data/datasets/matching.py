@@ -1,58 +1,120 @@
 """Finding the file that a table's cell names. A cell may lack folders or the extension, but not contradict them."""
 
+import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from convsmith.data.class_names import plain_number
+from convsmith.data.index import contents
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|file:/")
+_ABSOLUTE = re.compile(r"/|[a-zA-Z]:/")
 
 
 class FileFinder:
-    def __init__(self, files: Sequence[str]) -> None:
-        """`files` are relative paths, each with an extension."""
-        self._files = list(map(_plain, files))
-        self._by_path = _Places(enumerate(map(str.lower, self._files)))
+    def __init__(self, root: Path, files: Sequence[str], table_folder: Path) -> None:
+        """`files` are the images under `root`, as paths from there. A cell may name one outside it by its path."""
+        self._root = Path(os.path.abspath(root))
+        self._beside = os.path.relpath(table_folder, root)  # the table's folder, from the root
+        self._files = _Places((file, file) for file in files)
+        self._names = files
+        self._listing = cache(self._images_in)
+        self._lies_here = cache(self._is_another_folder_here)
 
-    def find(self, cell: str) -> list[int]:
-        """The places of the files that fit best: none, one, or several if the cell does not tell them apart."""
-        name = _plain(cell).removeprefix("./")
-        lower = name.lower()
-        found = self._by_path[lower] or self._by_path_end[lower] or self._inside(lower)
-        if len(found) < 2:
+    def find_all(self, cells: Sequence[str]) -> list[list[str]]:
+        """`find` for a whole column. If some files lie beside the table, one that is missing there is missing."""
+        found = list(map(self.find, cells))
+        beside = f"{self._beside}/"
+        if self._beside.partition("/")[0] in (".", "..") or not any(
+            files and self._at(beside + _plain(cell)) for cell, files in zip(cells, found, strict=True)
+        ):
             return found
-        same_case = [place for place in found if _agrees(name, self._files[place])]
+        return [
+            files if "/" in _plain(cell) else [file for file in files if file.startswith(beside) or "/" not in file]
+            for cell, files in zip(cells, found, strict=True)
+        ]
+
+    def find(self, cell: str) -> list[str]:
+        """The files that fit best, from the root: none, one, or several if the cell does not tell them apart."""
+        is_url = bool(_URL.match(cell))
+        name = _plain(unquote(urlsplit(cell).path) if is_url else cell).removeprefix("./")
+        from_elsewhere = bool(is_url or _ABSOLUTE.match(name))
+        found = self._at_its_path(name) or self._by_path_end[name] or self._by_number[name]
+        found = found or self._below_the_root(name, from_elsewhere)
+        same_case = [file for file in found if _agrees(name, _plain(file))] if len(found) > 1 else []
         return same_case or found
+
+    def _at_its_path(self, name: str) -> list[str]:
+        """The files that `name` leads to: from the table's folder, or else from the root."""
+        if name.startswith("/"):
+            return self._at(os.path.relpath(name, self._root))
+        return (self._at(f"{self._beside}/{name}") if self._beside != "." else []) or self._at(name)
+
+    def _at(self, path: str) -> list[str]:
+        path = os.path.normpath(path) if ".." in path or "/./" in path or "//" in path else path
+        if not path.startswith("../"):
+            return self._files[path]
+        inside = os.path.relpath(self._root / path, self._root)  # it may lead out of the root and back in
+        folder, _, name = inside.rpartition("/")
+        return self._listing(folder)[name] if inside.startswith("../") else self._files[inside]
+
+    def _images_in(self, folder: str) -> "_Places":
+        names = contents(self._root / folder)[1] if os.path.isdir(self._root / folder) else []
+        return _Places((name, f"{folder}/{name}") for name in names)
 
     @cached_property
     def _by_path_end(self) -> "_Places":
         """Each path without its first folder, its first two, and so on."""
 
-        def ends() -> Iterator[tuple[int, str]]:
-            for place, file in enumerate(map(str.lower, self._files)):
-                while file := file.partition("/")[2]:
-                    yield place, file
+        def ends() -> Iterator[tuple[str, str]]:
+            for file in self._names:
+                end = file
+                while end := end.partition("/")[2]:
+                    yield end, file
 
         return _Places(ends())
 
-    def _inside(self, name: str) -> list[int]:
-        """For a name that begins above the root, as an absolute one does."""
-        while name := name.partition("/")[2]:
-            if found := self._by_path[name]:
-                return found
+    @cached_property
+    def _by_number(self) -> "_Places":
+        """A spreadsheet saves the name 007 as 7."""
+        parts = ((*file.rpartition("/")[2].rpartition("."), file) for file in self._names)
+        return _Places((f"{plain_number(stem)}.{suffix}", file) for stem, _, suffix, file in parts if stem.isdecimal())
+
+    def _below_the_root(self, name: str, from_elsewhere: bool) -> list[str]:
+        """For a name that begins above the root. The folder before the root's own part must be the root.
+
+        A URL or another machine's path may call the root otherwise, but not by the name of another folder here.
+        """
+        while "/" in name:
+            folder, name = name.split("/", 1)
+            if found := self._files[name]:
+                is_the_root = folder.lower() == _plain(self._root.name).lower()
+                return found if is_the_root or (from_elsewhere and not self._lies_here(folder)) else []
         return []
+
+    def _is_another_folder_here(self, name: str) -> bool:
+        return bool(name) and any(os.path.isdir(parent / name) for parent in (self._root, self._root.parent))
 
 
 class _Places:
-    """Places by name, with and without its extension. Only shared names get a list: millions of lists are slow."""
+    """Files by a name in any case, with and without its extension. Only shared names get a list: many are slow."""
 
-    def __init__(self, named: Iterable[tuple[int, str]]) -> None:
-        self._first: dict[str, int] = {}
-        self._others: dict[str, list[int]] = defaultdict(list)
-        for place, file in named:
-            for name in (file, file.rpartition(".")[0]):
-                if self._first.setdefault(name, place) != place:
-                    self._others[name].append(place)
+    def __init__(self, named: Iterable[tuple[str, str]]) -> None:
+        self._first: dict[str, str] = {}
+        self._others: dict[str, list[str]] = defaultdict(list)
+        for name, file in named:
+            name = _plain(name).lower()
+            for form in (name, name.rpartition(".")[0]):
+                if self._first.setdefault(form, file) != file:
+                    self._others[form].append(file)
 
-    def __getitem__(self, name: str) -> list[int]:
+    def __getitem__(self, name: str) -> list[str]:
+        name = name.lower()
         return [self._first[name], *self._others.get(name, ())] if name in self._first else []
 
 

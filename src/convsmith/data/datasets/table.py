@@ -1,42 +1,54 @@
 """Image files whose labels, and perhaps splits and groups, stand in a table."""
 
-import re
-import unicodedata
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from pydantic import ValidationInfo, field_validator
 
 from convsmith.core.messages import UserError, counted
 from convsmith.core.registry import register
-from convsmith.core.schema import Incidental, Name
+from convsmith.core.schema import Incidental, Name, as_list
+from convsmith.data.class_names import match_names
+from convsmith.data.datasets import columns
+from convsmith.data.datasets.columns import Sheet, heading_of
 from convsmith.data.datasets.folders import FilesConfig
-from convsmith.data.datasets.layout import role_by_name
 from convsmith.data.datasets.matching import FileFinder
 from convsmith.data.datasets.sheets import read_rows
-from convsmith.data.identity import key_of
+from convsmith.data.groups import Groups, kind_of
 from convsmith.data.image_set import FileIndex, ImageSet
 from convsmith.data.index import FileSource, Names, images_under
 
+AUTO = "auto"
+_OTHER_IMAGE_HEADINGS = (  # for a table that has no column named image
+    *("file_name", "filename", "file", "image_path", "file_path", "filepath", "path", "image_name", "image_id"),
+    *("img", "fname", "image_url", "url"),
+)
 
-class _Entry(NamedTuple):
-    line: int
-    image: str
-    label: str
-    split: str = ""
-    group: str = ""
+
+@dataclass(frozen=True)
+class _Rows:
+    """What a table says of each of its rows."""
+
+    sheet: Sheet
+    images: list[str]
+    labels: list[str]
+    splits: list[str]
+    groups: Groups
+    notes: tuple[str, ...]
 
 
 @register("data", "table")
 class TableConfig(FilesConfig):
     labels: Incidental[Name | None]
     image_column: Name
-    label_column: Name
+    label_column: Name | list[Name]
     split_column: Name | None
-    group_column: Name | None
+    group_column: Name | list[Name] | None
+    combined_labels: Incidental[bool] = False
     encoding: Incidental[Name | None]
+
+    numbers_are_outputs = True
 
     @field_validator("labels")
     @classmethod
@@ -57,18 +69,22 @@ class TableConfig(FilesConfig):
         return encoding
 
     @property
-    def columns(self) -> dict[str, str]:
-        """The heading for each role that has one."""
-        given = self.image_column, self.label_column, self.split_column, self.group_column
-        return {role: _heading(name) for role, name in zip(_Entry._fields[1:], given, strict=True) if name}
+    def columns(self) -> dict[str, list[str]]:
+        """The headings that the settings name, by role."""
+        given = {role: getattr(self, f"{role}_column") for role in ("image", "label", "split", "group")}
+        return {role: list(map(heading_of, as_list(names))) for role, names in given.items() if names and names != AUTO}
+
+    @property
+    def location(self) -> object:
+        return self.root, self.labels
 
     def lacks(self, split: str) -> str:
         return f"{self.labels or self.root} has no {split} split."
 
     def read_index(self, training: bool) -> FileIndex:
         index = super().read_index(training)
-        for role, name in self.columns.items():
-            if role != "image" and index.columns.get(role) != name:
+        for role, names in self.columns.items():
+            if role != "image" and index.columns.get(role) != (name := ",".join(names)):
                 raise UserError(
                     f"The pack {self.root} was not made with data.{role}_column={name}. data=folder reads it as it is."
                 )
@@ -77,136 +93,167 @@ class TableConfig(FilesConfig):
     def scan(self, root: Path, training: bool) -> FileIndex:
         if self.labels is None:
             raise UserError("data=table needs data.labels: a CSV file with a row for each image.")
-        table, files = root / self.labels, list(images_under(root))
-        by_file = _match(table, list(self._entries(table)), files, root)
-        entries = list(by_file.values())
-        if self.split_column and self.group_column:
-            _require_groups_apart(table, entries)
-        classes = _classes(table, entries)
-        labels = {name: label for label, name in enumerate(classes)}
-        group_key = cache(lambda name: key_of(name.encode()))
-
+        files = list(images_under(root))
+        finder = self.file_finder(root, files)
+        rows = self._read_rows(root / self.labels, finder)
+        row_of_file = _match(rows, finder, root)
+        in_order = [file for file in files if file in row_of_file]
+        unlisted = len(files) - len(in_order)
+        in_order += sorted(file for file in row_of_file if file.startswith("../"))
+        classes, label_of = _classes(rows)
         parts = {}
-        for split in {entry.split for entry in entries}:
-            members = {place: entry for place, entry in by_file.items() if entry.split == split}
-            source = FileSource(str(root), Names(files[place] for place in members), self.decoder())
-            groups = [group_key(entry.group) for entry in members.values()] if self.group_column else []
-            parts[split] = ImageSet.whole(source, [labels[entry.label] for entry in members.values()], groups)
+        for split in set(rows.splits):
+            names = [file for file in in_order if rows.splits[row_of_file[file]] == split]
+            members = [row_of_file[file] for file in names]
+            source = FileSource(str(root), Names(names), self.decoder())
+            groups = {kind: keys[members] for kind, keys in rows.groups.items()}
+            parts[split] = ImageSet.whole(source, [label_of[rows.labels[row]] for row in members], groups)
         train, val, test = (parts.get(split) for split in ("train", "val", "test"))
         if test is None:  # as with folders, the only split besides the training images is the one that is reported
             val, test = None, val
-        unlisted = len(files) - len(entries)
         notes = (f"not used: {counted(unlisted, 'image')} that the table does not list",) if unlisted else ()
-        return FileIndex(classes, train, test, val, bare=not self.split_column, notes=notes, columns=self.columns)
+        named = {role: ",".join(names) for role, names in self.columns.items()}
+        return FileIndex(classes, train, test, val, bare=test is None, notes=(*rows.notes, *notes), columns=named)
 
-    def _entries(self, table: Path) -> Iterator[_Entry]:
-        columns = self.columns
-        if len(set(columns.values())) < len(columns):
+    def file_finder(self, root: Path, files: list[str]) -> FileFinder:
+        return FileFinder(root, files, (root / str(self.labels)).parent)
+
+    def _read_rows(self, table: Path, finder: FileFinder) -> _Rows:
+        sheet, named = self._read_sheet(table, finder)
+        taken = [name for names in named.values() for name in names]
+        if len(named["label"]) > 1:
+            labels = columns.labels_from_columns(sheet, named["label"])
+        else:
+            labels = sheet.text(named["label"][0])
+            if not self.combined_labels:
+                columns.require_single_labels(sheet, labels)
+        by_split, by_group, notes = named.get("split", []), named.get("group", []), []
+        if self.split_column == AUTO:
+            by_split = columns.find_split_columns(sheet, taken)
+        if self.group_column == AUTO:
+            by_group = columns.find_group_columns(sheet, [*taken, *by_split], labels)
+        groups: Groups = {}
+        for name in by_group:
+            kind = name if kind_of(name) in groups else kind_of(name)
+            groups[kind] = columns.group_keys(sheet, name, inferred=self.group_column == AUTO)
+        splits = columns.splits_from_columns(sheet, by_split) if by_split else ["train"] * len(labels)
+        # Where a split and groups disagree, the one that was typed wins. If neither was, the table's split does.
+        if "group" in named and (conflict := _group_on_two_sides(sheet, by_group, groups, splits)):
+            if "split" in named:
+                raise UserError(f"{conflict}. Move it to one side, or set data.split_column=null to split by groups.")
+            splits = ["train"] * len(labels)
+            notes.append(f"its column {by_split[0]} is not used, since it divides groups")
+        elif by_split and "split" not in named:
+            notes.append(f"split by the column {', '.join(by_split)} (data.split_column=null turns that off)")
+        if by_group and "group" not in named:
+            notes.append(f"grouped by {' and '.join(by_group)} (data.group_column=null turns that off)")
+        return _Rows(sheet, sheet.text(named["image"][0]), labels, splits, groups, tuple(notes))
+
+    def _read_sheet(self, table: Path, finder: FileFinder) -> tuple[Sheet, dict[str, list[str]]]:
+        """The table, and for each role that the settings name, the headings that it has in this table."""
+        named = self.columns
+        wanted = [name for names in named.values() for name in names]
+        if len(set(wanted)) < len(wanted):
             raise UserError("Two of the data.*_column settings name the same column.")
         if table.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
             raise UserError(f"{table} is not a text file. Save it as CSV.")
-        rows = read_rows(table, lambda cells: {*columns.values()} <= {*map(_heading, cells)}, self.encoding)
-        _, top = next(rows, (0, []))
-        headings = list(map(_heading, top))
-        if not headings:
-            raise self._missing_column(table)
-        for name in (name for name in columns.values() if headings.count(name) > 1):
-            raise UserError(f"{table} has two columns named {name}. Rename one.")
-        places = {role: headings.index(name) for role, name in columns.items()}
+        for_images = [*named["image"], *(_OTHER_IMAGE_HEADINGS if named["image"] == ["image"] else ())]
 
-        for line, cells in rows:
-            if len(cells) > len(top):
-                raise UserError(f"{table}, line {line}: it has more cells than there are headings. Is a comma astray?")
-            if cells == top:  # as where two tables were joined
-                continue
-            cells += [""] * (len(top) - len(cells))
-            values = {role: cells[place] for role, place in places.items()}
-            for role, value in values.items():
-                if not value:
-                    raise UserError(f"{table}, line {line}: its {columns[role]} is empty. Fill it, or remove the row.")
-                if not value.isascii():
-                    values[role] = _checked_text(value, table, line)
-            split = _split(values["split"]) if "split" in values else "train"
-            if split is None:
-                raise UserError(f"{table}, line {line}: the split '{values['split']}' is none of train, val and test.")
-            yield _Entry(line, values["image"], values["label"], split, values.get("group", "").casefold())
+        def has_image_column(cells: list[str]) -> bool:
+            return len(cells) > 1 and not set(for_images).isdisjoint(map(heading_of, cells))
 
-    def _missing_column(self, table: Path) -> UserError:
-        _, top = next(read_rows(table, lambda cells: len(cells) > 1, self.encoding), (0, []))
-        found = list(map(_heading, top))
-        role, name = next((role, name) for role, name in self.columns.items() if name not in found)
-        listing = ", ".join(cell[:30] for cell in top[:12]) or "nothing that is split into columns"
-        return UserError(f"{table} has no column named {name}. Set data.{role}_column. Its first row holds: {listing}.")
+        rows = list(read_rows(table, lambda cells: {*wanted} <= {*map(heading_of, cells)}, self.encoding))
+        rows = rows or list(read_rows(table, has_image_column, self.encoding))
+        if not rows:
+            _, top = next(read_rows(table, lambda cells: len(cells) > 1, self.encoding, "\t;,| "), (0, []))
+            if image := next((cell for cell in top if finder.find(cell)), None):
+                raise UserError(
+                    f"{table} has no headings: its first row is already that of {image}. "
+                    "Add a row above it that names the columns, such as image,label."
+                )
+            raise _missing_column(table, "image", named["image"][0], top)
+        sheet = _as_sheet(table, rows)
+        named["image"] = [next(name for name in for_images if name in sheet.headings)]
+        if named["label"] == ["label"] and "label" not in sheet.headings:
+            named["label"] = columns.find_class_columns(sheet, [*wanted, *named["image"]]) or ["label"]
+        for role, names in named.items():
+            for name in (name for name in names if name not in sheet.headings):
+                raise _missing_column(table, role, name, sheet.titles)
+        return sheet, named
 
 
-def _heading(text: str) -> str:
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", text).casefold().strip("# "))
+def _missing_column(table: Path, role: str, name: str, top: Sequence[str]) -> UserError:
+    listing = ", ".join(cell[:30] for cell in top[:12]) or "nothing that is split into columns"
+    return UserError(f"{table} has no column named {name}. Set data.{role}_column. Its first row holds: {listing}.")
 
 
-def _checked_text(value: str, table: Path, line: int) -> str:
-    if "\ufffd" in value:
-        raise UserError(
-            f"{table}, line {line}: '{value}' is not UTF-8. Save the table as CSV UTF-8, "
-            "or name its code page, as in data.encoding=cp1252."
-        )
-    return unicodedata.normalize("NFC", value).replace("\xa0", " ")
-
-
-@cache
-def _split(value: str) -> str | None:
-    role, certain = role_by_name(value)
-    role = "test" if role == "val or test" else role
-    return role if certain and role != "unlabelled" else None
-
-
-def _match(table: Path, entries: list[_Entry], files: list[str], root: Path) -> dict[int, _Entry]:
-    """Each entry by its file's place. A row that is repeated counts once."""
-    if not entries:
+def _as_sheet(table: Path, rows: list[tuple[int, list[str]]]) -> Sheet:
+    (_, top), *below = rows
+    below = [(line, cells) for line, cells in below if cells != top]  # as where two tables were joined
+    if not below:
         raise UserError(f"{table} has no rows below its headings.")
-    finder, by_file, missing = FileFinder(files), dict[int, _Entry](), []
-    for entry in entries:
-        found = finder.find(entry.image)
+    for line, cells in below:
+        if len(cells) > len(top):
+            raise UserError(f"{table}, line {line}: it has more cells than there are headings. Is a comma astray?")
+        cells += [""] * (len(top) - len(cells))
+    return Sheet(table, top, [line for line, _ in below], list(zip(*(cells for _, cells in below), strict=True)))
+
+
+def _match(rows: _Rows, finder: FileFinder, root: Path) -> dict[str, int]:
+    """Each file's row. A row that is repeated counts once."""
+    sheet, row_of_file, missing = rows.sheet, dict[str, int](), []
+    for row, found in enumerate(finder.find_all(rows.images)):
         if not found:
-            missing.append(entry)
+            missing.append(row)
             continue
         if len(found) > 1:
-            one, other = (files[place] for place in found[:2])
-            raise UserError(f"{table}, line {entry.line}: {entry.image} may be {one} or {other}. Give its whole name.")
-        first = by_file.setdefault(found[0], entry)
-        for role in ("label", "split", "group") if first is not entry else ():
-            if getattr(first, role) != getattr(entry, role):
+            raise sheet.error(row, f"{rows.images[row]} may be {found[0]} or {found[1]}. Give its whole name.")
+        first = row_of_file.setdefault(found[0], row)
+        for role, values in {"label": rows.labels, "split": rows.splits}.items() if first != row else ():
+            if values[first] != values[row]:
                 raise UserError(
-                    f"{table} lists {files[found[0]]} under two {role}s: {getattr(first, role)} in line {first.line} "
-                    f"and {getattr(entry, role)} in line {entry.line}."
+                    f"{sheet.path} lists {found[0]} under two {role}s: {values[first]} in line {sheet.lines[first]} "
+                    f"and {values[row]} in line {sheet.lines[row]}."
                 )
+        for kind, keys in rows.groups.items() if first != row else ():
+            if keys[first] != keys[row]:
+                raise sheet.error(row, f"{found[0]} has another {kind} in line {sheet.lines[first]}. An image has one.")
     if missing:
         more = f", nor for {counted(len(missing) - 1, 'further row')}" if len(missing) > 1 else ""
-        raise UserError(f"{table}, line {missing[0].line}: {root} has no image for {missing[0].image}{more}.")
-    return dict(sorted(by_file.items()))
+        raise sheet.error(missing[0], f"{root} has no image for {rows.images[missing[0]]}{more}.")
+    return row_of_file
 
 
-def _require_groups_apart(table: Path, entries: list[_Entry]) -> None:
-    firsts: dict[str, _Entry] = {}
-    for entry in entries:
-        first = firsts.setdefault(entry.group, entry)
-        if first.split != entry.split:
+def _group_on_two_sides(sheet: Sheet, headings: list[str], groups: Groups, splits: list[str]) -> str | None:
+    for heading, keys in zip(headings, groups.values(), strict=True):
+        firsts: dict[int, int] = {}
+        for row, key in enumerate(keys.tolist()):
+            if splits[first := firsts.setdefault(key, row)] != splits[row]:
+                return (
+                    f"{sheet.path} has the group {sheet[heading][first]} in {splits[first]} "
+                    f"(line {sheet.lines[first]}) and in {splits[row]} (line {sheet.lines[row]})"
+                )
+    return None
+
+
+def _classes(rows: _Rows) -> tuple[list[str], dict[str, int]]:
+    """The classes, and the place among them of each label as it is written."""
+    examples = {label: row for row, label in enumerate(rows.labels)}
+    spellings: dict[str, str] = {}
+    for label, row in examples.items():
+        other = spellings.setdefault(label.casefold(), label)
+        if other != label and len(label) > 1:  # the letters a and A are classes of their own
+            lines = [rows.sheet.lines[examples[other]], rows.sheet.lines[row]]
             raise UserError(
-                f"{table} has the group {entry.group} in {first.split} (line {first.line}) and in {entry.split} "
-                f"(line {entry.line}). Move it to one side, or leave data.split_column out to get a split by groups."
-            )
-
-
-def _classes(table: Path, entries: list[_Entry]) -> list[str]:
-    examples = {entry.label: entry for entry in entries}
-    spellings: dict[str, _Entry] = {}
-    for label, entry in examples.items():
-        other = spellings.setdefault(label.casefold(), entry)
-        if other is not entry and len(label) > 1:  # the letters a and A are classes of their own
-            raise UserError(
-                f"{table} has the labels {other.label} (line {other.line}) and {label} (line {entry.line}), "
+                f"{rows.sheet.path} has the labels {other} (line {lines[0]}) and {label} (line {lines[1]}), "
                 "which differ only in case. Spell one class one way, or give two classes distinct names."
             )
-    trained = {entry.label for entry in entries if entry.split == "train"}
-    for label in sorted(examples.keys() - trained) if trained else ():
-        raise UserError(f"{table}, line {examples[label].line}: no training row has the label {label}.")
-    return sorted(examples)
+    by_split: dict[str, set[str]] = {}
+    for label, split in set(zip(rows.labels, rows.splits, strict=True)):
+        by_split.setdefault(split, set()).add(label)
+    classes = sorted(by_split.get("train", examples))
+    matches = {label: name for labels in by_split.values() for label, name in match_names(labels, classes).items()}
+    for label in sorted(examples.keys() - matches.keys()):
+        raise rows.sheet.error(examples[label], f"no training row has the label {label}.")
+    places = {name: place for place, name in enumerate(classes)}
+    return classes, {label: places[name] for label, name in matches.items()}
