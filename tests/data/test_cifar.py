@@ -3,13 +3,18 @@ import io
 import os
 import pickle
 import tarfile
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from pyarrow.parquet import write_table
 
-from convsmith.data.datasets.cifar import download, extract
+from convsmith.data.datasets.downloads import download, extract
 from tests.support import SMALL, config_of, refuse, result_of, serving, succeed
 
 FOLDER, ARCHIVE = "cifar-10-batches-py", "cifar-10-python.tar.gz"
@@ -64,7 +69,7 @@ def test_the_root_may_be_the_archive_its_folder_or_the_extracted_folder(archive,
     for root in (ARCHIVE, ".", FOLDER):
         splits = config_of(f"data.root={root}", f"data.url={server[0]}/absent").data.load(training=True)
         assert (len(splits.train), len(splits.test)) == (50, 10)
-        np.testing.assert_array_equal(splits.test.open(3), PLANES[3].transpose(1, 2, 0))
+        np.testing.assert_array_equal(splits.test.open(3), PLANES[splits.test.labels[3]].transpose(1, 2, 0))
 
 
 def test_a_batch_file_cannot_run_code(archive, server):
@@ -95,3 +100,52 @@ def test_a_download_that_breaks_off_goes_on_where_it_was(archive, ranges):
     with serving(Handler) as address:
         download(address, Path(ARCHIVE), hashlib.md5(archive).hexdigest())
     assert starts == [0, 1000, 1000, 2000 if ranges else 1000] and Path(ARCHIVE).read_bytes() == archive
+
+
+def as_parquet(planes, labels):
+    def png(image):
+        Image.fromarray(image.transpose(1, 2, 0)).save(buffer := io.BytesIO(), "PNG")
+        return {"bytes": buffer.getvalue(), "path": None}
+
+    write_table(pyarrow.table({"img": list(map(png, planes)), "label": labels}), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("right_labels", [True, False])
+def test_hugging_faces_copy_is_checked_by_content_and_read_in_the_same_order(archive, monkeypatch, right_labels):
+    Path("local").mkdir(), Path("local", ARCHIVE).write_bytes(archive)
+    wanted = config_of("data.root=local").data.load(training=True)
+    official = {split: images.fingerprint() for split, images in wanted.index.parts.items()}
+    monkeypatch.setattr("convsmith.data.datasets.cifar_hub._CIFAR_10", official)
+    files = {}
+    for split, count in {"train": 50, "test": 10}.items():
+        order = np.random.default_rng(0).permutation(count) % 10
+        address = f"/datasets/uoft-cs/cifar10/resolve/main/plain_text/{split}-00000-of-00001.parquet"
+        files[address] = as_parquet(PLANES[order], order if right_labels else 9 - order)
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            data = files.get(self.path, archive)
+            self.send_response(200)
+            for name, value in {
+                "ETag": f'"{len(data)}"',
+                "X-Repo-Commit": "a" * 40,
+                "Content-Length": len(data),
+            }.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(files.get(self.path, archive))
+
+    with serving(Hub) as address:
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", partial(hf_hub_download, endpoint=address))
+        monkeypatch.setattr("convsmith.data.datasets.cifar._OFFICIAL_SERVER", address)
+        source = f"data.url={address}/archive", f"data.md5='{hashlib.md5(archive).hexdigest()}'"
+        data = config_of(*source).data
+        data.load(training=True)
+    found = data.load(training=True)  # without a server now
+    assert Path("data/cifar-10.npz").exists() == right_labels != Path("data", FOLDER).exists()
+    for one, other in zip((found.train, found.test), (wanted.train, wanted.test), strict=True):
+        assert one.fingerprint() == other.fingerprint()

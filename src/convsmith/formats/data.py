@@ -1,10 +1,11 @@
-"""The images of a run that format version 1 began: its lists of files for each split, and its decoder.
+"""The images of a run that an earlier release began: how that release listed, split and decoded them.
 
-A stored data config that says `split_by_name` or `first_decoder` becomes a subclass that finds and reads them so.
+A stored data config that has one of the keys below becomes a subclass that finds and reads its images so.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,27 @@ from convsmith.core.messages import UserError
 from convsmith.core.registry import parse_part
 from convsmith.core.schema import Incidental
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.datasets.cifar import CifarConfig
+from convsmith.data.datasets.class_folders import ClassFinder
 from convsmith.data.datasets.layout import Layout, without_kaggle_nesting
+from convsmith.data.datasets.matching import FileFinder
 from convsmith.data.decoding import Decoder, to_8_bits
-from convsmith.data.identity import SeenImages
-from convsmith.data.image_set import ImageSet, Splits, draw_held_out
+from convsmith.data.image_set import FileIndex, ImageSet, Splits, draw_held_out
 from convsmith.data.index import contents
+from convsmith.data.seen import KnownImages, SeenImages
 
-SPLIT_BY_NAME, FIRST_DECODER = "split_by_name", "first_decoder"
+SPLIT_BY_NAME, FIRST_DECODER = "split_by_name", "first_decoder"  # format version 1
+AS_LISTED, VALIDATES_ON_LEARNED = "as_listed", "validates_on_learned"  # versions 1 and 2
+_KEYS = SPLIT_BY_NAME, FIRST_DECODER, AS_LISTED, VALIDATES_ON_LEARNED
+
+
+class _FirstFileFinder(FileFinder):
+    def find_all(self, cells: Sequence[str]) -> list[list[str]]:
+        """From the root alone. What leads up to the root's own part of a path was never looked at."""
+        return [self.find(cell) or self.find(f"/{cell}") for cell in cells]
+
+    def _is_another_folder_here(self, name: str) -> bool:
+        return False
 
 
 class _FirstDecoder(Decoder):
@@ -50,23 +65,58 @@ class _SeenByName(SeenImages):
 class _EarlierData(DataConfig):
     split_by_name: Incidental[bool] = False  # reports tell such runs apart by `identity`
     first_decoder: Incidental[bool] = False
-
+    as_listed: Incidental[bool] = False  # every folder counts, labels are numbers, and CIFAR has its archive's order
+    validates_on_learned: Incidental[bool] = False
     preprocessing_keys = (*DataConfig.preprocessing_keys, FIRST_DECODER)
-    folder_keys = SPLIT_BY_NAME, FIRST_DECODER
+
+    def for_fine_tuning(self, same_images: bool) -> dict[str, Any]:
+        """On its own images a network keeps its split, since it has learned from the rest."""
+        values = {
+            key: value for key, value in super().for_fine_tuning(same_images).items() if key != VALIDATES_ON_LEARNED
+        }
+        if same_images and (self.kind != "cifar" or self.val_fraction):
+            return values
+        unnamed = {key: "auto" for key in ("split_column", "group_column") if values.get(key, "") is None}
+        today = {"near_copies": True, **unnamed, **({"combined_labels": False} if self.kind == "table" else {})}
+        return {key: value for key, value in values.items() if key not in _KEYS} | (today if self.as_listed else {})
+
+    def read(self, training: bool) -> FileIndex:
+        if (
+            self.as_listed
+            and isinstance(self, CifarConfig)
+            and (source := self.find(may_be_copy=not training)).is_dir()
+        ):
+            return self.read_archive(source, training)
+        return super().read(training)
+
+    def class_finder(self) -> ClassFinder:
+        finder: ClassFinder = super().class_finder()  # type: ignore[misc]
+        return replace(finder, keep=["*"], ignores_inside_classes=False) if self.as_listed else finder
+
+    def file_finder(self, root: Path, files: list[str]) -> Any:
+        return _FirstFileFinder(root, files, root) if self.as_listed else super().file_finder(root, files)  # type: ignore[misc]
+
+    def with_shared_classes(self, parts: Any, datasets: Any) -> Any:
+        if self.as_listed:
+            return self.classes_by_number(parts, datasets), parts  # type: ignore[attr-defined]
+        return super().with_shared_classes(parts, datasets)  # type: ignore[misc]
+
+    def with_validation(self, splits: Splits, learned: KnownImages, seen: SeenImages) -> Splits:
+        return super().with_validation(splits, KnownImages() if self.validates_on_learned else learned, seen)
 
     def decoder(self) -> Decoder:
         return _FirstDecoder(self.upright) if self.first_decoder else super().decoder()
 
-    def find_layout(self, root: Path) -> Any:
-        return _find_layout(root) if self.split_by_name else super().find_layout(root)  # type: ignore[misc]
+    def find_layout(self, root: Path, finder: ClassFinder) -> Any:
+        return _find_layout(root) if self.split_by_name else super().find_layout(root, finder)  # type: ignore[misc]
 
     def hold_out(self, images: ImageSet, fraction: float, purpose: str) -> tuple[ImageSet, ImageSet]:
-        if not self.split_by_name or len(images.groups):
+        if not self.split_by_name or images.groups:
             return super().hold_out(images, fraction, purpose)
         return images.parted(draw_held_out(images.labels, images.names(), fraction, (purpose, self.split_seed)))
 
-    def for_training(self, splits: Splits, learned: np.ndarray) -> Splits:
-        return _NamedSplits(**vars(splits)) if self.split_by_name else super().for_training(splits, learned)
+    def for_training(self, splits: Splits, learned: KnownImages, seen: SeenImages) -> Splits:
+        return _NamedSplits(**vars(splits)) if self.split_by_name else super().for_training(splits, learned, seen)
 
     def identity(self, fingerprint: str | None) -> str | None:
         if self.kind == "folders":  # version 1 stored no fingerprint in its results, so the path has to do
@@ -86,7 +136,7 @@ class _EarlierData(DataConfig):
 
 def with_earlier_rules(data: DataConfig) -> DataConfig:
     """The config that reads the images as its run did. One of a later run comes back as it is."""
-    if not {SPLIT_BY_NAME, FIRST_DECODER} & set(data.model_extra or ()):
+    if set(_KEYS).isdisjoint(data.model_extra or ()):
         return data
     earlier = _earlier_class(type(data)).model_validate(dict(data))
     earlier._group = "data"

@@ -41,7 +41,7 @@ def _from_version_2(config: dict[str, Any]) -> None:
             section["kind"] = f"plugin.{section.pop('part')}"
     data, recipe, model = config["data"], config["recipe"], config["model"]
     if data.pop("decoding_version") == 1:
-        data["first_decoder"] = True  # formats/data.py reads these two
+        data["first_decoder"] = True  # formats/data.py reads this key and those like it
     if data.pop("split_version") == 1:
         data["split_by_name"] = True
         kernels = [row.get("conv", 3) for row in model["layers"]] if model["kind"] == "plain" else []
@@ -50,6 +50,15 @@ def _from_version_2(config: dict[str, Any]) -> None:
         only_3x3 = model["kind"] in ("plain", "resnet", "pyramidnet") and set(kernels) <= {1, 3}
         if only_3x3 and config["conv"].get("sigma") == "narrow":
             config["conv"]["sigma"] = None  # for 3×3 filters the two are the same, so their runs share a row
+    if data["kind"] != "digits":
+        data |= {"as_listed": True, "near_copies": data["kind"] == "cifar" or bool(data.get("official_counts"))}
+    if config["checkpoint"] and config["task"]["name"] == "train":
+        data["validates_on_learned"] = True
+    if data["kind"] == "table":
+        data["combined_labels"] = True
+    if model["kind"] == "wide_resnet":
+        model["init"] = "fan_out"
+    recipe["statistics_images"] = 0
     del recipe["share_last_batch"]  # it hardly moves an error. `migrate_checkpoint` notes it on resuming.
     if not recipe.pop("ema_warmup") and recipe["ema"]:
         recipe["begun_without"] = "the EMA's warm-up"

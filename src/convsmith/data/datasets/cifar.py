@@ -1,31 +1,23 @@
-"""CIFAR-10 and CIFAR-100 (Krizhevsky, 2009): fetching their Python archives, and reading them."""
+"""CIFAR-10 and CIFAR-100 (Krizhevsky, 2009): from their Python archives or from Hugging Face, in one order."""
 
 import pickle
-import shutil
-import tarfile
-import tempfile
-import zlib
-from collections.abc import Iterator
-from http.client import HTTPException, IncompleteRead
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal
-from urllib.error import HTTPError, URLError
-from urllib.request import Request, urlopen
 
 import numpy as np
 from filelock import FileLock
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from convsmith.core.files import file_digest, writing
-from convsmith.core.messages import UserError, first_line, info, progress
+from convsmith.core.files import HOME, file_digest, read_yaml, writing
+from convsmith.core.messages import UserError, first_line, info, warn
 from convsmith.core.registry import register
 from convsmith.core.schema import Incidental, PathText
 from convsmith.data.datasets.base import DataConfig
+from convsmith.data.datasets.cifar_hub import fetch_copy, read_copy, sorted_by_content
+from convsmith.data.datasets.downloads import download, extract
 from convsmith.data.image_set import ArraySource, FileIndex, ImageSet
 
-_TIMEOUT_SECONDS = 30
-_ATTEMPTS = 8
-_CHUNK = 1 << 20
+_OFFICIAL_SERVER = "https://www.cs.toronto.edu/"
 
 
 @register("data", "cifar")
@@ -37,11 +29,30 @@ class CifarConfig(DataConfig):
 
     usual_sizes = 50_000, 10_000
 
-    def read(self, training: bool) -> FileIndex:
-        from torchvision.datasets import CIFAR10, CIFAR100  # for the official names and checksums
+    @property
+    def is_benchmark(self) -> bool:
+        return True
 
-        layout, label_key = (CIFAR10, "labels") if self.edition == "cifar-10" else (CIFAR100, "fine_labels")
-        folder = self._find(layout.base_folder, layout.filename, layout.test_list[0][0])
+    @property
+    def _layout(self) -> Any:
+        """torchvision's class, for the official names and checksums."""
+        from torchvision.datasets import CIFAR10, CIFAR100
+
+        return CIFAR10 if self.edition == "cifar-10" else CIFAR100
+
+    def read(self, training: bool) -> FileIndex:
+        source = self.find(may_be_copy=True)
+        if source.is_dir():
+            index = self.read_archive(source, training)
+            parts: dict[str, Any] = {split: _in_one_order(images) for split, images in index.parts.items()}
+            return replace(index, **parts)
+        classes = list(read_yaml(HOME / "conf" / "data" / f"{self.edition.replace('-', '')}.yaml")["class_names"])
+        train = read_copy(source, "train") if training else None
+        return FileIndex(classes, train, read_copy(source, "test"), official=True)
+
+    def read_archive(self, folder: Path, training: bool) -> FileIndex:
+        """The images of an extracted archive, in its order."""
+        layout, label_key = self._layout, "labels" if self.edition == "cifar-10" else "fine_labels"
         classes = list(_unpickle(folder / layout.meta["filename"], layout.meta["key"])[0])
         train_files = layout.train_list if training else []
         train = _images([folder / name for name, _ in train_files], label_key, len(classes)) if training else None
@@ -54,33 +65,53 @@ class CifarConfig(DataConfig):
         """Whether reading it would write nothing."""
         folders = Path(self.root), Path(self.root, "cifar-10-batches-py"), Path(self.root, "cifar-100-python")
         test_file = "test_batch" if self.edition == "cifar-10" else "test"
-        return any((folder / test_file).is_file() for folder in folders)
+        return any((folder / test_file).is_file() for folder in folders) or Path(self.root, self._copy_name).is_file()
 
-    def _find(self, name: str, archive_name: str, test_file: str) -> Path:
-        root = Path(self.root)
-        if (root / test_file).is_file():
+    @property
+    def _copy_name(self) -> str:
+        return f"{self.edition}.npz"
+
+    def find(self, may_be_copy: bool) -> Path:
+        """The extracted archive's folder, or else the file with Hugging Face's copy. It downloads one if need be."""
+        root, layout = Path(self.root), self._layout
+        if (root / layout.test_list[0][0]).is_file():
             return root
-        root, archive = (root.parent, root) if root.is_file() else (root, root / archive_name)
-        if not (root / name).is_dir():
+        root, archive = (root.parent, root) if root.is_file() else (root, root / layout.filename)
+        folder, copy = root / layout.base_folder, root / self._copy_name
+
+        def present() -> Path | None:
+            return folder if folder.is_dir() else copy if may_be_copy and copy.is_file() else None
+
+        if not present():
             with writing(root):
                 root.mkdir(parents=True, exist_ok=True)
-                with FileLock(root / f".{name}.lock"):  # jobs of a sweep may arrive together
-                    if not (root / name).is_dir():
-                        self._fetch(archive, root / name)
-                        extract(archive, name)
-        return root / name
+                with FileLock(root / f".{folder.name}.lock"):  # jobs of a sweep may arrive together
+                    if not present():
+                        self._fetch(archive, folder, copy if may_be_copy else None)
+        return present() or folder
 
-    def _fetch(self, archive: Path, expected: Path) -> None:
-        if archive.is_file():
-            return
-        info(f"Downloading {self.url} to {archive.parent}")
-        try:
-            download(self.url, archive, self.md5)
-        except UserError as error:
-            raise UserError(
-                f"There is no {expected}. {error} Put {archive.name} in {archive.parent}, or set data.root to where it "
-                "is. data=digits needs no download."
-            ) from error
+    def _fetch(self, archive: Path, folder: Path, copy: Path | None) -> None:
+        """Hugging Face takes seconds, and the university's own server most of an hour. A typed address comes first."""
+        if copy and not archive.is_file() and self.url.startswith(_OFFICIAL_SERVER):
+            try:
+                return fetch_copy(self.edition, copy)
+            except UserError as error:
+                warn(f"{error} The archive is downloaded instead, which is slow.")
+        if not archive.is_file():
+            info(f"Downloading {self.url} to {archive.parent}")
+            try:
+                download(self.url, archive, self.md5)
+            except UserError as error:
+                raise UserError(
+                    f"There is no {folder}. {error} Put {archive.name} in {archive.parent}, or set data.root to where "
+                    "it is. data=digits needs no download."
+                ) from error
+        extract(archive, folder.name)
+
+
+def _in_one_order(images: ImageSet) -> ImageSet:
+    assert isinstance(images.source, ArraySource)
+    return sorted_by_content(images.source.pixels, images.labels)
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -116,75 +147,3 @@ def _images(paths: list[Path], label_key: str, classes: int) -> ImageSet:
         pixels.append(data.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
         labels.append(batch_labels)
     return ImageSet.whole(ArraySource(np.ascontiguousarray(np.concatenate(pixels))), np.concatenate(labels))
-
-
-def download(url: str, path: Path, checksum: str) -> None:
-    """`path` appears only once it is whole and verified. What has arrived is kept for the next attempt or command."""
-    partial = path.with_name(f".{path.name}.partial")
-
-    def may_pass(error: BaseException) -> bool:
-        if isinstance(error, HTTPError):
-            return error.code == 429 or error.code >= 500
-        if isinstance(error, URLError):  # a machine that never reached the server has no network
-            return partial.exists()
-        return isinstance(error, OSError | HTTPException)
-
-    retrying = Retrying(
-        stop=stop_after_attempt(_ATTEMPTS),
-        wait=wait_exponential(0.25, max=10),
-        retry=retry_if_exception(may_pass),
-        reraise=True,
-    )
-    try:
-        retrying(_fetch_the_rest, url, partial)
-    except UserError:
-        raise
-    except (OSError, HTTPException, ValueError) as error:
-        raise UserError(f"{url} cannot be fetched ({first_line(error)}).") from error
-    if file_digest(partial, "md5") != checksum:
-        partial.unlink()
-        raise UserError(f"The download of {url} is incomplete or damaged: its MD5 is not {checksum}.")
-    partial.replace(path)
-
-
-def _fetch_the_rest(url: str, partial: Path) -> None:
-    start = partial.stat().st_size if partial.exists() else 0
-    try:
-        response = urlopen(Request(url, headers={"Range": f"bytes={start}-"} if start else {}), None, _TIMEOUT_SECONDS)
-    except HTTPError as error:
-        if error.code == 416:  # nothing is left
-            return
-        raise
-
-    def chunks() -> Iterator[bytes]:
-        while chunk := response.read(_CHUNK):
-            yield chunk
-        if getattr(response, "length", None):
-            raise IncompleteRead(b"", response.length)
-
-    with writing(partial):
-        file = partial.open("ab" if response.status == 206 else "wb", buffering=0)  # a server may ignore the range
-    with response, file:
-        megabytes = -(-int(response.headers.get("Content-Length", 0)) // _CHUNK)
-        for chunk in progress(chunks(), "Downloading (MB)", megabytes or None):
-            with writing(partial):
-                file.write(chunk)
-
-
-def extract(archive: Path, folder: str) -> None:
-    """Unpack the plain files of the archive's `folder` beside it. The folder appears only once it is whole."""
-    with writing(archive.parent), tempfile.TemporaryDirectory(dir=archive.parent, prefix=".extracting-") as scratch:
-        target = Path(scratch, folder)
-        target.mkdir()
-        try:
-            with tarfile.open(archive) as tar:
-                for member in tar:
-                    name = PurePosixPath(member.name)
-                    if member.isfile() and str(name.parent) == folder and (source := tar.extractfile(member)):
-                        with (target / name.name).open("wb") as file:
-                            shutil.copyfileobj(source, file)
-        except (tarfile.TarError, EOFError, zlib.error) as error:
-            raise UserError(f"{archive} is damaged ({first_line(error)}). Delete it to download it again.") from error
-        if not any(target.iterdir()):
-            raise UserError(f"{archive} holds no {folder}/. Delete it to download the right file.")
-        target.rename(archive.parent / folder)

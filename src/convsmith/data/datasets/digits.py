@@ -11,6 +11,10 @@ from convsmith.data.image_set import ArraySource, FileIndex, ImageSet
 class DigitsConfig(DataConfig):
     usual_sizes = 1438, 359
 
+    @property
+    def is_benchmark(self) -> bool:
+        return True
+
     def read(self, training: bool) -> FileIndex:
         from sklearn.datasets import load_digits
 
