@@ -8,10 +8,13 @@ from convsmith.config.hydra_bridge import compose_values, with_stored
 from convsmith.config.request import GROUPS, METHOD_GROUPS, NETWORK_GROUPS, Request, literal
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError
+from convsmith.core.registry import config_class
+from convsmith.core.schema import validate
 from convsmith.data.datasets.cifar import CifarConfig
 from convsmith.methods.schedules import BY_EPOCH
+from convsmith.weights.cards import RESCALING_THEIR_INPUT, timm_preprocessing
 from convsmith.weights.files import Weights
-from convsmith.weights.foreign import has_large_stem, is_pyramidnet, is_resnet50
+from convsmith.weights.foreign import cifar_normalization, has_large_stem, is_pyramidnet, is_resnet50
 
 _WITH_A_RECIPE_OF_THEIR_OWN = ("train", "benchmark", "check_data")
 
@@ -41,16 +44,18 @@ def with_checkpoint(request: Request, weights: Weights, task: str) -> Request:
 
 
 def _with_foreign(request: Request, weights: Weights, task: str) -> Request:
-    """For other projects' weights: the overrides that their tensors imply, and the values of timm's card."""
+    """For other projects' weights: the overrides that their tensors imply, and the values of their card."""
     card, assumed = weights.card, []
     stored: dict[str, Any] = {}
     plain_resnet50 = card is None or (card.architecture == "resnet50" and not card.arguments)
     fits_resnet50 = plain_resnet50 and is_resnet50(weights.tensors)
-    if card and (request.value("model") == "timm" or not (request.has("model") or fits_resnet50)):
+    if card and (request.value("model") == card.library or not (request.has("model") or fits_resnet50)):
         arguments = {key: value for key, value in card.arguments.items() if key not in ("num_classes", "in_chans")}
-        timm = compose_values(Request(("model=timm",)))["model"]
-        stored["model"] = timm | {"arch": card.architecture, "args": arguments}
+        model = compose_values(Request((f"model={card.library}",)))["model"]
+        stored["model"] = model | {"arch": card.architecture, "args": arguments}
         assumed.append("head=own")
+        typed = request.only("model.args.").overrides  # + alone would refuse a key that the card has given
+        request = request.then(*(f"++{text.lstrip('+')}" for text in typed if not text.startswith("~")))
     elif fits_resnet50:
         assumed += ["model=resnet50_a", "data=imagenet"]
     elif not (request.has("model") or is_pyramidnet(weights.tensors)):
@@ -71,7 +76,24 @@ def _with_foreign(request: Request, weights: Weights, task: str) -> Request:
         if task != "train":
             names = card.classes or ("ilsvrc2012" if card.num_classes == 1000 else None)
             stored["data"] |= {"class_names": names, "num_classes": max(1, card.num_classes)}
+    elif preprocessing := _trainers_preprocessing(request, weights, task):
+        stored["data"] = _chosen_data(request) | preprocessing
     return with_stored(request, stored)
+
+
+def _trainers_preprocessing(request: Request, weights: Weights, task: str) -> dict[str, Any]:
+    """For weights without a card: the keys of `data` that their library's trainer has by default."""
+    values = compose_values(request.only(*GROUPS, "model.arch"))
+    library, arch, data = values["model"]["kind"], values["model"].get("arch"), values["data"]["kind"]
+    may_rescale = library == "torchvision" and arch in RESCALING_THEIR_INPUT
+    if may_rescale and task != "train" and "transform_input" not in "".join(request.overrides):
+        raise UserError(
+            f"{weights.source} does not say whether its {arch} rescales its input. Add "
+            "+model.args.transform_input=true if it is or began as torchvision's own weights, and otherwise false."
+        )
+    if data == "cifar":
+        return cifar_normalization(weights.tensors)
+    return timm_preprocessing(str(arch)) if library == "timm" and data in ("folders", "table") else {}
 
 
 def _for_fine_tuning(request: Request, config: Config) -> dict[str, Any]:
@@ -79,10 +101,10 @@ def _for_fine_tuning(request: Request, config: Config) -> dict[str, Any]:
     if "data" not in stored:
         stored["data"] = _chosen_data(request) | {"image_size": config.data.image_size}
         return stored
-    root = compose_values(request.only("data.root"))["data"]["root"] if request.has("data.root") else config.data.root
-    same_folder = config.data.kind == "folders" and str(Path(str(root)).expanduser().absolute()) == config.data.root
-    if not same_folder:  # on its own folder a network keeps its split, since it has learned from the rest
-        stored["data"] = {key: value for key, value in stored["data"].items() if key not in config.data.folder_keys}
+    typed = compose_values(with_stored(request.only("data.root", "data.labels"), {"data": stored["data"]}))["data"]
+    location = validate(config_class("data", config.data.kind), typed, "data.").location  # type: ignore[attr-defined]
+    same_images = location == config.data.location
+    stored["data"] = carried_values(config, config.data.for_fine_tuning(same_images))["data"]
     stored["data"]["max_unreadable"] = _chosen_data(Request())["max_unreadable"]
     return stored
 
@@ -91,9 +113,9 @@ def _chosen_data(request: Request) -> dict[str, Any]:
     return dict(compose_values(request.only(*GROUPS))["data"])
 
 
-def carried_values(config: Config) -> dict[str, Any]:
+def carried_values(config: Config, data: dict[str, Any] | None = None) -> dict[str, Any]:
     """A stored config's values, with our own address and folder for downloads, since it may be a stranger's."""
-    values = config.plain()
+    values = config.plain() | ({"data": data} if data else {})
     if isinstance(config.data, CifarConfig):
         ours = _chosen_data(Request((f"data={config.data.edition.replace('-', '')}",)))
         keys = ("url", "md5") if config.data.is_extracted() else ("url", "md5", "root")

@@ -28,6 +28,7 @@ from convsmith.evaluation.loop import TrainedModel
 from convsmith.layers.basis import dct_basis, default_sigma, steerable_basis
 from convsmith.layers.steerable import is_spatial
 from convsmith.runs.folder import task_outputs
+from convsmith.weights.matching import main_network
 
 _MOST_LAYERS_DRAWN = 120
 
@@ -72,7 +73,7 @@ def run(job: Job, options: Options) -> None:
 
 def _filters_of(job: Job) -> tuple[list[Filters], Filters | None]:
     if job.weights().config is None and not job.request.has("model"):
-        return stored_filters(job.weights().tensors)
+        return stored_filters(main_network(job.weights()))
     network = TrainedModel.load(job).network
     weights: Any = {name: layer.weight for name, layer in network.backbone.named_modules() if is_spatial(layer)}
     return convolution_filters(weights), fc6_filters(network)

@@ -7,6 +7,8 @@ Our own checkpoints are Lightning's, with a few more keys.
 | config, classes | the stored config and the class names |
 | state_dict | the network that is evaluated, under its own keys: the average, with recipe.ema |
 | other_state | the rest of the module's state: the weights that are trained, with recipe.ema; a loss's own |
+| unscored_state | the tensors with which training goes on, where others were scored |
+| code | the fingerprint of the user's code that decided it |
 | position | the finished epochs, and the batches done of the next |
 | departures, ImageDataModule | the run's departures, and the keys of the images that it learned from |
 | epoch_totals, history | the sums behind this epoch's training metrics, and the run's past |
@@ -16,6 +18,7 @@ import json
 import pickle
 import zipfile
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,15 +31,23 @@ from safetensors import safe_open
 from torch import Tensor
 
 from convsmith.core.files import atomic, file_digest
+from convsmith.core.fingerprint import changes_in
 from convsmith.core.messages import UserError, first_line
-from convsmith.data.identity import SeenImages
+from convsmith.core.registry import PartConfig
+from convsmith.data.seen import SeenImages
 from convsmith.formats import FORMAT_VERSION
 from convsmith.formats.data import seen_by
 from convsmith.formats.migrations import migrate_checkpoint
-from convsmith.weights.foreign import CARD, ModelCard, find_network, read_card
+from convsmith.formats.plugins import changed_plugins, recorded_plugins
+from convsmith.weights.cards import CARD, ModelCard, find_card
+from convsmith.weights.foreign import flatten
 
 FORMAT = "convsmith"
 DATA = "ImageDataModule"  # where Lightning keeps its state
+FOR_RESUMING = {  # the keys that a checkpoint of weights alone lacks
+    *("optimizer_states", "lr_schedulers", "callbacks", "history", "epoch_totals", "other_state", "unscored_state"),
+    *("current_model_state", "averaging_state"),  # of Lightning's WeightAveraging
+}
 _IN_A_FOLDER = ("checkpoints/last.ckpt", "last.ckpt", "model.safetensors")
 _ON_THE_HUB = ("model.safetensors", "pytorch_model.bin")
 
@@ -67,7 +78,8 @@ class Weights:
     path: Path
     tensors: dict[str, Tensor]
     checkpoint: dict[str, Any] = field(default_factory=dict)  # all of one of convsmith's own files, in today's format
-    card: ModelCard | None = None  # from the config.json that timm saves beside its weights
+    card: ModelCard | None = None  # what is known of another project's weights
+    key: str | None = None  # checkpoint_key
 
     @property
     def config(self) -> dict[str, Any] | None:
@@ -87,6 +99,14 @@ class Weights:
         state = self.checkpoint.get(DATA)
         recorded = SeenImages.from_state_dict(state["seen"]) if state else None
         return seen_by(self.checkpoint, recorded) if self.checkpoint else None
+
+    def changed_code(self, parts: Sequence[PartConfig], plugins: Sequence[str]) -> str:
+        """What has changed in these parts since the weights were trained with them. Empty if nothing has."""
+        if "code" in self.checkpoint:
+            return changes_in(parts, self.checkpoint["code"])
+        if not any(part.needs_plugin and part.is_loaded for part in parts):
+            return ""
+        return changed_plugins(plugins, recorded_plugins(self.checkpoint, self.path), self.path.parent.parent, False)
 
     def digest(self) -> str:
         """The file's identity."""
@@ -144,7 +164,10 @@ def read_weights(source: str | Path, key: str | None = None) -> Weights:
         cause = first_line(error).partition(". ")[0]
         raise UserError(f"{path} is damaged, or not a weights file ({cause}).") from error
     if not (isinstance(stored, dict) and stored.get("format") == FORMAT):
-        return Weights(str(source), path, find_network(stored, key, path), card=read_card(path))
+        if not (tensors := dict(flatten(stored))):
+            raise UserError(f"{path} holds no state_dict.")
+        outputs = [len(tensor) for name, tensor in tensors.items() if tensor.ndim > 1 and name.endswith("weight")]
+        return Weights(str(source), path, tensors, card=find_card(path, stored, outputs[-1] if outputs else 0), key=key)
     if key is not None:
         raise UserError(f"{path} is convsmith's own, and holds one network. Leave checkpoint_key out.")
     checkpoint = migrate_checkpoint(stored, path)

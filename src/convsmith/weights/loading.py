@@ -2,13 +2,14 @@
 
 import io
 import json
+import re
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 import torch
 from safetensors.torch import save
 
-from convsmith.core.messages import UserError, needs_extra
+from convsmith.core.messages import UserError, needs_extra, warn
 from convsmith.core.registry import GROUPS
 from convsmith.core.seeding import seeded
 from convsmith.layers.steerable import to_standard
@@ -17,36 +18,34 @@ from convsmith.models.configs import LibraryConfig
 from convsmith.models.edits import edit_network
 from convsmith.models.spec import EDIT_GROUPS, NetworkSpec
 from convsmith.weights.files import DATA, FORMAT, Weights
-from convsmith.weights.foreign import our_names
+from convsmith.weights.matching import is_chosen, listing, match
 
-_AUXILIARY = tuple(f"backbone.module.{name}." for name in ("AuxLogits", "aux1", "aux2"))  # Inception's, in training
+_AUXILIARY = re.compile(r"(^|\.)(AuxLogits|aux1|aux2)\.")  # Inception's heads, for training alone
+_SCALING = re.compile(r"(^|[._])(mean|std|temperature)$")  # of the input, the features or the logits
 _MOST_METADATA = 90_000_000  # safetensors allows a header of 100 MB
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
-
-
-def _names(weights: Weights, spec: NetworkSpec) -> dict[str, str]:
-    """For each tensor's name in our network, its name in the file."""
-    is_ours = weights.config is not None or any(name.startswith("backbone.module.") for name in weights.tensors)
-    if isinstance(spec.model, LibraryConfig) and not is_ours:
-        return {f"backbone.module.{name}": name for name in weights.tensors}
-    return {ours: name for name, ours in our_names(weights.tensors).items()}
 
 
 def class_count(weights: Weights, spec: NetworkSpec) -> int | None:
     if weights.config:
         return int(weights.config["data"]["num_classes"])
-    prefixes = build_on_meta(spec).classifier_prefixes() if spec.head.kind == "own" else ("head.classifier.",)
-    name = _names(weights, spec).get(f"{prefixes[0]}weight") if prefixes else None
+    network = build_on_meta(spec)
+    prefixes = network.classifier_prefixes() if spec.head.kind == "own" else ("head.classifier.",)
+    name = match(weights, network.state_dict()).names.get(f"{prefixes[0]}weight") if prefixes else None
     return len(weights.tensors[name]) if name else None
 
 
-def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (), surplus: bool = False) -> None:
+def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (), surplus: bool = False) -> list[str]:
     """Every tensor must fit, apart from those whose names start as in `keep`: there the network keeps its own.
 
-    With `surplus`, the file may have more.
+    With `surplus`, the file's network may have more. Returns the file's tensors that have no place in the network.
     """
-    theirs = _names(weights, network.spec)
     state = network.state_dict()
+    found = match(weights, state)
+    theirs = found.names
+    derived = {name for name, _ in network.named_buffers()}  # some that older files hold are no longer saved
+    extra = {name: stored_name for name, stored_name in theirs.items() if name not in state and name not in derived}
+    unused = [*extra.values(), *found.beside]
 
     def refuse(difference: str) -> UserError:
         return UserError(
@@ -58,19 +57,40 @@ def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (),
         if name.startswith(keep) or (name.endswith(".num_batches_tracked") and name not in theirs):
             continue
         if name not in theirs:
-            hint = " (task=compress makes standard filters steerable)" if name.endswith(".coefficients") else ""
+            hint = f", which has {listing(unused)}" if unused else ""
+            hint = " (task=compress makes standard filters steerable)" if name.endswith(".coefficients") else hint
             raise refuse(f"{name} is {list(tensor.shape)} in the network and absent from the file{hint}")
         stored = weights.tensors[theirs[name]]
         if stored.shape != tensor.shape:
             alias = "" if theirs[name] == name else f" ({theirs[name]})"
             raise refuse(f"{name}{alias} is {list(stored.shape)} in the file and {list(tensor.shape)} in the network")
         state[name] = stored
-    derived = {name for name, _ in network.named_buffers()}  # some that older files hold are no longer saved
-    for name, stored_name in theirs.items():
-        if not (surplus or name in state or name in derived or name.startswith((*keep, *_AUXILIARY))):
+    for name, stored_name in extra.items():
+        if not (surplus or name.startswith(keep) or _AUXILIARY.search(name)):
             shape = list(weights.tensors[stored_name].shape)
             raise refuse(f"{stored_name} is {shape} in the file and absent from the network")
     network.load_state_dict(state)
+    return unused
+
+
+def load_whole(network: Classifier, weights: Weights, needs_logits: bool) -> None:
+    """Loads every tensor, and names those that are left. If it `needs_logits`, none may be left that shapes them."""
+    if not (unused := load_into(network, weights)):
+        return
+
+    def may_shape_logits(name: str) -> bool:
+        is_layer = weights.tensors[name].ndim > 1 and name.endswith("weight")
+        return (is_layer or bool(_SCALING.search(name))) and not _AUXILIARY.search(name)
+
+    if needs_logits and (
+        layers := [name for name in unused if is_chosen(name, weights.key) and may_shape_logits(name)]
+    ):
+        prefix = match(weights, network.state_dict()).prefix.rstrip(".")
+        raise UserError(
+            f"Beside the network in {prefix}, {weights.source} has {listing(layers)}, so its logits may be others than "
+            f"the network's. Register the whole as a model, or add checkpoint_key={prefix} to use that network alone."
+        )
+    warn(f"Not used from {weights.source}: {listing(unused)}.")
 
 
 def start_fine_tuning(spec: NetworkSpec, seed: int, weights: Weights, classes: list[str]) -> tuple[Classifier, str]:
@@ -83,14 +103,16 @@ def start_fine_tuning(spec: NetworkSpec, seed: int, weights: Weights, classes: l
     head = weights.config["head"]["name"] if weights.config else "own" if from_library else "linear"
     count = class_count(weights, spec)
     if head != spec.head.name:
-        load_into(network, weights, keep=("head.", *network.classifier_prefixes()), surplus=head == "own")
+        unused = load_into(network, weights, keep=("head.", *network.classifier_prefixes()), surplus=head == "own")
         origin += f", with a new {spec.head.name} head"
     elif count != len(classes) or weights.classes not in (None, classes):
-        load_into(network, weights, keep=network.classifier_prefixes())
+        unused = load_into(network, weights, keep=network.classifier_prefixes())
         old = "other classes" if count == len(classes) else f"{count or 'no'} classes"
         origin += f", with a new classifier for {len(classes)} classes (it had {old})"
     else:
-        load_into(network, weights)
+        unused = load_into(network, weights)
+    if unused and weights.config is None:
+        origin += f", without its {listing(unused)}"
     if weights.config and weights.config["recipe"]["shakedrop"] != spec.shakedrop:
         network.undo_shakedrop_change(weights.config["recipe"]["shakedrop"])
     network.spec, new = spec, spec.with_edits(set(EDIT_GROUPS) - set(kept))
