@@ -6,7 +6,7 @@ lr: 0.1
 momentum: 0.9
 nesterov: true
 weight_decay: 1.0e-4
-decay_bn_and_bias: true
+decay_bn_and_bias: true  # or false, or outside_units
 clip_grad_norm: null
 
 schedule: step           # step, geometric, cosine, linear or your own; it stretches with epochs
@@ -18,7 +18,7 @@ lr_steps: null           # the length that lr is for; a run of n steps gets lr Ã
 restarts: []             # cosine, linear: the epochs after which resume= has begun another cycle
 full_epochs: null        # the recipe's own length, where the command line gives another
 
-crop: pad                # pad, reflect, resized, aspect or none
+crop: pad                # pad, reflect, shift, resized, aspect or none
 padding: 4               # pad, reflect: black or mirrored pixels on each side
 least_area: 0.08         # resized: the smallest crop's share of the image
 crop_fraction: 0.875     # aspect: the crop's share of the largest box that fits
@@ -41,3 +41,4 @@ stochastic_depth: 0.0    # the last unit's probability
 ema: 0.0                 # the decay per step of the weights that are evaluated; 0 is off
 sam: 0.0                 # the radius rho; 0 is off
 sync_batchnorm: false
+statistics_images: 0     # training images on which BatchNorm's statistics are estimated anew at the end; 0 is off

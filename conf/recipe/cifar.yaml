@@ -8,3 +8,6 @@ weight_decay: 5.0e-4
 decay_bn_and_bias: false
 schedule: cosine
 warmup: 0.025
+padding: ${safe_shift:4}
+flip: ${safe_flip:}
+statistics_images: 8000

@@ -9,3 +9,4 @@ schedule: cosine
 warmup: 0.1
 crop: none
 flip: false
+statistics_images: 8000

@@ -12,6 +12,8 @@ schedule: linear
 warmup: 0.03
 lr_steps: 1000
 crop: reflect
-padding: 2
+padding: ${safe_shift:2}
+flip: ${safe_flip:}
 alternate_flips: true
 label_smoothing: 0.1
+statistics_images: 8000

@@ -6,3 +6,4 @@ epochs: 10
 lr: 0.1
 clip_grad_norm: 1.0  # pretrained networks differ widely in the size of their gradients
 least_area: 0.5
+statistics_images: 0

@@ -7,7 +7,13 @@ import signal
 import lightning as L
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    EMAWeightAveraging,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.loggers import CSVLogger
 from PIL import Image
 
@@ -161,3 +167,27 @@ def test_lightning_still_handles_sigterm_where_we_switch_it_off():
         trainer.fit(module, datamodule=data)
     assert seen[0] is not before and seen[1] is before
     assert "self._broadcast_sigterm_tensor()" in inspect.getsource(type(trainer.fit_loop.epoch_loop).advance)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"precision": "bf16-true"}, "bf16-mixed"),
+        ({"precision": "64-true"}, "32-true"),
+        ({"callbacks": [StochasticWeightAveraging(0.1)]}, "recipe.ema"),
+        ({"max_epochs": None, "max_steps": 47}, "46 steps"),
+        ({"max_epochs": 3}, "recipe.epochs="),
+    ],
+)
+def test_what_cannot_work_is_refused_in_a_sentence(settings, named):
+    with pytest.raises(ValueError, match=named):
+        fit(*TINY, **{"max_epochs": 2} | settings)
+
+
+def test_lightnings_average_is_what_its_checkpoint_holds():
+    saving = ModelCheckpoint(".", "saved")
+    trainer, *_ = fit(*TINY, "data.val_fraction=0.1", max_epochs=2, callbacks=[EMAWeightAveraging(decay=0.9), saving])
+    scored = trainer.callback_metrics["val/loss"]
+    module = convsmith.ClassifierModule.load_from_checkpoint("saved.ckpt")
+    (found,) = trainer_with().validate(module, datamodule=trainer.datamodule, verbose=False)
+    assert found["val/loss"] == pytest.approx(scored.item(), abs=1e-5)

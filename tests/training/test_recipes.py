@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import convsmith
 from convsmith import create_model
 from convsmith.data.transforms import Mix, cut_out
 from convsmith.evaluation.metrics import ErrorMetrics
@@ -93,3 +94,17 @@ def test_cutout_zeroes_one_square_of_its_own_in_each_image():
     heights, widths = holes.any(2).sum(1), holes.any(1).sum(1)
     assert torch.equal(holes.sum((1, 2)), heights * widths) and len(holes.unique(dim=0)) > 100
     assert (heights.min(), heights.max(), widths.min(), widths.max()) == (3, 6, 3, 6)
+
+
+def test_shakedrops_recipe_decays_all_but_the_units_batchnorm():
+    module, _ = convsmith.configure("data=digits", "model.depth=11", "recipe=shakedrop")
+    groups = module.configure_optimizers().param_groups
+    decay = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
+    for name, parameter in module.network.named_parameters():
+        assert decay[parameter] == (0 if ".branch.bn" in name else 5e-5), name
+
+
+def test_a_wide_resnet_starts_by_fan_in():
+    network = convsmith.create_model("wide_resnet", "model.depth=10", "seed=0")
+    for conv in (layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)):
+        assert conv.weight.std().item() == pytest.approx((2 / conv.weight[0].numel()) ** 0.5, rel=0.1)

@@ -11,6 +11,7 @@ from convsmith.data.samplers import TrainingSampler
 from tests.support import EVERYTHING_RANDOM, TINY, checkpoint_of, config_of, result_of, succeed
 
 STEPS = (*TINY, "recipe.epochs=1", "trainer.limit_train_batches=3", "recipe.schedule=step", "recipe.warmup=0")
+STEPS += ("recipe.statistics_images=0",)
 
 
 def by_hand(sam=0.0, ema=0.0, smoothing=0.0, clip=None, sizes=(64,)):

@@ -16,7 +16,19 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import convsmith
-from tests.support import TINY, At, assert_same_run, call, checkpoint_of, refuse, result_of, rows_of, succeed
+from tests.support import (
+    TINY,
+    At,
+    assert_same_run,
+    call,
+    checkpoint_of,
+    finish,
+    launch,
+    refuse,
+    result_of,
+    rows_of,
+    succeed,
+)
 
 SHORT = (*TINY, "trainer.limit_train_batches=4")
 MINE = """
@@ -96,7 +108,7 @@ def test_early_stopping_keeps_its_patience_over_a_resume():
 
 
 def test_a_run_that_is_ended_within_an_epoch_says_so_and_can_go_on():
-    steps = *SHORT, "recipe.schedule=step"
+    steps = *SHORT, "recipe.schedule=step", "recipe.statistics_images=0"  # each run would estimate them at its end
     result = convsmith.train(*steps, "run_dir=run", callbacks=[stop_at(6)])
     assert (result.status, result.epochs) == ("finished", 1) and "after 6 of 8 steps" in result.departures[-1]
     succeed("task=evaluate", "checkpoint=run", "run_dir=again")
@@ -214,3 +226,16 @@ def test_a_second_ctrl_c_does_not_wait_for_the_step(capsys):
     with pytest.raises(KeyboardInterrupt):
         convsmith.train(*TINY, "run_dir=run", callbacks=[At(25, hang)])
     assert checkpoint_of("run")["global_step"] == 23 and "from the last checkpoint" in capsys.readouterr().out
+
+
+def test_parallel_jobs_share_a_new_mlflow_store():
+    store = f"logger.tracking_uri=sqlite:///{Path('mlflow.db').absolute()}"
+    for job in [launch(*TINY, "logger=mlflow", store, "trainer.limit_train_batches=1", f"run_dir={n}") for n in "ab"]:
+        assert "failed" not in finish(job)[1]
+    assert result_of("a")["status"] == result_of("b")["status"] == "finished"
+
+
+def test_the_header_gives_the_rate_that_is_used():
+    out = succeed(*TINY, "recipe=fast_digits", "recipe.epochs=1", "trainer.log_every_n_steps=1", "run_dir=run")
+    peak = max(float(row["value"]) for row in rows_of("run/log.csv") if row["metric"] == "trainer/lr")
+    assert f"rate {peak:.4g} " in out and peak == pytest.approx(0.25)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -16,8 +17,9 @@ from convsmith.core.messages import UserError, suggest
 from convsmith.core.registry import REGISTRY, parse_part
 from convsmith.core.schema import as_list, validate
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.datasets.folders import FoldersConfig
+from convsmith.data.datasets.folders import FilesConfig, FoldersConfig
 from convsmith.data.datasets.plugin import PluginData
+from convsmith.data.seen import KnownImages, SeenImages
 from convsmith.methods.losses import DistillationConfig
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
@@ -57,6 +59,22 @@ class Job:
         first, *others = self._sources()
         jobs = [replace(self, config=self.config.changed(checkpoint=first))]
         return jobs + [compose(self.request.then(f"checkpoint={quoted(source)}")) for source in others]
+
+    def seen(self) -> SeenImages | None:
+        """What the checkpoint has learned from. If this job reads other files, also its own, where they still are."""
+        weights = self.weights()
+        if weights.seen is None or not len(weights.seen.train.keys):
+            return weights.seen
+        seen, its_data = weights.seen, Config.from_stored(weights.config, weights.source).data
+        if not isinstance(its_data, FilesConfig):
+            return seen
+        if its_data.location == self.config.data.location:
+            return replace(seen, same_place=True)
+        with suppress(UserError):  # they have moved, or are on another machine
+            if images := its_data.read(training=True).identified(seen.sampled).train:
+                originals = images.take(seen.train.holds(images))
+                return replace(seen, train=seen.train | KnownImages.of(originals), originals=(originals,))
+        return seen
 
     def data_for_prediction(self) -> DataConfig:
         """ImageNet ignores EXIF orientation for its published figures' sake, which new photographs need not."""

@@ -67,6 +67,7 @@ class Config(_GroupsWithDefaults):
     resume: Incidental[PathText | None]
     experiment: Incidental[str | None]
     input: Incidental[PathText | Annotated[list[PathText], Field(min_length=1)] | None]
+    allow_changed_code: Incidental[bool] = False  # it holds for one command, and is never stored
 
     def part(self, group: str) -> PartConfig:
         part: PartConfig = getattr(self, group)
@@ -77,6 +78,10 @@ class Config(_GroupsWithDefaults):
         """The chosen part of every group."""
         unit = [self.model.registered_unit] if self.model.registered_unit else []
         return [*(value for _, value in self if isinstance(value, PartConfig)), *unit, *self.metric.values()]
+
+    @property
+    def network_parts(self) -> list[PartConfig]:
+        return [part for part in self.parts if not GROUPS[part.its_group].for_training and part.its_group != "metric"]
 
     @property
     def needs_plugins(self) -> bool:
@@ -137,7 +142,7 @@ class Config(_GroupsWithDefaults):
 
     def to_stored(self) -> dict[str, Any]:
         """What run folders, checkpoints and exports hold."""
-        return {"format_version": FORMAT_VERSION, **self.plain()}
+        return {"format_version": FORMAT_VERSION, **self.plain(), "allow_changed_code": False}
 
     @classmethod
     def from_stored(cls, stored: Any, source: object) -> Self:

@@ -17,6 +17,7 @@ from pydantic import (
 
 from convsmith.core.messages import UserError, counted
 from convsmith.core.schema import Fraction, Incidental, ProperFraction, Schema
+from convsmith.methods.schedules import gain
 
 if TYPE_CHECKING:
     import torch
@@ -41,7 +42,7 @@ class RecipeConfig(Schema):
     momentum: ProperFraction
     nesterov: bool
     weight_decay: NonNegativeFloat | None  # None leaves it to a registered optimizer
-    decay_bn_and_bias: bool
+    decay_bn_and_bias: bool | Literal["outside_units"]
     clip_grad_norm: PositiveFloat | None
 
     schedule: str
@@ -50,7 +51,7 @@ class RecipeConfig(Schema):
     warmup: ProperFraction
     schedule_epochs: PositiveInt | None
 
-    crop: Literal["pad", "reflect", "resized", "aspect", "none"]
+    crop: Literal["pad", "reflect", "shift", "resized", "aspect", "none"]
     padding: Annotated[NonNegativeInt, Field(le=256)]
     crop_fraction: Annotated[float, Field(gt=0, le=1)]
     flip: bool
@@ -71,6 +72,7 @@ class RecipeConfig(Schema):
     color_jitter: ProperFraction = 0.0
     lighting: NonNegativeFloat = 0.0
     lr_steps: PositiveInt | None = None
+    statistics_images: NonNegativeInt = 0
     alternate_flips: bool = False
     full_epochs: Incidental[PositiveInt | None] = None
     begun_without: str | None = None  # what a stored run lacked of today's method. It gets a row of its own.
@@ -86,8 +88,13 @@ class RecipeConfig(Schema):
             raise UserError("recipe.shakedrop and recipe.stochastic_depth exclude each other. Set one of them to 0.")
         return self
 
-    def describe(self) -> str:
-        parts = [counted(self.epochs, "epoch"), f"batch {self.batch_size}", f"rate {self.lr:g} ({self.schedule})"]
+    def describe(self, steps_per_epoch: int | None = None) -> str:
+        """With the highest rate of a run, if its `steps_per_epoch` are known."""
+        steps = (self.schedule_epochs or self.epochs) * (steps_per_epoch or 0)
+        rate = f"{self.lr * gain(self, steps):.4g}" if steps else f"{self.lr:g}"
+        if self.lr_steps and not steps:
+            rate += f" for {self.lr_steps:,} steps"
+        parts = [counted(self.epochs, "epoch"), f"batch {self.batch_size}", f"rate {rate} ({self.schedule})"]
         augmentations = "color_jitter", "lighting", "cutout", "mixup", "cutmix"
         switches = *augmentations, "label_smoothing", "shakedrop", "stochastic_depth", "ema", "sam"
         parts += [f"{name} {getattr(self, name):g}" for name in switches if getattr(self, name)]

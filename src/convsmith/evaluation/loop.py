@@ -1,9 +1,9 @@
 """The one loop over a set of images, and a checkpoint's network that it tests without training."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +13,14 @@ from torch import Tensor, nn
 from convsmith.config.compose import Job
 from convsmith.config.root import Config, write_config
 from convsmith.core.devices import tf32_convolutions
+from convsmith.core.fingerprint import Code, changed_code, code_of_parts
 from convsmith.core.messages import Resumable, UserError, progress, warn
+from convsmith.core.processes import cores
+from convsmith.core.registry import PartConfig
 from convsmith.data.image_set import ImageSet, Splits
-from convsmith.data.loaders import Batch, EvalLoader
+from convsmith.data.loaders import Batch, EvalLoader, create_reader, rank_and_world_size
+from convsmith.data.samplers import TrainingSampler
+from convsmith.data.transforms import EvalTransform
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
 from convsmith.evaluation.metrics import EvaluationMetrics, Scores, final_fields
@@ -25,7 +30,7 @@ from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import ERROR_FILES, LAST, new_run
 from convsmith.runs.result import Result, fields_of_scores, fields_of_setup, provenance, write_result
 from convsmith.weights.files import DATA, Weights, weights_checkpoint, write_checkpoint
-from convsmith.weights.loading import class_count, load_into
+from convsmith.weights.loading import class_count, load_whole
 
 
 def place(network: Classifier, config: Config, device: torch.device) -> Classifier:
@@ -49,7 +54,7 @@ def execution(config: Config, device: torch.device) -> Execution:
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode in fp32, whatever the precision of training, with steerable filters built once."""
-    was_training, device = network.training, next(network.parameters()).device
+    modes, device = {layer: layer.training for layer in network.modules()}, next(network.parameters()).device
     network.eval()
     try:
         with torch.no_grad(), torch.autocast(device.type, enabled=False), tf32_convolutions(False):
@@ -57,7 +62,8 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             yield
     finally:
         hold_filters(network, False)
-        network.train(was_training)
+        for layer, training in modes.items():
+            layer.training = training
 
 
 def each_batch(
@@ -98,6 +104,21 @@ def evaluate(network: Classifier, images: ImageSet, config: Config, ranks: Ranks
     return metrics.scores()
 
 
+def batches_for_statistics(
+    images: ImageSet, config: Config, count: int, batch_size: int, transform: EvalTransform, device: torch.device
+) -> Iterator[Tensor]:
+    """This rank's share of about `count` images, as the network's inputs. The batches are the same on any ranks."""
+    balanced_by = images.labels if config.recipe.balance == "sample" else None
+    sampler = TrainingSampler(len(images), batch_size, config.seed, math.ceil(count / batch_size), False, balanced_by)
+    rank, world_size = rank_and_world_size()
+    mine = list(sampler.batches(0, sampler.steps_per_epoch))[rank::world_size]
+    workers = config.data.num_workers(max(1, cores() // world_size)) if len(mine) > 2 else 0
+    normalize = config.normalizer()
+    for batch in create_reader(images, transform, device, workers).read(mine):
+        if len(batch.pixels) > 1:  # the others were unreadable
+            yield normalize(batch.pixels)
+
+
 def require_readable(batch: Batch) -> None:
     if batch.missing:
         raise Resumable(f"The evaluation image {batch.missing}.")
@@ -115,17 +136,23 @@ class TrainedModel:
     config: Config
     network: Classifier
     weights: Weights
+    changed_code: tuple[str, ...] = ()  # that the user has allowed
 
     @classmethod
     def load(cls, job: Job) -> Self:
         """In evaluation mode on the CPU."""
         weights = job.weights()
+        changed = _allowed_changes(job, job.config.network_parts)
         config = job.config.with_num_classes(class_count(weights, job.config.network))
         network = create_network(config.network, config.seed)
-        load_into(network, weights)
+        load_whole(network, weights, needs_logits=config.task["name"] not in ("features", "filters"))
         for size in (config.data.evaluation_size, *config.data.extra_test_sizes):
             network.check_size(size)
-        return cls(job, config, network.eval(), weights)
+        return cls(job, config, network.eval(), weights, changed)
+
+    def with_its_data(self) -> Self:
+        """For a task that reads the data, whose code must then be the run's too."""
+        return replace(self, changed_code=self.changed_code + _allowed_changes(self.job, [self.config.data]))
 
     @property
     def class_names(self) -> list[str]:
@@ -138,16 +165,31 @@ class TrainedModel:
         epochs, planned = self.weights.epochs, self.config.recipe.epochs
         if epochs is not None and epochs < planned and not any(text.startswith("stopped early") for text in reasons):
             reasons.append(f"the run was unfinished at this checkpoint, with {epochs} of {planned} epochs")
-        return list(dict.fromkeys(reasons))
+        return list(dict.fromkeys([*reasons, *(f"changed code of {changes}" for changes in self.changed_code)]))
+
+    def code(self) -> Code | None:
+        """That of its run, with the parts that are used now in place of theirs."""
+        now = code_of_parts([*self.config.network_parts, *self.config.metric.values()])
+        stored = self.weights.checkpoint.get("code")
+        return None if stored is None and not now else (stored or {}) | now
 
     def carried_keys(self) -> dict[str, Any]:
         """The keys that a compressed or exported copy carries on."""
         keys: dict[str, Any] = {"departures": self.departures()}
+        if (code := self.code()) is not None:
+            keys["code"] = code
         if "position" in self.weights.checkpoint:
             keys["position"] = self.weights.checkpoint["position"]
         if (seen := self.weights.seen) and seen.recorded:
             keys[DATA] = {"seen": seen.state_dict()}
         return keys
+
+
+def _allowed_changes(job: Job, parts: Sequence[PartConfig]) -> tuple[str, ...]:
+    changes = job.weights().changed_code(parts, job.config.plugins)
+    if changes and not job.config.allow_changed_code:
+        raise changed_code(changes, job.weights().source)
+    return (changes,) if changes else ()
 
 
 @dataclass(frozen=True)
@@ -158,19 +200,23 @@ class Evaluator:
     splits: Splits
     images: ImageSet
     ranks: Ranks
+    class_names: list[str]  # of the network's outputs
 
     @classmethod
     def of(cls, trained: TrainedModel, ranks: Ranks) -> Self:
         """With all the images that the network has not learned from, unless `data.test_fraction` asks for a share."""
+        trained = trained.with_its_data()
         config, weights = trained.config, trained.weights
 
         def load() -> Splits:
             can_leave_out = weights.seen is not None or weights.config is None  # other projects never saw this data
             whole = can_leave_out and not trained.job.request.has("data.test_fraction")
-            return config.data.load(training=False, seen=weights.seen, whole=whole)
+            return config.data.load(training=False, seen=trained.job.seen(), whole=whole)
 
         splits = ranks.on_main(load)
-        return cls(trained, splits, splits.labelled_for(trained.weights.classes, config.data.num_classes), ranks)
+        outputs = config.data.output_classes(splits.index, weights.classes, config.data.num_classes)
+        names = config.data.readable_names(weights.classes or outputs, len(outputs))
+        return cls(trained, splits, splits.labelled_for(outputs), ranks, names)
 
     def score(self, network: Classifier, size: int | None = None) -> Scores:
         scores = evaluate(network, self.images, self.trained.config, self.ranks, size)
@@ -188,13 +234,14 @@ class Evaluator:
             **fields_of_scores(scores.numbers()),
             **final_fields(scores, other_sizes),
             epochs=trained.weights.epochs,
+            code=trained.code(),
             checkpoint_digest=trained.weights.digest(),
             departures=list(dict.fromkeys([*trained.departures(), *self.splits.departures])),
             provenance=provenance(self.ranks, "fp32"),
         )
         with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}", *ERROR_FILES) as folder:
             transform = config.data.eval_transform()
-            write_error_files(folder, scores.predictions, self.images, trained.class_names, transform)
+            write_error_files(folder, scores.predictions, self.images, self.class_names, transform)
             if with_weights:
                 tensors = trained.network.state_dict()
                 checkpoint = weights_checkpoint(tensors, config.to_stored(), trained.weights.classes)

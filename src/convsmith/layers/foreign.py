@@ -37,6 +37,29 @@ def own_modules(module: nn.Module) -> Iterator[nn.Module]:
             yield from own_modules(child)
 
 
+def is_watched(module: nn.Module) -> bool:
+    """Whether a layer inside `module` has a hook, or code of someone else's that only a plain call would run."""
+    if torch.nn.modules.module._has_any_global_hook():
+        return True
+    layers = list(module._modules.values())
+    for layer in layers:  # which grows. It is quicker than `modules()`, and this runs before every pass.
+        if layer is None or is_foreign(layer):
+            continue
+        if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks:
+            return True
+        if "forward" in vars(layer) or not type(layer).__module__.startswith(("torch.", "torchvision.", "convsmith.")):
+            return True
+        layers += layer._modules.values()
+    return False
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether it or any layer inside it has hooks other than ours."""
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    hooks = (hook for layer in module.modules() for kind in kinds for hook in getattr(layer, kind).values())
+    return any(hook is not _contiguous for hook in hooks)
+
+
 @torch.no_grad()
 def dry_run(module: nn.Module, shape: tuple[int, ...]) -> Any:
     """The output for two inputs of `shape`. No statistic or mode changes; lazy layers get their sizes."""

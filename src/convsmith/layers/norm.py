@@ -1,7 +1,9 @@
 """BatchNorm across ranks, and BatchNorm whose running statistics stand still or are estimated anew."""
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -78,14 +80,38 @@ def convert_sync_batchnorm(network: nn.Module, on_gpu: bool) -> None:
             network.set_submodule(name, synchronized)
 
 
+def batch_norms(network: nn.Module) -> dict[str, Any]:
+    """By name, its BatchNorm layers that keep running statistics."""
+    layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, _BatchNorm)}
+    return {
+        name: layer for name, layer in layers.items() if layer.track_running_stats and layer.running_mean is not None
+    }
+
+
 @torch.no_grad()
-def estimate_running_stats(network: nn.Module, batches: Iterable[Tensor]) -> None:
-    """Replace the running statistics by their means over `batches`. Unlike `update_bn`, this leaves dropout off."""
-    layers = [layer for layer in network.eval().modules() if isinstance(layer, _BatchNorm)]
-    momenta = [layer.momentum for layer in layers]
-    for number, images in enumerate(batches, 1):
-        for layer in layers:
-            layer.train().momentum = 1 / number
+def estimate_running_stats(network: nn.Module, layers: Mapping[str, Any], batches: Iterable[Tensor]) -> None:
+    """Replaces the running statistics of these BatchNorm `layers` by their means over the `batches` of all ranks.
+
+    Unlike `update_bn`, this leaves dropout off. The sums are in float64, so their order does not show in the result.
+    """
+    network.eval()
+    kept = {layer: (layer.momentum, copy.deepcopy(layer.state_dict())) for layer in layers.values()}
+    sums = {layer: layer.running_mean.new_zeros(3, layer.num_features, dtype=torch.float64) for layer in kept}
+    for images in batches:
+        for layer in kept:
+            # None averages over all calls of a layer that is used twice. A subclass's forward may need a number.
+            layer.train().momentum = None if type(layer).forward is _BatchNorm.forward else 1.0
+            layer.reset_running_stats()
         network(images)
-    for layer, momentum in zip(layers, momenta, strict=True):
+        for layer, total in sums.items():
+            was_called = (layer.running_var != 1).any()
+            found = torch.stack([layer.running_mean, layer.running_var, torch.ones_like(layer.running_var)])
+            total += found.double() * len(images) * was_called
+    for layer, (momentum, state) in kept.items():
         layer.eval().momentum = momentum
+        layer.load_state_dict(state)
+        if dist.is_initialized():
+            dist.all_reduce(sums[layer])
+        means, variances, images = sums[layer]
+        layer.running_mean.copy_(torch.where(images > 0, means / images, layer.running_mean))
+        layer.running_var.copy_(torch.where(images > 0, variances / images, layer.running_var))

@@ -36,11 +36,11 @@ def run_padded(layer: nn.Module, x: Tensor, multiple: int) -> Tensor:
 
 def _batch_norm(bn: nn.BatchNorm2d, x: Tensor) -> Tensor:
     assert bn.running_mean is not None and bn.running_var is not None and bn.num_batches_tracked is not None
-    assert bn.momentum is not None
     extra = (0, x.shape[1] - bn.num_features)
     mean, variance = F.pad(bn.running_mean, extra), F.pad(bn.running_var, extra)
     weight, bias = F.pad(bn.weight, extra), F.pad(bn.bias, extra)
-    out = F.batch_norm(x, mean, variance, weight, bias, bn.training, bn.momentum, bn.eps)
+    momentum = 1 / (int(bn.num_batches_tracked) + 1) if bn.momentum is None else bn.momentum
+    out = F.batch_norm(x, mean, variance, weight, bias, bn.training, momentum, bn.eps)
     if bn.training:
         with torch.no_grad():
             bn.running_mean.copy_(mean[: bn.num_features])

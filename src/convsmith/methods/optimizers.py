@@ -1,5 +1,6 @@
 """The `optimizer` group. The rate, its schedule and the weight decay are the recipe's."""
 
+import inspect
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -30,6 +31,10 @@ class OptimizerConfig(PartConfig):
         optimizer = self.create(list(parameters), recipe.lr)
         if not isinstance(optimizer, Optimizer):
             raise UserError(f"{self.label} gave a {type(optimizer).__name__}, not a torch.optim.Optimizer.")
+        closure = inspect.signature(optimizer.step).parameters.get("closure")
+        if closure and closure.default is closure.empty:
+            raise UserError(f"{self.label} evaluates the loss again within a step, as LBFGS does, and here it cannot.")
+        exempt = _without_decay(parameters, network, recipe)
         if left_out := set(parameters) - {p for group in optimizer.param_groups for p in group["params"]}:
             raise UserError(f"{self.label} leaves out {len(left_out)} of the {len(parameters)} parameters.")
         for group in list(optimizer.param_groups):
@@ -37,20 +42,28 @@ class OptimizerConfig(PartConfig):
                 if "weight_decay" not in group:
                     raise UserError(f"{self.label} has no weight decay. Leave recipe.weight_decay out.")
                 group["weight_decay"] = recipe.weight_decay
-            vectors = [p for p in group["params"] if p.ndim <= 1]
-            if group.get("weight_decay") and vectors and not recipe.decay_bn_and_bias:
-                group["params"] = [p for p in group["params"] if p.ndim > 1]
+            vectors = [p for p in group["params"] if p in exempt]
+            if group.get("weight_decay") and vectors:
+                group["params"] = [p for p in group["params"] if p not in exempt]
                 optimizer.add_param_group(group | {"params": vectors, "weight_decay": 0.0})
         return optimizer
 
 
-def _groups(parameters: list["Parameter"], recipe: "RecipeConfig") -> list[dict[str, Any]]:
-    """Filters and matrices; then gains, biases and scalars."""
-    decay = recipe.weight_decay or 0.0
-    return [
-        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": decay},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": decay if recipe.decay_bn_and_bias else 0.0},
+def _without_decay(parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> set["Parameter"]:
+    if recipe.decay_bn_and_bias == "outside_units":
+        parameters = [parameter for unit in network.backbone.units() for parameter in unit.parameters()]
+    return set() if recipe.decay_bn_and_bias is True else {p for p in parameters if p.ndim <= 1}
+
+
+def _groups(parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> list[dict[str, Any]]:
+    """Filters and matrices; then gains, biases and scalars, in two groups if only some of them decay."""
+    decay, exempt = recipe.weight_decay or 0.0, _without_decay(parameters, network, recipe)
+    vectors = [
+        {"params": [p for p in parameters if p.ndim <= 1 and p not in exempt], "weight_decay": decay},
+        {"params": [p for p in parameters if p in exempt], "weight_decay": 0.0},
     ]
+    matrices = {"params": [p for p in parameters if p.ndim > 1], "weight_decay": decay}
+    return [matrices, *([group for group in vectors if group["params"]] or vectors[:1])]
 
 
 @register("optimizer", "sgd")
@@ -58,7 +71,9 @@ class SGDConfig(OptimizerConfig):
     def optimize(self, parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> "Optimizer":
         from torch.optim import SGD
 
-        return SGD(_groups(parameters, recipe), recipe.lr, recipe.momentum, nesterov=recipe.nesterov, fused=True)
+        return SGD(
+            _groups(parameters, network, recipe), recipe.lr, recipe.momentum, nesterov=recipe.nesterov, fused=True
+        )
 
 
 @register("optimizer", "adamw")
@@ -69,7 +84,7 @@ class AdamWConfig(OptimizerConfig):
     def optimize(self, parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> "Optimizer":
         from torch.optim import AdamW
 
-        return AdamW(_groups(parameters, recipe), recipe.lr, self.betas, self.eps, fused=True)
+        return AdamW(_groups(parameters, network, recipe), recipe.lr, self.betas, self.eps, fused=True)
 
 
 @register("optimizer", "muon")
@@ -86,11 +101,11 @@ class MuonConfig(OptimizerConfig):
 
         # A registered head is one classifier as far as we know, and its convolutions are hidden layers all the same.
         filters = network.layer_weights(linear=False, skip_classifier=not network.spec.head.needs_plugin)
-        matrices, vectors = _groups(parameters, recipe)
+        matrices, *vectors = _groups(parameters, network, recipe)
         groups = [
             matrices | {"params": [p for p in matrices["params"] if p in filters], "use_muon": True},
             matrices | {"params": [p for p in matrices["params"] if p not in filters], "use_muon": False},
-            vectors | {"use_muon": False},
+            *(group | {"use_muon": False} for group in vectors),
         ]
         settings: dict[str, Any] = {"momentum": self.momentum, "nesterov": self.nesterov, "ns_steps": self.steps}
         return Muon(groups, recipe.lr, betas=self.betas, **settings)
@@ -108,10 +123,10 @@ class NormalizedMuonConfig(OptimizerConfig):
         from convsmith.methods.muon import NormalizedMuon
 
         hidden = network.layer_weights(linear=True, skip_classifier=True)
-        matrices, vectors = _groups(parameters, recipe)
+        matrices, *vectors = _groups(parameters, network, recipe)
         groups = [
             matrices | {"params": [p for p in matrices["params"] if p in hidden]},
-            vectors | {"use_muon": False, "lr": recipe.lr * self.vector_rate},
+            *(group | {"use_muon": False, "lr": recipe.lr * self.vector_rate} for group in vectors),
         ]
         for weight in (p for p in matrices["params"] if p not in hidden):
             # Adam moves every weight alike, so an output moves in proportion to its inputs.

@@ -45,6 +45,11 @@ def linear(progress: float) -> float:
     return 1 - progress
 
 
+def gain(recipe: "RecipeConfig", steps: int) -> float:
+    """The multiple of `recipe.lr` for a run of this length: n random steps of size 1/√n go equally far for any n."""
+    return min(_MOST_GAIN, math.sqrt(recipe.lr_steps / steps)) if recipe.lr_steps else 1.0
+
+
 def learning_rate(recipe: "RecipeConfig", schedule: Callable[..., float], step: int, steps_per_epoch: int) -> float:
     """The rate of a step, counted from 0 over the whole run. Past the schedule's end it stays at the final one."""
     epochs = recipe.schedule_epochs or recipe.epochs
@@ -57,7 +62,5 @@ def learning_rate(recipe: "RecipeConfig", schedule: Callable[..., float], step: 
     warmup_steps = round(recipe.warmup * steps)
     progress = Progress(max(0, step - warmup_steps) / max(1, steps - warmup_steps))
     progress.epoch, progress.epochs = step // steps_per_epoch, epochs
-    factor = schedule(progress)
-    if recipe.lr_steps:  # n random steps of size 1/√n go equally far, whatever n is
-        factor *= min(_MOST_GAIN, math.sqrt(recipe.lr_steps / steps))
+    factor = schedule(progress) * gain(recipe, steps)
     return recipe.lr * factor * min(1, (step + 1) / max(1, warmup_steps))

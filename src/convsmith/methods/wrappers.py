@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -26,16 +27,25 @@ def update_average(average: nn.Module, network: nn.Module, decay: float, step: i
     """Moves the `average` of the parameters and BatchNorm statistics. Early steps forget the untrained net faster."""
     decay = min(decay, (1 + step) / (10 + step)) if step else 0.0
 
-    get_ema_multi_avg_fn(decay)(learned_tensors(average), learned_tensors(network), 0)
-    for (name, copy), buffer in zip(average.named_buffers(), network.buffers(), strict=True):
-        if ".running_" not in name and not name.endswith(".num_batches_tracked"):  # such as counters and masks
-            copy.copy_(buffer)
+    averaged, others = _learned_and_other_tensors(network)
+    copies = dict(chain(average.named_parameters(), average.named_buffers()))
+    get_ema_multi_avg_fn(decay)([copies[name].data for name in averaged], list(averaged.values()), 0)
+    for name, tensor in others.items():
+        if not name.endswith(".num_batches_tracked"):
+            copies[name].data.copy_(tensor)
 
 
 def learned_tensors(module: nn.Module) -> list[Tensor]:
-    """The parameters and running statistics. Other buffers may be integers, or infinite as attention masks are."""
-    statistics = (buffer for name, buffer in module.named_buffers() if ".running_" in name)
-    return [tensor.data for tensor in (*module.parameters(), *statistics)]
+    return list(_learned_and_other_tensors(module)[0].values())
+
+
+def _learned_and_other_tensors(module: nn.Module) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The trained parameters and BatchNorm's statistics; and the rest, such as counters and masks of infinities."""
+    learned, others = dict[str, Tensor](), dict[str, Tensor]()
+    for name, tensor in chain(module.named_parameters(), module.named_buffers()):
+        is_learned = tensor.requires_grad or name.endswith((".running_mean", ".running_var"))
+        (learned if is_learned else others)[name] = tensor.data
+    return learned, others
 
 
 def start_momentum_at_zero(optimizer: torch.optim.Optimizer) -> None:

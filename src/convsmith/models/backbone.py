@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from convsmith.core.messages import UserError
 from convsmith.layers.blocks import HalvingPool, MaxPool
-from convsmith.layers.foreign import create_layer, require_shape
+from convsmith.layers.foreign import create_layer, is_watched, require_shape
 from convsmith.layers.norm import frozen_running_stats
 from convsmith.layers.steerable import is_spatial, unconvertible
 from convsmith.models.configs import BackboneConfig
@@ -93,6 +93,7 @@ class Backbone(nn.Module):
     body = "stages"  # the child whose convolutions `conv=` replaces
     bn_eps = 1e-5
     zero_linear_bias = False
+    fan: Literal["fan_in", "fan_out"] = "fan_out"  # by which the starting filters are scaled
     out_channels: int
 
     def __init__(self) -> None:
@@ -100,8 +101,12 @@ class Backbone(nn.Module):
         self.stem: nn.Module = nn.Identity()
         self.stages = nn.Sequential()
         self.tail: nn.Module = nn.Identity()
+        self._chosen = Execution()
+        self._has_stepped_aside = False
+        self._in_place: list[nn.ReLU] = []  # those that stepping aside has changed
 
     def forward(self, x: Tensor) -> Tensor:
+        self.step_aside_for_hooks()
         return self.tail(self.stages(self.stem(x)))
 
     def map_size(self, image_size: int) -> int:
@@ -117,7 +122,7 @@ class Backbone(nn.Module):
     def initialize(self, layer: nn.Module) -> None:
         """Draw one layer's starting weights. It is applied to the head's layers too."""
         if isinstance(layer, nn.Conv2d):
-            nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+            nn.init.kaiming_normal_(layer.weight, mode=self.fan, nonlinearity="relu")
         elif self.zero_linear_bias and isinstance(layer, nn.Linear) and layer.bias is not None:
             nn.init.zeros_(layer.bias)
 
@@ -139,6 +144,28 @@ class Backbone(nn.Module):
         return self.units()
 
     def execute(self, execution: Execution) -> None:
+        self._chosen = execution
+        self._switch(stepped_aside=False)
+
+    def step_aside_for_hooks(self) -> None:
+        """The fast paths skip layers, pad their outputs or overwrite them. While a hook watches, they are off."""
+        if self._chosen.fuse_shortcuts and not torch.compiler.is_compiling():
+            watched = is_watched(self)
+            if watched != self._has_stepped_aside:
+                self._switch(watched)
+
+    def _switch(self, stepped_aside: bool) -> None:
+        self._has_stepped_aside = stepped_aside
+        for relu in self._in_place:
+            relu.inplace = True
+        relus = (layer for layer in self.modules() if isinstance(layer, nn.ReLU))
+        self._in_place = [relu for relu in relus if relu.inplace] if stepped_aside else []
+        for relu in self._in_place:
+            relu.inplace = False
+        plain = Execution(recompute_activations=self._chosen.recompute_activations)
+        self.apply_execution(plain if stepped_aside else self._chosen)
+
+    def apply_execution(self, execution: Execution) -> None:
         for layer in self.modules():
             if isinstance(layer, Stage):
                 layer.recompute = execution.recompute_activations

@@ -192,6 +192,7 @@ class WideResNetConfig(ResidualConfig):
     depth: Depth
     width: PositiveInt
     dropout: ProperFraction
+    init: Literal["fan_in", "fan_out"] = "fan_in"
 
 
 @register("model", "pyramidnet", supports=FAST_PATHS)

@@ -136,18 +136,19 @@ class PyramidNet(ResidualNet):
     is_padded = False
 
     def forward(self, x: Tensor) -> Tensor:
+        self.step_aside_for_hooks()
         x = self.stages(self.stem(x))
         if self.is_padded and x.shape[1] > self.out_channels:
             x = x[:, : self.out_channels].contiguous(memory_format=torch.channels_last)
         return self.tail(x)
 
-    def execute(self, execution: Execution) -> None:
+    def apply_execution(self, execution: Execution) -> None:
         # Projections and synchronised BatchNorm have no padded form.
         projects = any(isinstance(layer, Shortcut) and layer.kind != "identity_zeros" for layer in self.modules())
         if projects or any(isinstance(layer, nn.SyncBatchNorm | CpuSyncBatchNorm) for layer in self.modules()):
             execution = replace(execution, pad_widths_to=1)
         self.is_padded = execution.pad_widths_to > 1
-        super().execute(execution)
+        super().apply_execution(execution)
 
 
 def pyramidnet(config: PyramidNetConfig, spec: NetworkSpec) -> ResidualNet:

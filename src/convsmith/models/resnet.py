@@ -161,3 +161,4 @@ class WideResNet(PreActResNet):
         count = units_per_stage(config.depth, 3 if bottleneck else 2, 4, "these Wide ResNets")
         widths = [[config.scaled(base * config.width)] * count for base in (16, 32, 64)]
         super().__init__(config, widths, spec.small, bottleneck, config.dropout)
+        self.fan = config.init

@@ -11,10 +11,12 @@ from convsmith.config.compose import Job, compose
 from convsmith.config.request import NETWORK_GROUPS, Request, quoted
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError
+from convsmith.data.class_names import match_names
+from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.folders import FilesConfig
 from convsmith.data.decoding import choose_fit
-from convsmith.data.identity import SeenImages, no_keys
-from convsmith.data.image_set import Splits
+from convsmith.data.image_set import FileIndex, Splits
+from convsmith.data.seen import KnownImages, SeenImages
 from convsmith.evaluation.loop import TrainedModel, execution, place
 from convsmith.evaluation.metrics import registered_metrics
 from convsmith.methods.losses import DistillationConfig
@@ -60,26 +62,28 @@ def check_metrics(config: Config) -> None:
 
 
 def load_training_splits(job: Job, last: Weights | None = None) -> Splits:
-    """Without test images that the starting weights or teacher have learned from. A `last` checkpoint lists those."""
-    teacher = _teacher_job(job.config)
+    """Nothing that the starting weights or the teacher learned from is held out. A `last` checkpoint lists those."""
     if last:
-        learned = last.seen.earlier if last.seen else no_keys()
-    else:
-        learned = np.concatenate([_learned_by(source) for source in (job if job.config.checkpoint else None, teacher)])
-    splits = job.config.data.load(training=True, seen=SeenImages(earlier=learned))
-    if not (teacher and splits.val):
-        return splits
-    taught, its_data = _learned_by(teacher), teacher.config.data
-    if splits.index.official and its_data.name == job.config.data.name:  # a benchmark's checkpoints list no images
-        taught = its_data.model_copy(update={"root": job.config.data.root}).load(training=True).training_images.keys
-    if len(unseen := splits.val.without(taught)):
-        return replace(splits, val=unseen)
-    return replace(splits, departures=(*splits.departures, "the teacher has learned from every validation image"))
+        before = last.seen or SeenImages()
+        return job.config.data.load(training=True, seen=SeenImages(earlier=before.earlier, exempt=before.exempt))
+    seen = SeenImages()
+    for source in filter(None, (job if job.config.checkpoint else None, _teacher_job(job.config))):
+        its = replace(source, config=source.config.changed(data=job.config.data)).seen() or SeenImages()
+        learned = its.learned | _trained_on_benchmark(source.weights(), job.config.data)
+        exempt = np.concatenate([seen.exempt, its.exempt])
+        seen = SeenImages(earlier=seen.earlier | learned, exempt=exempt, originals=(*seen.originals, *its.originals))
+    return job.config.data.load(training=True, seen=seen)
 
 
-def _learned_by(job: Job | None) -> np.ndarray:
-    seen = job.weights().seen if job else None
-    return np.concatenate([seen.train, seen.earlier]) if seen else no_keys()
+def _trained_on_benchmark(weights: Weights, data: DataConfig) -> KnownImages:
+    """A benchmark's checkpoints list no images, so its split is made again. Only validation images need this."""
+    if not (data.is_benchmark and data.val_fraction and weights.config):
+        return KnownImages()
+    its_data = Config.from_stored(weights.config, weights.source).data
+    if its_data.name != data.name or (weights.seen and len(weights.seen.train.keys)):
+        return KnownImages()
+    earlier = SeenImages(earlier=weights.seen.earlier) if weights.seen else None
+    return KnownImages.of(its_data.model_copy(update={"root": data.root}).load(True, earlier).train)
 
 
 def fitted_to(config: Config, splits: Splits) -> Config:
@@ -98,8 +102,9 @@ def _teacher_job(config: Config) -> Job | None:
     typed = Request.parse(loss.teacher_overrides)
     if others := typed.without_groups(*NETWORK_GROUPS, "data", "checkpoint_key").overrides:
         raise UserError(f"loss.teacher_overrides describe the teacher's network and data, and {others[0]} does not.")
+    typed = typed.with_plugins(config.plugins).then(f"allow_changed_code={config.allow_changed_code}")
     try:
-        return compose(typed.with_plugins(config.plugins).then("task=evaluate", f"checkpoint={quoted(loss.teacher)}"))
+        return compose(typed.then("task=evaluate", f"checkpoint={quoted(loss.teacher)}"))
     except UserError as error:
         raise UserError(f"loss.teacher: {error} A teacher's overrides go into loss.teacher_overrides.") from error
 
@@ -111,6 +116,7 @@ class Teacher:
     trained: TrainedModel
     scale: Tensor  # these two turn the student's normalization into the teacher's
     shift: Tensor
+    outputs: Tensor  # its output for each of the student's classes
 
     @classmethod
     def of(cls, config: Config, classes: list[str] | None) -> "Teacher | None":
@@ -119,7 +125,11 @@ class Teacher:
             return None
         trained = TrainedModel.load(job)
         theirs, count = trained.weights.classes, trained.config.data.num_classes
-        if count != config.data.num_classes or (theirs and classes and theirs != classes):
+        classes = classes or theirs or [str(label) for label in range(config.data.num_classes)]
+        if count == len(classes):
+            theirs = config.data.output_classes(FileIndex(classes, None, None), theirs, count)
+        matches = match_names(classes, theirs or ())
+        if not (theirs and count == len(matches) == config.data.num_classes):
             names = (f" ({', '.join(each[:3])}, …)" if each else "" for each in (theirs, classes))
             raise UserError(
                 f"loss.teacher has other classes than the data: {count}{next(names)} and "
@@ -130,11 +140,12 @@ class Teacher:
             for data in (config.data, trained.config.data)
             for values in (data.mean, data.std)
         )
-        return cls(trained, std / its_std, (mean - its_mean) / its_std)
+        outputs = torch.tensor([theirs.index(matches[name]) for name in classes])
+        return cls(trained, std / its_std, (mean - its_mean) / its_std, outputs)
 
     def to(self, device: torch.device) -> "Teacher":
         place(self.trained.network, self.trained.config, device)
-        return replace(self, scale=self.scale.to(device), shift=self.shift.to(device))
+        return replace(self, scale=self.scale.to(device), shift=self.shift.to(device), outputs=self.outputs.to(device))
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
@@ -143,4 +154,5 @@ class Teacher:
         if images.shape[-1] != size:
             mode = "bilinear" if config.data.interpolation == "bilinear" else "bicubic"
             images = F.interpolate(images, (size, size), mode=mode, antialias=True)
-        return self.trained.network(images if config.network.supports("channels_last") else images.contiguous())
+        logits = self.trained.network(images if config.network.supports("channels_last") else images.contiguous())
+        return logits.index_select(1, self.outputs)

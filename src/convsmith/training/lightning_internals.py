@@ -3,6 +3,9 @@
 from typing import Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import DDPStrategy
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
 
 
 def leave_signals_alone(trainer: Trainer) -> None:
@@ -46,3 +49,10 @@ def start_epoch_afresh(trainer: Trainer) -> None:
     """With max_steps, Lightning resumes a new epoch as if it were under way, and loggers count a step too many."""
     if trainer.fit_loop.epoch_loop.batch_progress.current.ready == 0:
         trainer.fit_loop.epoch_loop.restarting = False
+
+
+class DefaultStreamDDP(DDPStrategy):
+    """Lightning builds DDP on a side stream, so every gradient would have to wait for that stream, with a warning."""
+
+    def _setup_model(self, model: Module) -> DistributedDataParallel:
+        return DistributedDataParallel(model, self.determine_ddp_device_ids(), **self._ddp_kwargs)

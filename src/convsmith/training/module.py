@@ -1,6 +1,5 @@
 """The one LightningModule, for every network and recipe."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from io import BytesIO
@@ -10,23 +9,28 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import ModelPruning
 from torch import Tensor, nn
 
 from convsmith.config.root import Config
 from convsmith.core.devices import tf32_convolutions
+from convsmith.core.fingerprint import KEY, changed_code, changes_in, code_of_parts
 from convsmith.core.messages import UserError
 from convsmith.core.seeding import seed_generators
 from convsmith.data.loaders import Batch, rank_and_world_size
 from convsmith.data.samplers import split_evenly
-from convsmith.evaluation.loop import evaluating, place, require_readable
+from convsmith.evaluation.loop import batches_for_statistics, evaluating, place, require_readable
 from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
-from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats, share_running_state
+from convsmith.layers.foreign import has_hooks
+from convsmith.layers.norm import batch_norms, convert_sync_batchnorm, frozen_running_stats, share_running_state
 from convsmith.methods.objective import Objective, class_weights
 from convsmith.methods.wrappers import ascended, start_momentum_at_zero, update_average
 from convsmith.models.classifier import Classifier, copy_network, create_network
 from convsmith.training.fast_path import compile_forward
 from convsmith.training.inputs import Teacher, check_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
+from convsmith.training.scored import ScoredWeights, State, differing, estimate_statistics, rebuild
+from convsmith.training.users_trainer import check_length, check_settings
 from convsmith.weights.files import header, read_weights
 
 
@@ -58,13 +62,20 @@ class ClassifierModule(LightningModule):
         self.test_metrics = EvaluationMetrics(self.config)
         self.last_lr = 0.0
         self.departures: list[str] = []  # of the run so far, for the evaluations of its checkpoints
+        self.code = code_of_parts(self.config.parts)
+        self.allows_changed_code = False
+        # Users' code may change the network in any way. The command sets None where there is no such code.
+        self.scored: ScoredWeights | None = ScoredWeights(self.config)
+        self._statistics_step: int | None = None  # at which BatchNorm's statistics were estimated anew
+        self._learning_norms: set[str] | None = None
+        self._replaced_statistics: State = {}  # those that they had, with which training would go on
         self._objective_state: dict[str, Any] = {}  # from a checkpoint that was loaded before the objective was built
         self._compiled: dict[int, Callable[[Tensor], tuple[Tensor, Tensor | None]]] = {}
 
     def build_objective(self) -> Objective:
         """Builds the loss, the augmentation and the schedule once, and tries any that come from a plugin."""
         if self.objective is None:
-            teacher = Teacher.of(self.config, self.classes)
+            teacher = Teacher.of(self.config.changed(allow_changed_code=self.allows_changed_code), self.classes)
             self.objective = Objective(self.config, teacher and teacher.to(self.device)).to(self.device)
             if self.config.needs_plugins or self.config.trainer.world_size > 1:
                 self.has_unused_parameters = self.objective.rehearse(self.network)
@@ -83,7 +94,10 @@ class ClassifierModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         device, hardware = self.trainer.strategy.root_device, self.config.trainer
+        check_settings(self.trainer)
         if stage == "fit":
+            if not self.trainer.checkpoint_callbacks:  # nothing is saved
+                self.scored = None
             check_batch(self.config, self.trainer.world_size)
             if not self.training:  # as it is after load_from_checkpoint
                 self.train()
@@ -93,6 +107,8 @@ class ClassifierModule(LightningModule):
                 self.network.freeze(self.recipe.freeze)  # the new layers too
         for network in {self.network, self.evaluated}:
             place(network, self.config, device)
+            if any(isinstance(callback, ModelPruning) for callback in self.trainer.callbacks):  # type: ignore[attr-defined]
+                network.to(memory_format=torch.contiguous_format)  # PyTorch's pruning takes views of the weights
         if stage == "fit" and hardware.compile not in (False, "auto"):  # the command has replaced auto by its choice
             compiled = compile_forward(self._forward_for_loss, hardware.compile)
             # An epoch's last batch has another size. It runs eagerly, which saves compiling a second time.
@@ -119,16 +135,17 @@ class ClassifierModule(LightningModule):
             objective.class_weights = class_weights(labels, self.config.data.num_classes).to(self.device)
         self._set_learning_rate()
         start_momentum_at_zero(self.trainer.optimizers[0])
-        if self.trainer.max_steps == -1 and self.trainer.max_epochs != self.recipe.epochs:
-            warnings.warn(
-                f"The Trainer has max_epochs={self.trainer.max_epochs}, and the learning rate follows a schedule of "
-                f"{self.recipe.epochs} epochs. Pass recipe.epochs= to convsmith.configure to make them agree.",
-                stacklevel=1,
-            )
+        check_length(self.trainer, self.recipe)
+        if self.scored:  # the callbacks have made their changes by now
+            self.scored.checked_state_of(self.evaluated)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         if batch_idx == 0:
             self.train_metrics.reset()
+        if self.recipe.statistics_images and (
+            batch_idx == 0 or self._learning_norms is None or self.trainer.is_last_batch
+        ):
+            self._note_learning_norms()
         if self.trainer.world_size > 1 and self.config.needs_plugins:
             share_running_state(self)
         with tf32_convolutions(self.config.trainer.tf32):
@@ -190,7 +207,10 @@ class ClassifierModule(LightningModule):
     def _training_outputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         # SyncBatchNorm accepts an empty batch, and dummy images would skew its statistics.
         if len(images) or self.recipe.sync_batchnorm:
-            return self._compiled.get(len(images), self._forward_for_loss)(images)
+            if len(images) not in self._compiled or has_hooks(self.network):  # compiled code would not call new hooks
+                return self._forward_for_loss(images)
+            self.network.backbone.step_aside_for_hooks()
+            return self._compiled[len(images)](images)
         # A rank without images still joins the exchange of gradients, and many networks refuse an empty batch.
         with frozen_running_stats(self.network):
             return self.network(images.new_empty(2, *images.shape[1:]).normal_())[:0], None
@@ -223,6 +243,8 @@ class ClassifierModule(LightningModule):
             self.log("trainer/lr", torch.tensor(self.last_lr, dtype=torch.float64))
 
     def on_train_epoch_end(self) -> None:
+        if self._is_last_step and self._statistics_step != self.global_step:  # there was no validation
+            self._estimate_statistics(self.evaluated)
         self._log_scores("train", self.train_metrics)
         self.log_numbers({"trainer/lr": self.last_lr})
 
@@ -234,6 +256,61 @@ class ClassifierModule(LightningModule):
         if self.trainer.world_size > 1:  # rank 0's BatchNorm statistics are the ones that a checkpoint keeps
             for buffer in self.evaluated.buffers():
                 dist.broadcast(buffer, 0)
+        if self.trainer.state.fn != "fit" or self.trainer.sanity_checking:
+            return
+        # A callback may have lent the network other weights for the scoring, such as their average.
+        if self._is_last_step and self._statistics_step != self.global_step:
+            self._estimate_statistics(self.evaluated)
+        if self.scored:
+            self.scored.step, self.scored.state = self.global_step, self.scored.checked_state_of(self.evaluated)
+
+    def on_validation_end(self) -> None:
+        if self.scored and self.scored.step == self.global_step and self.trainer.state.fn == "fit":
+            self.scored.afterwards = self.scored.state_of(self.evaluated)
+
+    @property
+    def _is_last_step(self) -> bool:
+        return self.global_step == self.trainer.estimated_stepping_batches or self.trainer.should_stop
+
+    def _estimate_statistics(self, network: Classifier) -> bool:
+        """Running statistics lag behind the weights. Returns whether the recipe has any of them estimated anew."""
+        self._statistics_step, self._replaced_statistics = self.global_step, {}
+        count = min(self.recipe.statistics_images, self.global_step * self.recipe.batch_size)
+        splits = getattr(getattr(self.trainer, "datamodule", None), "splits", None)
+        if not (count and splits and self._learning_norms):
+            return False
+        transform = self.config.data.eval_transform(self.config.data.image_size)
+        batch_size, device = min(self.recipe.batch_size, 128), next(network.parameters()).device
+        batches = batches_for_statistics(splits.train, self.config, count, batch_size, transform, device)
+        state = self.scored.checked_state_of(network) if self.scored else network.state_dict()
+        self._replaced_statistics = estimate_statistics(network, state, self.config, self._learning_norms, batches)
+        return True
+
+    def final_network(self, device: torch.device, saved: State | None) -> tuple[Classifier, bool]:
+        """After `fit`: the network that the run ends with, and whether it is another than was scored and saved.
+
+        It is another if a callback stopped the run after the scoring, or changed the weights. `saved` are the weights
+        of a resumed run that had no step left.
+        """
+        network, changed = self.evaluated.to(device), False
+        if saved:
+            network = rebuild(self.config, saved, device)
+            self._note_learning_norms()
+        elif self.scored:
+            now = self.scored.checked_state_of(network)
+            changed = bool(differing(now, self.scored.afterwards) and differing(now, self.scored.state))
+            changed = self.trainer.strategy.reduce_boolean_decision(changed, all=False)
+            network = rebuild(
+                self.config, self.trainer.strategy.broadcast(now) if changed else self.scored.state, device
+            )
+        if changed or self._statistics_step != self.global_step:
+            changed |= self._estimate_statistics(network)
+        return network, changed
+
+    def _note_learning_norms(self) -> None:
+        """A BatchNorm that the recipe, a part or a callback holds in evaluation mode keeps its statistics."""
+        norms = batch_norms(self.network).items()
+        self._learning_norms = {name for name, layer in norms if layer.training and layer.momentum != 0}
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         logits = self.predict_step(batch)
@@ -273,20 +350,41 @@ class ClassifierModule(LightningModule):
         checkpoint |= header(self.config.to_stored(), self.classes)
         checkpoint["position"] = {"epoch": int(epoch), "batch": int(batch)}
         checkpoint["departures"] = self.departures
-        whole = checkpoint["state_dict"]
-        checkpoint["state_dict"] = self.evaluated.state_dict()
+        checkpoint["code"] = self.code
+        whole, prefix = checkpoint["state_dict"], "average." if self.average else "network."  # as callbacks left it
+        own = {key.removeprefix(prefix): value for key, value in whole.items() if key.startswith(prefix)}
+        checkpoint["state_dict"] = offered = self._offered(own)
         if "optimizer_states" in checkpoint:  # and not weights alone
             strategy = self.trainer.strategy
             totals = self.train_metrics.totals.to(strategy.root_device, copy=True)
             checkpoint["epoch_totals"] = strategy.reduce(totals, reduce_op="sum").cpu()
-            prefix = "average." if self.average else "network."
+            replaced = self._replaced_statistics if self._statistics_step == self.global_step else {}
+            checkpoint["unscored_state"] = differing(own | (replaced if not differing(own, offered) else {}), offered)
             checkpoint["other_state"] = {key: value for key, value in whole.items() if not key.startswith(prefix)}
 
+    def _offered(self, own: State) -> State:
+        """The weights that loading the checkpoint gives: those that were scored at this step, if any were."""
+        if self.scored is None:
+            return own
+        if self.scored.step == self.global_step and not self.trainer.state.finished:
+            return self.scored.state
+        return {key: own.get(key, value) for key, value in self.scored.state_of(self.evaluated).items()}
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        resumes = self._trainer is not None and self.trainer.state.fn == "fit"
+        parts = (
+            [part for part in self.config.parts if part.its_group != "metric"] if resumes else self.config.network_parts
+        )
+        if not self.allows_changed_code and (changes := changes_in(parts, checkpoint.get("code", {}))):
+            raise changed_code(changes, "this checkpoint", f"or give {KEY} to convsmith.configure or load_model")
         self.classes = checkpoint["classes"]
         prefixes = ("network.", "average.") if self.average else ("network.",)
         state = {prefix + key: value for prefix in prefixes for key, value in checkpoint["state_dict"].items()}
         state |= checkpoint.get("other_state", {})
+        if resumes:
+            state |= {prefixes[-1] + key: value for key, value in checkpoint.get("unscored_state", {}).items()}
+            present = self.state_dict().keys()  # a parametrized layer has no `weight` of its own
+            state = {key: value for key, value in state.items() if key in present or not key.startswith(prefixes)}
         if self.objective is None:
             names = [name for name in state if name.startswith("objective.")]
             self._objective_state = {name.removeprefix("objective."): state.pop(name) for name in names}

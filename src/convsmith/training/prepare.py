@@ -14,15 +14,18 @@ from convsmith.config.callbacks import check_monitors
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.config.stored import require_same_method
+from convsmith.core.fingerprint import KEY, Code, changed_code, changes_in, code_of_parts, describe, differences
 from convsmith.core.messages import UserError, info
-from convsmith.core.plugins import plugin_digests, require_same_plugins
+from convsmith.core.plugins import plugin_digests
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource, Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
+from convsmith.formats.plugins import changed_plugins
 from convsmith.runs.folder import ERROR_FILES, LAST, METRICS, locked, mark_for_requeue, new_training_run, require_absent
 from convsmith.runs.record import History, RunRecord
 from convsmith.runs.result import Result, has_finished, provenance, read_result
+from convsmith.training.callback_code import CALLBACK, code_of_callbacks, deciding_the_weights
 from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
 from convsmith.training.inputs import fitted_to, load_training_splits
@@ -49,7 +52,9 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
         callbacks: The user's, whose monitors are checked against the data.
         held: Gets the lock of the run's folder.
     """
+    code = code_of_parts(job.config.parts) | code_of_callbacks(callbacks)
     last = ranks.on_main(lambda: _read_last_checkpoint(job.config, held))
+    changes = ranks.on_main(lambda: _allowed_changes(job, last, code)) if last else ""
     config, splits, history = ranks.on_main(lambda: _read_old_run(job, last) if last else _read_new_run(job))
     check_monitors(callbacks, validated=splits.val is not None)
     datamodule = ImageDataModule(config, splits, test_every_epoch=True, rank_cores=ranks.cores)
@@ -65,8 +70,12 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     else:
         module, origin = create_module(job, config, splits.classes)
 
+    module.code, module.allows_changed_code = code, config.allow_changed_code
+    if not (config.needs_plugins or deciding_the_weights(code)):
+        module.scored = None
     module.build_objective()
     if steps_left:
+        history.note_code(code, changes, last.checkpoint["global_step"] if last else 0)
         _note_start(history, config, datamodule.sampler.num_images, ranks)
     if config.trainer.compile == "auto":
         config, history.provenance[-1]["fast_path"] = choose_fast_path(config, module.network, ranks, steps_left)
@@ -102,8 +111,30 @@ def _read_last_checkpoint(config: Config, held: ExitStack) -> Weights | None:
     if "history" not in last.checkpoint:
         raise UserError(f"{folder / LAST} holds weights alone. Start from them with checkpoint= in place of resume=.")
     require_same_method(config, Config.from_stored(last.config, last.source), folder)
-    require_same_plugins(config.plugins, last.checkpoint["history"].get("plugins", {}), folder)
     return last
+
+
+def _allowed_changes(job: Job, last: Weights, code: Code) -> str:
+    """What differs in the code since the run began, if the user has allowed that. Empty if nothing does."""
+    config, folder, history = job.config, Path(str(job.config.resume)), last.checkpoint["history"]
+    if history.get("code") is None:
+        changes = changed_plugins(config.plugins, history.get("plugins", {}), folder, needs_all=True)
+    else:
+        before, now = deciding_the_weights(history["code"]), deciding_the_weights(code)
+        found = differences(before, now)
+        of_callbacks = describe({label: names for label, names in found.items() if label.startswith(CALLBACK)})
+        of_parts = changes_in([part for part in config.parts if part.label in found], before)
+        if job.request.value("callbacks") == "none" and not of_parts:  # which says as much
+            return of_callbacks
+        changes = " and ".join(filter(None, [of_parts, of_callbacks]))
+        if of_callbacks and not config.allow_changed_code:
+            raise UserError(
+                f"{folder} began with other callbacks that can change its numbers. It differs in {changes}. "
+                f"Give it the same again, or add {KEY} if you know that this is right."
+            )
+    if changes and not config.allow_changed_code:
+        raise changed_code(changes, folder)
+    return changes
 
 
 def _read_new_run(job: Job) -> tuple[Config, Splits, History]:

@@ -27,7 +27,7 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         f"{name}: {outcome if isinstance(outcome, str) else f'{1000 * outcome:,.1f} ms'}"
         for name, outcome in fast_path.get("candidates", {}).items()
     ]
-    method = [config.recipe.describe(), config.optimizer.name]
+    method = [config.recipe.describe(record.sampler.steps_per_epoch), config.optimizer.name]
     method += [part.label for part in (config.part("loss"), config.part("augment")) if not part.is_default]
     unsmoothed = config.recipe.label_smoothing and config.part("loss").needs_plugin
     fields = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 
 import numpy as np
 from lightning.pytorch import Callback
@@ -19,12 +20,16 @@ from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
 from convsmith.evaluation.loop import evaluate
 from convsmith.evaluation.metrics import final_fields, show_result
-from convsmith.runs.folder import LAST, PLUGINS
+from convsmith.models.classifier import Classifier
+from convsmith.runs.folder import BEST, LAST, PLUGINS
+from convsmith.runs.record import RunRecord
 from convsmith.runs.result import Result, has_finished, write_result
 from convsmith.training.loggers.base import LocalLogger, create_dashboard_logger, upload_errors, upload_network
 from convsmith.training.prepare import PreparedRun, prepare_run
 from convsmith.training.progress import show_header
+from convsmith.training.scored import State, differing
 from convsmith.training.trainer import create_trainer
+from convsmith.weights.files import FOR_RESUMING, read_weights, write_checkpoint
 
 
 def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
@@ -51,11 +56,13 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
             with memory_advice():
                 unused = module.has_unused_parameters
                 trainer = create_trainer(record, ranks, signals, loggers, callbacks, run.resumed, unused)
+                saved = run.resumed and run.resumed["state_dict"]  # loading puts the module's whole state there
                 trainer.fit(module, datamodule=run.datamodule, ckpt_path=folder / LAST if run.resumed else None)
-                result = _finish(run, ranks)
+                has_trained = not run.resumed or module.global_step > run.resumed["global_step"]
+                result, network = _finish(run, ranks, None if has_trained else saved, loggers)
             if dashboard:
                 upload_errors(dashboard, folder, module.global_step - 1)
-                upload_network(dashboard, folder, module.evaluated, module.global_step - 1)
+                upload_network(dashboard, folder, network, module.global_step - 1)
             exit_code = 0
             return result
         except (Interrupted, Exception) as error:
@@ -82,25 +89,51 @@ def _write_first_files(run: PreparedRun, was_finished: bool) -> None:
         write_result(folder, run.record.written)
 
 
-def _finish(run: PreparedRun, ranks: Ranks) -> Result:
-    record, config, network = run.record, run.record.config, run.module.evaluated
-    images = record.splits.test
+def _finish(
+    run: PreparedRun, ranks: Ranks, saved: State | None, loggers: Sequence[Logger]
+) -> tuple[Result, Classifier]:
+    """Writes the result. `saved` are the weights of a resumed run that had no step left to take."""
+    record, config, history = run.record, run.record.config, run.record.history
+    network, is_another = run.module.final_network(ranks.device, saved)
+    images, row = record.splits.test, history.epochs[-1]
     scores = run.module.test_metrics.to(ranks.device).scores()
-    if not scores.samples:  # the run had taken its last step, and been evaluated, before it was resumed
-        scores = evaluate(network, images.take(np.arange(record.history.epochs[-1]["test_samples"])), config, ranks)
+    if is_another or not scores.samples:
+        scores = evaluate(network, images.take(np.arange(row["test_samples"])), config, ranks)
+    numbers = {f"test/{name}": value for name, value in scores.numbers().items()}
+    if is_another and (val := record.splits.val):
+        validation = evaluate(network, val.take(np.arange(row["val_samples"])), config, ranks)
+        numbers |= {f"val/{name}": value for name, value in validation.numbers().items()}
     other_sizes = {size: evaluate(network, images, config, ranks, size) for size in config.data.extra_test_sizes}
     predictions, names = scores.predictions, config.data.readable_names(record.splits.classes, config.data.num_classes)
     assert predictions is not None
 
     def write() -> Result:
+        if history.best and history.best.epoch == row["epoch"] and is_another:  # best.ckpt has lost the earlier ones
+            history.first_for_best = len(history.epochs) - 1
+        row.update({name.replace("/", "_", 1): value for name, value in numbers.items()})
+        if is_another and not config.trainer.fast_dev_run:
+            _save_final_weights(record, network.state_dict())
+            for logger in loggers:
+                logger.log_metrics(numbers, run.module.global_step - 1)
         write_error_files(record.folder, predictions, images, names, config.data.eval_transform())
-        record.history.epochs[-1] |= {f"test_{name}": value for name, value in scores.numbers().items()}
         result = record.write("finished", **final_fields(scores, other_sizes))
         show_result(result, scores, other_sizes, names)
         info(f"Wrote {record.folder}")
         return result
 
-    return ranks.on_main(write)
+    return ranks.on_main(write), network
+
+
+def _save_final_weights(record: RunRecord, weights: State) -> None:
+    """Puts them in place of those of the last epoch. Added epochs would still go on from the weights that trained."""
+    history = record.history
+    is_best = history.best is not None and history.best.epoch == history.epochs[-1]["epoch"]
+    checkpoint = read_weights(record.folder / LAST).checkpoint
+    trained = checkpoint["state_dict"] | checkpoint.get("unscored_state", {})
+    checkpoint |= {"state_dict": weights, "unscored_state": differing(trained, weights), "history": asdict(history)}
+    if is_best:
+        write_checkpoint(record.folder / BEST, {key: checkpoint[key] for key in checkpoint.keys() - FOR_RESUMING})
+    write_checkpoint(record.folder / LAST, checkpoint)
 
 
 def _record_stop(job: Job, run: PreparedRun, error: BaseException, was_finished: bool) -> None:

@@ -10,12 +10,11 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.record import RunRecord
 from convsmith.training.callbacks import EpochRecorder, FiniteLoss, OrderedSums, RunCheckpoint, UnreadableImages
-from convsmith.training.lightning_internals import leave_signals_alone
+from convsmith.training.lightning_internals import DefaultStreamDDP, leave_signals_alone
 from convsmith.training.progress import Progress
 from convsmith.weights.files import write_checkpoint
 
@@ -42,7 +41,7 @@ def create_trainer(
         resumed: The checkpoint that `fit(ckpt_path=...)` will be given.
         find_unused_parameters: As in DDP.
     """
-    ddp = partial(DDPStrategy, broadcast_buffers=False, gradient_as_bucket_view=True)
+    ddp = partial(DefaultStreamDDP, broadcast_buffers=False, gradient_as_bucket_view=True)
     settings = record.config.trainer
     on_gpu, distributed = ranks.device.type == "cuda", ranks.world_size > 1
     checkpoint = RunCheckpoint(record, ranks, signals)

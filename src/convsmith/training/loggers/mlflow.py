@@ -1,19 +1,39 @@
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import unquote
 
 import mlflow
+from filelock import FileLock
 from lightning.pytorch import loggers
 
 from convsmith.config.root import Config
 from convsmith.config.sections import MLflowConfig
+from convsmith.core.files import writing
 from convsmith.core.messages import UserError, first_line
 from convsmith.training.loggers.base import DashboardLogger, default_run_name
 
 _ID_TAG = "convsmith_id"
 _SECONDS_TO_FINISH = 60
+
+
+def _open_experiment(uri: str, name: str) -> tuple[mlflow.MlflowClient, Any]:
+    """The jobs of a sweep arrive together, and only one may create a local database's tables, or the experiment."""
+    scheme, _, path = uri.rpartition("://")
+    is_local = scheme in ("", "file", "sqlite")
+    store = Path(unquote(path.removeprefix("/") if scheme == "sqlite" else path).partition("?")[0]).absolute()
+    with writing(store), FileLock(store.with_name(f".{store.name}.lock")) if is_local else nullcontext():
+        client = mlflow.MlflowClient(uri)
+        if client.get_experiment_by_name(name) is None:
+            try:
+                client.create_experiment(name)
+            except mlflow.MlflowException:
+                if client.get_experiment_by_name(name) is None:  # otherwise another job was quicker
+                    raise
+        return client, client.get_experiment_by_name(name)
 
 
 class RunLogger(loggers.MLFlowLogger, DashboardLogger):
@@ -26,10 +46,9 @@ class RunLogger(loggers.MLFlowLogger, DashboardLogger):
         uri = settings.tracking_uri or mlflow.get_tracking_uri()
         tags = {_ID_TAG: settings.id, **({"group": settings.group} if settings.group else {})}
         try:
-            client = mlflow.MlflowClient(uri)
-            experiment = client.get_experiment_by_name(settings.experiment)
+            client, experiment = _open_experiment(uri, settings.experiment)
             search = f"tags.{_ID_TAG} = '{settings.id}'"
-            earlier = client.search_runs([experiment.experiment_id], search) if experiment else []
+            earlier = client.search_runs([experiment.experiment_id], search)
             run_id = earlier[0].info.run_id if earlier else None
             run_name = settings.run_name or default_run_name(config)
             super().__init__(settings.experiment, run_name, uri, tags, run_id=run_id)

@@ -1,0 +1,108 @@
+"""What is scored is what is saved, whatever a callback or a plugin has done to the network."""
+
+from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from convsmith.config.root import Config
+from convsmith.core.messages import UserError, first_line
+from convsmith.core.seeding import seed_generators, seeded
+from convsmith.evaluation.loop import evaluating, place
+from convsmith.layers.norm import batch_norms, estimate_running_stats, frozen_running_stats
+from convsmith.models.classifier import Classifier, create_network
+
+State = dict[str, Any]
+
+
+def rebuild(config: Config, state: Mapping[str, Any], device: torch.device) -> Classifier:
+    """The network that loading a checkpoint with this `state` would give."""
+    network = create_network(config.network, config.seed)
+    network.load_state_dict(state)
+    return place(network, config, device).eval()
+
+
+def differing(state: Mapping[str, Any], other: Mapping[str, Any]) -> State:
+    """The entries of `state` that `other` lacks, or has with other values."""
+
+    def same(one: Any, two: Any) -> bool:
+        if isinstance(one, Tensor) and isinstance(two, Tensor):
+            return one.data_ptr() == two.data_ptr() or torch.equal(one, two.to(one.device))
+        return not isinstance(one, Tensor) and two is not None
+
+    return {key: value for key, value in state.items() if not same(value, other.get(key))}
+
+
+def estimate_statistics(
+    network: Classifier, state: State, config: Config, layers: Collection[str], batches: Iterable[Tensor]
+) -> State:
+    """Gives these BatchNorm `layers` of `network` statistics that fit its `state`, and returns those that they had.
+
+    The passes run on a copy, which has no hooks and no synchronized layers.
+    """
+    copy = rebuild(config, state, next(network.parameters()).device)
+    chosen = {name: layer for name, layer in batch_norms(copy).items() if name in layers}
+    with evaluating(copy):
+        estimate_running_stats(copy, chosen, batches)
+    replaced = {}
+    for key in (f"{name}.{statistic}" for name in chosen for statistic in ("running_mean", "running_var")):
+        replaced[key] = network.get_buffer(key).clone()
+        network.get_buffer(key).copy_(copy.get_buffer(key))
+    return replaced
+
+
+class ScoredWeights:
+    """Remembers the weights that were scored last, and refuses a network that they would not give back."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.step: int | None = None  # at which they were scored
+        self.state: State = {}
+        self.afterwards: State = {}  # what the network held when the scoring had ended
+        self._rebuilt: Classifier | None = None
+
+    def state_of(self, network: Classifier) -> State:
+        """A copy of its tensors under the keys of a new network. Pruning and parametrizations compute some of them."""
+        self._rebuilt = self._rebuilt or create_network(self.config.network, self.config.seed)
+        own = network.state_dict()
+        if own.keys() != self._rebuilt.state_dict().keys():
+            self._logits(network)  # pruning applies its masks before each pass
+        try:
+            state = {key: own[key] if key in own else attrgetter(key)(network) for key in self._rebuilt.state_dict()}
+        except AttributeError as error:
+            raise self._refusal(f"it has lost a layer ({first_line(error)})") from error
+        return {key: value.detach().clone() if isinstance(value, Tensor) else value for key, value in state.items()}
+
+    def checked_state_of(self, network: Classifier) -> State:
+        """The same, once a new network with this state has given the same logits."""
+        state, device = self.state_of(network), next(network.parameters()).device
+        assert self._rebuilt is not None
+        try:
+            self._rebuilt.load_state_dict(state)
+        except RuntimeError as error:
+            raise self._refusal(str(error).splitlines()[1].strip().partition(":")[0]) from error
+        if self.config.network.supports("channels_last"):
+            self._rebuilt.to(memory_format=torch.channels_last)
+        found, wanted = self._logits(network), self._logits(self._rebuilt.to(device))
+        tolerance = 1e-4 * float(wanted.nan_to_num().abs().max())
+        if found.shape != wanted.shape or not torch.allclose(found, wanted, 0, tolerance, equal_nan=True):
+            raise self._refusal("with the same weights, a new one gives other logits")
+        return state
+
+    def _logits(self, network: Classifier) -> Tensor:
+        side, device = self.config.data.image_size, next(network.parameters()).device
+        # A hook makes the fast paths step aside, so that both networks compute alike.
+        plainly = network.backbone.stem.register_forward_hook(lambda *_: None)
+        with plainly, seeded(0), evaluating(network), frozen_running_stats(network):
+            seed_generators(0, device)
+            pixels = torch.randint(256, (2, side, side, 3), dtype=torch.uint8)
+            return network(self.config.normalizer()(pixels.to(device)))
+
+    def _refusal(self, cause: str) -> UserError:
+        return UserError(
+            f"The network could not be rebuilt from its checkpoint: {cause}. A callback or a part has changed its "
+            "layers, or keeps outside its state_dict what decides its output. Make the change a registered surgery=, "
+            "and keep such values in buffers."
+        )
