@@ -84,6 +84,7 @@ def configure(*overrides: str) -> tuple["ClassifierModule", "ImageDataModule"]:
     splits = load_training_splits(job)
     config = fitted_to(job.config, splits)
     module, origin = create_module(job, config, splits.classes)
+    module.allows_changed_code = config.allow_changed_code
     module.build_objective()
     if origin:
         info(f"Weights: {origin}")

@@ -100,9 +100,7 @@ def test_an_agents_run_id_is_kept_and_long_names_fit():
 
 def test_a_logger_that_fails_leaves_the_run_finished(monkeypatch, digits_run):
     for method in ("log_metrics", "log_pictures", "finish"):
-        monkeypatch.setattr(
-            f"convsmith.training.loggers.tensorboard.RunLogger.{method}", lambda *_, **__: 1 / 0
-        )
+        monkeypatch.setattr(f"convsmith.training.loggers.tensorboard.RunLogger.{method}", lambda *_, **__: 1 / 0)
     code, _, errors = call(*TINY, "logger=tensorboard", "run_dir=run")
     assert code == 0 and errors.count("has failed") == 1
     assert_same_run(digits_run, "run")

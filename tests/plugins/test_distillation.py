@@ -73,5 +73,4 @@ def test_validation_leaves_out_what_the_teacher_learned_from(digits_run):
     succeed(*STUDENT, "loss.teacher=teacher", "data.val_fraction=0.3", "run_dir=run")
     assert result_of("run")["validation"]["samples"] == result_of("teacher")["validation"]["samples"]
     succeed("resume=run", "recipe.epochs=3")
-    succeed(*STUDENT, f"loss.teacher={digits_run}", "data.val_fraction=0.3", "run_dir=all")
-    assert "the teacher has learned from every validation image" in result_of("all")["departures"]
+    assert "could serve for validation" in refuse(*STUDENT, f"loss.teacher={digits_run}", "data.val_fraction=0.3")

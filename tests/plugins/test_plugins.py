@@ -106,6 +106,7 @@ def test_typos_are_refused(arguments, named):
         ("head", "def mine(c, n): return nn.Conv2d(c, n, 1)", "head=mine", "must give [N, 10]"),
         ("data", "def mine(): return {'train': [(torch.ones(1), 0)], 'test': []}", "data=mine", "train[0]"),
         ("optimizer", "def mine(params, lr): return torch.optim.SGD(params[1:], lr)", "optimizer=mine", "leaves out 1"),
+        ("optimizer", "def mine(params, lr): return torch.optim.LBFGS(params, lr)", "optimizer=mine", "LBFGS"),
     ],
 )
 def test_a_wrong_part_gets_a_short_message_before_any_work(group, definition, chosen, named):
@@ -155,9 +156,9 @@ def test_the_printed_command_resumes_exactly_and_a_changed_plugin_is_refused(plu
         convsmith.train(*ALL_MINE, "plugins=parts.py", "run_dir=run", callbacks=[stop])
     command = shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]
     assert "plugins=" in refuse("resume=run")
-    Path("parts.py").write_text(PARTS.read_text() + "# edited")
-    assert "parts.py has changed" in refuse(*command)
-    shutil.copy("run/plugins/parts.py", "parts.py")
+    Path("parts.py").write_text(PARTS.read_text().replace("0.25", "0.5"))
+    assert "from parts.py has changed" in refuse(*command)
+    Path("parts.py").write_text(Path("run/plugins/parts.py").read_text() + "# a comment")
     succeed(*command)
     assert_same_run("run", plugin_run)
     assert result_of("run")["plugins"] == result_of(plugin_run)["plugins"] != {}

@@ -116,3 +116,17 @@ def test_a_repeated_sweep_finds_its_jobs_wherever_values_are_added(monkeypatch):
     assert Path("sweep/0/result.json").read_bytes() == first and len(list(Path("sweep").glob("[0-9]*"))) == 3
     succeed("task=report", "input=sweep")
     assert rows_of("sweep/report/report.csv")[2]["row"] == "recipe.lr=0.1 trainer.accumulate=2"
+
+
+def test_runs_are_found_at_any_depth_and_compared_only_on_the_same_images(digits_run):
+    shutil.copytree(digits_run, "all/monday/a/0")
+    Path("all/link").symlink_to(Path("all").absolute())
+    Path("all/monday/a/0/wandb/files").mkdir(parents=True), Path("all/other/tool").mkdir(parents=True)
+    Path("all/monday/a/0/wandb/files/config.yaml").write_text("format_version: 3")
+    Path("all/other/tool/config.yaml").write_text("theirs: 1")
+    succeed(*TINY, "trainer.limit_val_batches=1", "run_dir=all/limited")
+    for baseline in ([], ["task.baseline='trainer.limit_val_batches=null'"]):
+        succeed("task=report", "input=all", *baseline)
+        rows = rows_of("all/report/report.csv")
+        assert len(rows) == 2 and not any(row["baseline_difference"] for row in rows)
+        assert any("other images" in row["remarks"] + row["verdict"] for row in rows)

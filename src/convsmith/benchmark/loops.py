@@ -109,7 +109,14 @@ def synthetic_images(config: Config, scratch: Path) -> ImageSet:
 def packed_copy(images: ImageSet, folder: Path) -> ImageSet:
     """Some of `images`, as task=pack stores them by default."""
     some = images.take(np.random.default_rng(0).permutation(len(images))[:_MOST_PACKED])
-    write_pack(FileIndex([], some, None), folder, size=256, quality=90, per_shard=len(some), decoder=Decoder(False))
+    write_pack(
+        FileIndex([], some, None).identified(),
+        folder,
+        size=256,
+        quality=90,
+        per_shard=len(some),
+        decoder=Decoder(False),
+    )
     packed = read_pack(folder, upright=False).train
     assert packed is not None
     return packed

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convsmith.config.request import Request, key_of
+from convsmith.core.fingerprint import METRIC, describe, differences
 from convsmith.core.intervals import Difference
 from convsmith.core.messages import UserError, suggest
-from convsmith.data.identity import key_of as key_of_bytes
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
 from convsmith.runs.result import Result, StoredRun, read_run
@@ -54,6 +54,7 @@ class Group:
     comparison: Comparison | None = None
     qualifier: str = ""  # where a row has several groups
     settings: str = ""  # all that differs from other rows, where its name may be short of that
+    notes: list[str] = field(default_factory=list)  # for its remarks
 
     @property
     def name(self) -> str:
@@ -80,9 +81,18 @@ class Group:
         return [value for value in values if value is not None]
 
     def estimate(self, metric: str) -> Estimate | None:
-        """None unless every seed that has an error has this metric too."""
+        """None unless every seed that has an error has this metric too, from the same code."""
         values = self.values(metric)
-        return Estimate.of(values) if len(values) == len(self.values()) else None
+        return Estimate.of(values) if len(values) == len(self.values()) and metric not in self.edited_metrics else None
+
+    @property
+    def edited_metrics(self) -> list[str]:
+        """Those whose code differs between its seeds."""
+        codes = [result.code or {} for result in self.results]
+        labels = {
+            label for code in codes[1:] for label in differences(codes[0], code) if label in code and label in codes[0]
+        }
+        return sorted(label.removeprefix(METRIC) for label in labels if label.startswith(METRIC))
 
     @property
     def validation(self) -> Estimate | None:
@@ -100,7 +110,8 @@ class Group:
             parts.append("best epoch, chosen on test data, as published")
         if not self.comparable:
             parts.append(f"not comparable: {', '.join(self.all_departures)}")
-        return "; ".join([*parts, *self.unlike_the_authors])
+        parts += [f"no mean of {name}, whose code differs between the seeds" for name in self.edited_metrics]
+        return "; ".join([*self.notes, *parts, *self.unlike_the_authors])
 
     @property
     def unlike_the_authors(self) -> list[str]:
@@ -127,30 +138,59 @@ class Group:
 
 
 def _split_by_inputs(group: Group) -> list[Group]:
-    """A row for each data set and each version of the starting weights or plugins. A repeated seed counts once."""
-    rows: dict[tuple[str | None, str | None], list[StoredRun]] = {}
+    """A row for each data set, file of starting weights and version of the code. A repeated seed counts once."""
+    rows: dict[tuple[str | None, str | None, int], list[StoredRun]] = {}
     # A run whose data has no identity joins the first that has one.
     usual_data = next((run.data_identity for run in group.finished if run.data_identity), None)
     # If each seed starts from a file of its own, their weights differ by design.
     share_a_checkpoint = len({str(run.config.checkpoint) for run in group.finished if run.config}) == 1
+    versions: list[list[StoredRun]] = []
     for run in group.finished:
         assert run.result is not None
+        agreeing = (n for n, runs in enumerate(versions) if not any(code_differences(run, other) for other in runs))
+        if (version := next(agreeing, len(versions))) == len(versions):
+            versions.append([])
+        versions[version].append(run)
         weights = run.result.checkpoint_digest if share_a_checkpoint else None
-        if run.config and run.config.needs_plugins and run.result.plugins:  # code is as much an input as weights are
-            weights = f"{key_of_bytes(ascii((weights, run.result.plugins)).encode()):016x}"
-        members = rows.setdefault((run.data_identity or usual_data, weights), [])
+        members = rows.setdefault((run.data_identity or usual_data, weights, version), [])
         repeats = any(other.result and other.result.seed == run.result.seed for other in members)
         members.append(replace(run, status="repeated") if repeats else run)
     unfinished = [run for run in group.runs if run not in group.finished]
     groups: list[Group] = []
-    for (data, weights), members in rows.items():
-        config, qualifier = members[0].config, group.qualifier
+    for (data, weights, version), members in rows.items():
+        config, qualifier, notes = members[0].config, group.qualifier, []
         if config and len({key[0] for key in rows}) > 1:
             qualifier += f" on {Path(config.data.root or config.data.name).name} ({(data or '')[-6:]})"
         if len({key[1] for key in rows}) > 1:
-            qualifier += f" from weights or code {(weights or 'unknown')[:7]}"
-        groups.append(replace(group, qualifier=qualifier, runs=members if groups else members + unfinished))
+            qualifier += f" from weights {(weights or 'unknown')[:7]}"
+        if len(versions) > 1:
+            other = 0 if version else 1
+            changes = next(
+                filter(None, (code_differences(one, two) for one in versions[version] for two in versions[other]))
+            )
+            qualifier += f" with code {version + 1}"
+            notes.append(f"differs from code {other + 1} in {changes}")
+        runs = members if groups else members + unfinished
+        groups.append(replace(group, qualifier=qualifier, runs=runs, notes=notes))
     return groups or [group]
+
+
+def code_differences(one: StoredRun, other: StoredRun) -> str:
+    """What differs in the users' code that decided two runs of one config. Empty if nothing does."""
+    assert one.result is not None
+    assert other.result is not None
+    codes = [
+        {label: digests for label, digests in (result.code or {}).items() if not label.startswith(METRIC)}
+        for result in (one.result, other.result)
+    ]
+    if one.result.code is not None and other.result.code is not None:
+        return describe(differences(*codes))
+    # One of them has the hashes of whole files instead, and knows only the callbacks that its config names.
+    files = one.result.plugins, other.result.plugins
+    if one.config and one.config.needs_plugins and files[0] != files[1]:
+        return ", ".join(name for name in files[0] | files[1] if files[0].get(name) != files[1].get(name))
+    unnamed = [label for code in codes for label in code if "=" not in label]
+    return "" if one.config and any(one.config.callbacks.values()) else ", ".join(unnamed)
 
 
 def experiment_groups(experiment: Experiment, folder: Path) -> list[Group]:
@@ -215,7 +255,12 @@ def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
             groups.append(by_note.setdefault(row, Group(row or run.folder.name, [])))
         by_note[row].runs.append(run)
     groups = [part for group in groups for part in _split_by_inputs(group)]
-    if all(group.validation for group in groups if group.results):
+    scored = [group for group in groups if group.results]
+    # Ranking compares, and so it takes the same validation images.
+    validated_on = {
+        (group.finished[0].data_identity, (group.results[0].validation or {}).get("samples")) for group in scored
+    }
+    if all(group.validation for group in scored) and len(validated_on) == 1:
         groups.sort(key=lambda group: group.validation.mean if group.validation else math.inf)
     return groups
 
@@ -236,7 +281,24 @@ def compared(groups: Sequence[Group], chosen: str | None) -> list[Group]:
     names = list(dict.fromkeys(name for group in groups for name in (group.row, group.name)))
     if chosen is not None and chosen not in names:
         raise UserError(f"task.baseline: there is no row '{chosen}'. {suggest(chosen, names[:12], 0.9)}")
-    return [replace(group, comparison=_compare(group, chosen or group.baseline, groups)) for group in groups]
+    groups = [replace(group, comparison=_compare(group, chosen or group.baseline, groups)) for group in groups]
+    return [_with_note_on_images(group, groups) for group in groups]
+
+
+def _with_note_on_images(group: Group, groups: Sequence[Group]) -> Group:
+    """A reader compares the rows of a table even without a baseline. Those of different data sets say so already."""
+    if not group.finished or group.comparison:
+        return group
+    mine = group.finished[0]
+    names = {other.name: other.finished[0] for other in groups if other.finished}
+    first = next(
+        name
+        for name, run in names.items()
+        if run.config and mine.config and run.config.data.name == mine.config.data.name
+    )
+    if _same_test_images(mine, names[first]):
+        return group
+    return replace(group, notes=[*group.notes, f"tested on other images than {first}"])
 
 
 def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Comparison | None:
@@ -260,12 +322,17 @@ def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Compari
 
 
 def _same_test_images(one: StoredRun, other: StoredRun) -> bool:
-    """By their fingerprints, or by the data's name and size where a result has none."""
+    """By their fingerprints, or where a result has none, by the data's name and place."""
     if not (one.result and other.result and one.config and other.config):
+        return False
+    if one.result.samples != other.result.samples:
         return False
     if one.result.test_fingerprint and other.result.test_fingerprint:
         return one.result.test_fingerprint == other.result.test_fingerprint
-    return (one.config.data.name, one.result.samples) == (other.config.data.name, other.result.samples)
+    data, its_data = one.config.data, other.config.data
+    return data.name == its_data.name and (
+        data.is_benchmark or (data.location, data.split_seed) == (its_data.location, its_data.split_seed)
+    )
 
 
 def _verdict(difference: Difference, baseline: str, seeds: int) -> str:

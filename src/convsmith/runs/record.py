@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from convsmith.config.root import Config
 from convsmith.config.sections import RecipeConfig
 from convsmith.core.figures import figure, log_if_wide
 from convsmith.core.files import write_csv
+from convsmith.core.fingerprint import EARLIER, Code
+from convsmith.data.identity import key_of
 from convsmith.data.image_set import Splits
 from convsmith.data.samplers import TrainingSampler
 from convsmith.runs.folder import CURVES, METRICS
@@ -33,13 +37,29 @@ class History:
     plugins: dict[str, str] = field(default_factory=dict)  # each file's SHA-256
     owns_error_files: bool = False  # whether the folder's files of those names are this run's, and may be replaced
     begun_without: str | None = None  # as in the recipe, for what is too slight to make another method
+    code: Code | None = None  # the user's, as of the last start. None if the run began before it was recorded.
+    code_changes: list[str] = field(default_factory=list)  # that the user allowed on resuming
+    first_for_best: int = 0  # the first row whose weights best.ckpt may still hold
+
+    def note_code(self, code: Code, changes: str, step: int) -> None:
+        """A run that has trained with two versions of its code shares a row with neither."""
+        earlier = (self.code or {}).get(EARLIER, {})
+        if changes:
+            self.code_changes.append(f"resumed at step {step:,} with changed code of {changes}")
+            earlier = {"": f"0 {key_of(ascii((self.code, self.plugins, step)).encode()):x} 0"}
+        if self.code is not None or changes or not step:
+            self.code = code | ({EARLIER: earlier} if earlier else {})
 
     @property
     def best(self) -> Best | None:
         if not self.epochs:
             return None
         validated = "val_top1_error" in self.epochs[0]
-        row = min(self.epochs, key=lambda row: row["val_top1_error"]) if validated else self.epochs[-1]
+        row = (
+            min(self.epochs[self.first_for_best :], key=lambda row: row["val_top1_error"])
+            if validated
+            else self.epochs[-1]
+        )
         errors = {name: row[f"test_{name}"] for name in ("top1_error", "top5_error")}
         return Best(epoch=row["epoch"], selected_on="validation" if validated else "last", **errors)
 
@@ -88,14 +108,21 @@ class RunRecord:
             skipped=history.skipped,
             checkpoint_digest=history.checkpoint_digest,
             plugins=history.plugins,
+            code=history.code,
             departures=self.departures(),
             seconds=sum(row["seconds"] for row in history.epochs),
             provenance=history.provenance[-1],
             earlier_provenance=history.provenance[:-1],
-            **self._setup,
+            **self._setup | self._of_scored_images(last.get("test_samples")),
             **fields_of_scores(_columns(last, "test_")),
             **fields,
         )
+
+    def _of_scored_images(self, count: int | None) -> dict[str, Any]:
+        """`trainer.limit_val_batches` scores the first test images alone."""
+        if count is None or count == len(self.splits.test):
+            return {}
+        return {"test_fingerprint": self.splits.test.take(np.arange(count)).in_content_order().fingerprint()}
 
     def departures(self) -> list[str]:
         """Why the errors cannot be compared with published ones."""
@@ -103,6 +130,7 @@ class RunRecord:
         last = history.epochs[-1] if history.epochs else None
         lacked = filter(None, (history.begun_without, recipe.begun_without))
         reasons = [*self.splits.departures, *(f"begun without {what}, and resumed with it" for what in lacked)]
+        reasons += history.code_changes
         if self.config.trainer.fast_dev_run:
             return [*reasons, "trainer.fast_dev_run"]
         shortened = [fewer_epochs(recipe)] if recipe.epochs < (recipe.full_epochs or 0) else []

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import platform
 import subprocess
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from convsmith.config.request import Request, key_of
 from convsmith.config.root import CONFIG, Config, read_config
 from convsmith.core.devices import device_name
 from convsmith.core.files import HOME, numbers_in_order, write_json
+from convsmith.core.fingerprint import Code
 from convsmith.core.messages import UserError, damaged_on, require_format
 from convsmith.core.registry import OUR_METRICS, REGISTRY
 from convsmith.core.schema import validate
@@ -33,6 +35,7 @@ from convsmith.runs.folder import METRICS, RESULT
 
 Status = Literal["finished", "interrupted", "failed"]
 NOTE = "job.json"
+_NO_RUNS_INSIDE = ("wandb", "checkpoints", "plugins", "tensorboard")
 _STOPPED = (None, 0, *STOP_EXIT_CODES)
 
 
@@ -71,11 +74,13 @@ class Result(BaseModel):
     skipped_images: int = 0
     skipped: list[str] = Field(default_factory=list)
     left_out_images: int = 0  # test images that the network had learned from
+    near_copies: list[list[str]] = Field(default_factory=list)  # scored images, each with the training image it repeats
     packed_data: bool
     data_fingerprint: str | None = None
     checkpoint_digest: str | None = None
     test_fingerprint: str | None = None  # of the scored images and their labels alone
     plugins: dict[str, str] = Field(default_factory=dict)  # each file's SHA-256
+    code: Code | None = None  # the fingerprint of the user's parts and callbacks
     departures: list[str]  # why the errors cannot be compared with published ones; empty if they can
     seed: int
     seconds: float | None = None
@@ -104,6 +109,7 @@ def fields_of_setup(config: Config, splits: Splits) -> dict[str, Any]:
         "higher_is_better": [name for name in config.metric if name in metrics and metrics[name].higher_is_better],
         "packed_data": splits.index.pack is not None,
         "left_out_images": splits.left_out,
+        "near_copies": list(map(list, splits.near_copies)),
         "data_fingerprint": splits.fingerprint(),
         "test_fingerprint": splits.test.in_content_order().fingerprint(),
     }
@@ -247,6 +253,26 @@ def read_run(folder: Path) -> StoredRun:
     return StoredRun(folder, "failed" if crashed and status != "finished" else status, result, config, note)
 
 
-def find_runs(folder: Path) -> list[StoredRun]:
-    found = {path.parent for name in (RESULT, CONFIG, NOTE) for path in (*folder.glob(name), *folder.glob(f"*/{name}"))}
+def find_runs(folder: Path, at_any_depth: bool = False) -> list[StoredRun]:
+    """The runs in `folder` and directly below it, or `at_any_depth`. Links are followed, but to each folder once."""
+    found, visited = [], set()
+    for place, below, files in os.walk(folder, followlinks=True):
+        depth, real = len(Path(place).relative_to(folder).parts), os.path.realpath(place)
+        below.sort()
+        is_run = not {RESULT, CONFIG, NOTE}.isdisjoint(files) and (depth < 2 or _is_ours(Path(place), files))
+        if is_run and real not in visited:
+            found.append(Path(place))
+        if real in visited or (depth and not at_any_depth):
+            below.clear()
+        below[:] = [name for name in below if not name.startswith(".") and not (is_run and name in _NO_RUNS_INSIDE)]
+        visited.add(real)
     return [read_run(path) for path in sorted(found, key=lambda path: numbers_in_order(str(path)))]
+
+
+def _is_ours(folder: Path, files: list[str]) -> bool:
+    """Deep in a tree, other programs keep files of the same names."""
+    with suppress(OSError):
+        return NOTE in files or any(
+            b"format_version" in (folder / name).read_bytes() for name in {RESULT, CONFIG} & {*files}
+        )
+    return False

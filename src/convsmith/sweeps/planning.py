@@ -10,17 +10,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import GROUPS, Request, key_of, literal, quoted
 from convsmith.config.root import Config
 from convsmith.config.sections import ServiceConfig
+from convsmith.core.fingerprint import KEY, changed_code, changes_in, describe, differences
 from convsmith.core.messages import UserError, info
-from convsmith.core.plugins import require_same_plugins
 from convsmith.data.decoding import Decoder
 from convsmith.data.image_set import FileIndex
 from convsmith.data.index import unlabelled_images
+from convsmith.formats.plugins import changed_plugins
 from convsmith.runs.folder import LAST
-from convsmith.runs.result import JobNote, StoredRun, find_runs
+from convsmith.runs.result import JobNote, Result, StoredRun, find_runs
 from convsmith.sweeps.jobs import SweepJob
 from convsmith.training.inputs import load_training_splits
 from convsmith.weights.files import read_weights
@@ -190,8 +192,8 @@ class Inputs:
         config, result, folder = job.config, run.result, run.folder
         assert result is not None
         assert run.config is not None
-        if config.needs_plugins:  # a baseline stays valid when the idea beside it is edited
-            require_same_plugins(config.plugins, result.plugins, folder)
+        if not config.allow_changed_code and (changes := _changed_code(config, result, folder)):
+            raise changed_code(changes, folder, f"choose another sweep folder, or add {KEY} to keep the run as it is")
         digest = job.weights().digest() if config.checkpoint else None
         if result.checkpoint_digest not in (None, digest):
             raise UserError(f"{folder} began from another file than {config.checkpoint} is now. Choose another folder.")
@@ -222,6 +224,19 @@ class Inputs:
             images = unlabelled_images(config.inputs, Decoder())
             found.append(_fingerprint(FileIndex([], None, images)))
         return found
+
+
+def _changed_code(config: Config, result: Result, folder: Path) -> str:
+    """Only the parts that the run used count, so a baseline stays valid when the idea beside it is edited."""
+    if result.code is None:
+        return changed_plugins(config.plugins, result.plugins, folder, needs_all=True) if config.needs_plugins else ""
+    changes = changes_in([part for part in config.parts if part.its_group != "metric"], result.code)
+    if changes or not config.callbacks:
+        return changes
+    from convsmith.training.callback_code import code_of_callbacks  # Lightning takes seconds to import
+
+    now = code_of_callbacks(create_callbacks(config.callbacks))
+    return describe(differences({label: result.code.get(label, {}) for label in now}, now))
 
 
 def _fingerprint(index: FileIndex) -> str:

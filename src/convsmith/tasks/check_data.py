@@ -44,6 +44,8 @@ def _check(config: Config, splits: Splits, folder: Path) -> None:
     show_table(rows[:_CLASSES_ON_SCREEN])
     if len(rows) > _CLASSES_ON_SCREEN:
         info(f"classes.csv has all {len(rows):,}.")
+    for copy, original in splits.near_copies:
+        info(f"Near copy: {copy}, of the training image {original}")
     for departure in splits.departures:
         info(f"Note: {departure}.")
 

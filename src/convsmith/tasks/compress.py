@@ -10,16 +10,14 @@ from torch import Tensor
 from convsmith.analysis.filters import Filters
 from convsmith.config.compose import Job
 from convsmith.core.files import write_csv
-from convsmith.core.messages import UserError, info, progress, show_table, warn
+from convsmith.core.messages import UserError, info, show_table, warn
 from convsmith.core.processes import command_line
 from convsmith.core.registry import parse_part
 from convsmith.core.schema import Schema
-from convsmith.data.loaders import create_reader
-from convsmith.data.samplers import TrainingSampler
 from convsmith.distributed.ranks import Ranks
-from convsmith.evaluation.loop import Evaluator, TrainedModel, place
+from convsmith.evaluation.loop import Evaluator, TrainedModel, batches_for_statistics, place
 from convsmith.layers.basis import basis_size
-from convsmith.layers.norm import estimate_running_stats
+from convsmith.layers.norm import batch_norms, estimate_running_stats
 from convsmith.layers.steerable import to_standard
 from convsmith.models.classifier import Classifier, build_on_meta, count_parameters, create_network
 from convsmith.models.edits import replace_convs
@@ -68,7 +66,7 @@ def run(job: Job, options: Options) -> None:
         scores = evaluator.score(network)
         errors = {"top1_error": scores.top1_error, "top5_error": scores.top5_error, "wrong": scores.wrong}
         rows.append({"network": name, "parameters": count_parameters(network), **errors, "images": scores.samples})
-    compressed = replace(trained, config=config, network=small)
+    compressed = replace(evaluator.trained, config=config, network=small)
     folder = replace(evaluator, trained=compressed).save(scores, {}, with_weights=True)
     write_csv(folder / "compress.csv", rows)
     write_csv(folder / "layers.csv", layers)
@@ -81,7 +79,7 @@ def run(job: Job, options: Options) -> None:
 
 def _estimate_batchnorm(network: Classifier, evaluator: Evaluator, count: int) -> None:
     """Projecting changes each layer's output, so the statistics that BatchNorm has stored no longer fit it."""
-    config, device = evaluator.trained.config, evaluator.ranks.device
+    config = evaluator.trained.config
     try:
         images = config.data.load(training=True).training_images.without(evaluator.images.keys)
         if len(images) < 2:
@@ -89,12 +87,13 @@ def _estimate_batchnorm(network: Classifier, evaluator: Evaluator, count: int) -
     except UserError as error:
         warn(f"BatchNorm keeps its old statistics, which may cost much accuracy, for want of training images. {error}")
         return
-    sampler = TrainingSampler(len(images), _BATCH, config.seed, limit=math.ceil(count / _BATCH))
-    reader = create_reader(images, config.data.eval_transform(), device, config.data.num_workers())
-    normalize, batches = config.normalizer(), reader.read(sampler.batches(0, sampler.steps_per_epoch))
-    readable = (normalize(batch.pixels) for batch in batches if len(batch.pixels) > 1)
-    estimate_running_stats(place(network, config, device), progress(readable, "BatchNorm", sampler.steps_per_epoch))
-    info(f"Estimated BatchNorm's statistics on {min(len(images), _BATCH * sampler.steps_per_epoch):,} training images.")
+    batches = batches_for_statistics(
+        images, config, count, _BATCH, config.data.eval_transform(), evaluator.ranks.device
+    )
+    estimate_running_stats(place(network, config, evaluator.ranks.device), batch_norms(network), batches)
+    info(
+        f"Estimated BatchNorm's statistics on {min(len(images), _BATCH * math.ceil(count / _BATCH)):,} training images."
+    )
 
 
 def _choose_orders(network: Classifier, options: Options) -> list[dict[str, Any]]:

@@ -33,7 +33,7 @@ def _evaluate(job: Job, ranks: Ranks) -> None:
     def write() -> None:
         folder = evaluator.save(scores, other_sizes)
         result = read_result(folder)
-        show_result(result, scores, other_sizes, trained.class_names)
+        show_result(result, scores, other_sizes, evaluator.class_names)
         info(f"Wrote {folder / 'result.json'}")
         if config.logger.name != "local":
             from convsmith.training.loggers.base import upload_evaluation  # Lightning takes seconds to import

@@ -10,6 +10,8 @@ from convsmith.core.files import atomic
 from convsmith.core.messages import UserError, info
 from convsmith.data.image_set import ImageSet
 from convsmith.data.index import unlabelled_images
+from convsmith.data.leaks import with_all_tied_to
+from convsmith.data.seen import SeenImages
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import TrainedModel, each_batch
 from convsmith.models.classifier import Classifier
@@ -21,14 +23,14 @@ FEATURES = "features.npz"
 def run(job: Job, _: object) -> None:
     require_absent(job.config.run_dir, FEATURES)
     trained = TrainedModel.load(job)
-    parts, classes = _images(job)
+    parts, classes = _images(trained)
     config, network = trained.config, trained.network
     output = make_folder(config.run_dir, "features") / FEATURES
     features, rows = [], []
-    for split, images in parts.items():
+    for images, splits in parts:
         for batch, inputs in each_batch(network, images, config, Ranks(config.trainer.device()), skip_unreadable=True):
             features.append(_pooled_features(network, inputs).cpu().numpy())
-            rows += [(images.name(index), images.labels[index], split) for index in batch.indices]
+            rows += [(images.name(index), images.labels[index], splits[index]) for index in batch.indices]
     if not rows:
         raise UserError("No image could be read.")
     files, labels, splits = map(np.array, zip(*rows, strict=True))
@@ -40,14 +42,28 @@ def run(job: Job, _: object) -> None:
     info(f"Wrote {output}: {features[0].shape[1]:,} features of {len(rows):,} images, as {', '.join(arrays)}")
 
 
-def _images(job: Job) -> tuple[dict[str, ImageSet], list[str] | None]:
-    """Those of input=, or else the data's, split as training would split them."""
+def _images(trained: TrainedModel) -> tuple[list[tuple[ImageSet, np.ndarray]], list[str] | None]:
+    """Those of input=, or else the data's, with each image's split; and the classes."""
+    job = trained.job
     if job.config.inputs:
-        return {"": unlabelled_images(job.config.inputs, job.data_for_prediction().decoder())}, None
-    splits = job.config.data.load_all()
-    info(job.config.data.describe(splits))
-    parts = {"train": splits.train, "val": splits.val, "test": splits.test}
-    return {name: images for name, images in parts.items() if images is not None}, splits.classes
+        images = unlabelled_images(job.config.inputs, job.data_for_prediction().decoder())
+        return [(images, np.full(len(images), ""))], None
+    data, seen = trained.with_its_data().config.data, job.seen() or SeenImages()
+    splits = data.load_all()
+    info(data.describe(splits))
+    # The split is the one that training would make, but what the network has seen keeps the part that it had then.
+    learned, validated = (
+        with_all_tied_to(known, splits.index, seen, data.near_copies) for known in (seen.learned, seen.val)
+    )
+    parts = []
+    for name, part in {"train": splits.train, "val": splits.val, "test": splits.test}.items():
+        if part is not None:
+            names = np.full(len(part), name, "U5")
+            if name != "train" and not (name == "test" and splits.index.official):
+                names[seen.covers(validated, part)] = "val"
+                names[seen.covers(learned, part)] = "train"
+            parts.append((part, names))
+    return parts, splits.classes
 
 
 def _pooled_features(network: Classifier, images: Tensor) -> Tensor:

@@ -32,6 +32,7 @@ def run(job: Job, options: Options) -> None:
         raise UserError(f"{target} lies inside data.root, which packing never changes. Set run_dir to another folder.")
     with locked(make_folder(str(target), "")):
         try:
+            index = data.with_copies(index.identified())
             skipped = write_pack(index, target, options.size, options.quality, options.shard_images, data.decoder())
         except Interrupted:
             info("Stopped. Repeat the command to go on.")

@@ -89,7 +89,7 @@ def _collect(job: Job) -> tuple[Path, Experiment | None, list[Group]]:
     if config.experiment or file.is_file():
         experiment = read_experiment(file)  # its plugins stay unloaded
         return source, experiment, experiment_groups(experiment, source)
-    if not (runs := find_runs(source)):
+    if not (runs := find_runs(source, at_any_depth=True)):
         raise UserError(f"{source} holds no runs.")
     trained = [run for run in runs if run.trains]
     if 0 < len(trained) < len(runs):
