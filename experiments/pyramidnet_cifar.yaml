@@ -6,7 +6,8 @@ source: >-
 cost: 111 runs of 164 to 500 epochs on CIFAR
 note: >-
   The other networks' errors are those that the poster quotes from their papers, and each runs with its own paper's
-  recipe. Our stochastic depth drops a branch for each image, where its paper drops it for the whole batch.
+  recipe. Our stochastic depth drops a branch for each image, subsamples the shortcut and trains on 50,000 images; its
+  paper drops it for the whole batch, average-pools and trains on 45,000.
 authors: {precision: fp32}
 seeds: [0, 1, 2]
 rows:
