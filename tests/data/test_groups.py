@@ -40,7 +40,9 @@ def whole_groups(rows, size=4):
     return len(rows) == size * len({row // size for row in rows})
 
 
-@pytest.mark.parametrize("heading", ["patient_id", "Patient ID", "PatientID", "subject", "lesion_id", "anon_sender_id"])
+@pytest.mark.parametrize(
+    "heading", ["patient_id", "Patient ID", "PatientID", "subject", "lesion_id", "anon_sender_id", "pid", "leaf_id"]
+)
 def test_a_group_column_is_used_and_said_and_can_be_turned_off(heading):
     table = write_table(**{heading: lambda n: f"{n // 4:0{1 + n % 3}d}"})
     splits = load(table)
@@ -56,6 +58,9 @@ def test_a_group_column_is_used_and_said_and_can_be_turned_off(heading):
         {"age_group": lambda n: n % 12},
         {"sender_id": lambda n: 1},
         {"camera": lambda n: f"model {n % 3}"},
+        {"author": lambda n: "me" if n else "you"},
+        {"is_valid": lambda n: True},
+        {"skin_split": lambda n: ("none", "deep")[n % 2]},
         {"valid": lambda n: n % 5 > 0},
         {"vehicle": lambda n: ("train", "bus")[n % 2]},
     ],
@@ -78,10 +83,12 @@ def test_several_group_columns_are_joined_and_an_empty_cell_is_in_no_group():
     [
         {"Set": lambda n: "Training" if n < 40 else "TEST"},
         {"is_valid": lambda n: n >= 40},
+        {"held_out": lambda n: n >= 40},
+        {"Usage": lambda n: "Training" if n < 32 else "PublicTest" if n < 40 else "PrivateTest"},
         {"is_training_image": lambda n: int(n < 40)},
         {"is_train": lambda n: n < 32, "is_val": lambda n: 32 <= n < 40, "is_test": lambda n: n >= 40},
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_split_column_is_used(columns):
     splits = load(table := write_table(**columns))
@@ -123,6 +130,20 @@ def test_no_task_holds_out_a_group_that_was_learned_from():
     assert len(arrays["files"]) == 48 and rows_in(arrays["files"][arrays["splits"] != "train"]) <= unseen
     _, data = convsmith.configure("checkpoint=run", later, "data.val_fraction=0.2", "data.test_fraction=0.4")
     assert rows_in([*data.splits.val.names(), *data.splits.test.names()]) <= unseen
+
+
+def test_numbers_that_begin_anew_for_each_patient_join_nothing():
+    assert list(load(write_table(series_number=lambda n: n % 4, patient_id=lambda n: n // 4)).train.groups) == [
+        "patient"
+    ]
+
+
+def test_a_later_table_too_small_to_split_by_still_shows_its_groups():
+    succeed(*TRAIN, write_table(patient_id=lambda n: n // 4), "run_dir=run")
+    unseen, trained = min(scored("run")) // 4, min(set(range(48)) - scored("run")) // 4
+    later = write_table("later", 100, label=lambda n: "ab"[n % 2], subject=lambda n: (trained, unseen)[n % 2])
+    succeed("task=evaluate", "checkpoint=run", later, "run_dir=later")
+    assert scored("later") == set(range(1, 48, 2))
 
 
 def test_weights_validate_only_on_what_they_have_not_seen(digits_run):

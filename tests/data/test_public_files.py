@@ -32,7 +32,16 @@ def table(text, *overrides, at="p/t.csv", **more):
 
 
 @pytest.mark.parametrize(
-    "other", ["a/masks/1.png", "a/images/1_mask.png", "b/annotations/1.png", "unsup/1.png", "unsorted/1.png"]
+    "other",
+    [
+        "a/masks/1.png",
+        "a/images/1_mask.png",
+        "b/annotations/1.png",
+        "unsup/1.png",
+        "to_be_labeled/1.png",
+        "a_masks/1.png",
+        "b/images/mask_1.png",
+    ],
 )
 @pytest.mark.parametrize("split", ["", "train/"])
 def test_masks_and_unlabelled_images_are_no_part_of_a_class(split, other):
@@ -64,13 +73,21 @@ def test_initials_and_a_folder_of_images_need_a_key():
     [
         ("val/val_annotations.txt", "v1.png\t00002\t0\t3\t20\nv2.png\t00001\t1\t3\t20\n"),
         ("val/GT-final.csv", "Filename;Width;ClassId\nv1.png;1;2\nv2.png;2;1\n"),
+        ("val.csv", "file,00001,00002\ntrain/v1.png,1,0\nv1.png,0,1\nv2.png,1,0\n"),
         ("val_labels.csv", ",label,file\n0,2.0,images/v1.png\n1,1.0,images/v2.png\n"),
     ],
 )
 def test_annotations_label_a_flat_folder_of_images(file, text):
     touch("p/train/00001/1.png", "p/train/00002/1.png", "p/val/images/v1.png", "p/val/images/v2.png")
-    Path("p", file).write_text(text)
+    Path("p", file).write_text(text), Path("p/val/labels.txt").write_text("00001 first\n00002 second")
     assert labels(split="test") == {"v1.png": "00002", "v2.png": "00001"}
+
+
+def test_a_table_of_other_facts_labels_nothing_and_unlabelled_rows_are_no_class():
+    touch("p/train/a/1.png", "p/train/b/2.png", "p/val/a/3.png", "p/test/4.png", "p/test/5.png")
+    Path("p/test_metadata.csv").write_text("image,sex\n4.png,male\n5.png,female")
+    assert labels(split="test") == {"a/3.png": "a"}
+    assert set(table("image,label\n1,a\n2,b\n3,Unlabeled").values()) == {"a", "b"}
 
 
 def test_a_number_is_one_class_in_any_form_unless_another_claims_it():
@@ -90,6 +107,7 @@ def test_a_number_is_one_class_in_any_form_unless_another_claims_it():
     "text",
     [
         "image,mole,wart,UNK\n1,1.0,0.0,0.0\n2,0.0,1.0,0.0",
+        "image,mole,wart,test\n1,1,0,0\n2,0,1,0",
         "filename, mole, wart\n1.png, 1, 0\n2.png, 0, 1",
         "image_id,age,mole,wart,is_valid\n1,30,TRUE,,0\n2,41,,TRUE,0",
     ],
@@ -106,6 +124,9 @@ def test_a_column_for_each_class(text):
         ("image,label\n1,a\n2,b\n3,a b", "several labels"),
         ('image,label\n1,a\n2,b\n3,"a, b"', "several labels"),
         ("image,label\n1,\"['a', 'b']\"\n2,['b']\n3,['a']", "several labels"),
+        ("image,label\n1,16 0\n2,7 1 2\n3,5", "several labels"),
+        ('image,label\n1,spot\n2,"spot, mould"\n3,"rust, mould"', "several labels"),
+        ("image,diagnosis,male,female\n1,a,1,0\n2,b,0,1", "no column named label"),
         ("image,a,b\n1,1,0\n2,1,1", "line 3: it has several labels"),
         ("image,a,b\n1,1,0\n2,0,0", "line 3: it has no 1"),
         ("1.png,a\n2.png,b", "no headings"),
@@ -135,6 +156,7 @@ def test_names_with_commas_and_spaces_are_classes_and_combinations_can_be():
         ("t.csv", "file://{}/other/fit/a%20b.png", "../other/fit/a b.png"),
         ("p/t.csv", "https://example.org/files/exam/a%20b.png?size=2", "exam/a b.png"),
         ("p/t.csv", "D:\\work\\fit\\a b.png", "fit/a b.png"),
+        ("p/t.csv", "https://example.org/other/fit/a%20b.png", None),
         ("p/t.csv", "gone/fit/a b.png", None),
         ("p/t.csv", "/far/away/other/fit/a b.png", None),
         ("p/fit/t.csv", "only_in_exam.png", None),

@@ -10,6 +10,14 @@ import random, numpy as np
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset, random_split
 from torchvision.datasets import ImageFolder
+class Wrapper:
+    def __init__(self, inner): self.inner = inner
+    def __len__(self): return len(self.inner)
+    def __getitem__(self, row): return self.inner[row]
+class Raw(list):
+    def __init__(self, labels, classes):
+        super().__init__((Image.new("RGB", (8, 8), (99 * n, row, len(labels))), n) for row, n in enumerate(labels))
+        self.classes = classes
 @convsmith.register("data")
 def mine():
 """
@@ -31,6 +39,7 @@ def colors_by_class(splits, images):
         "ImageFolder('b/val')",
         "Subset(ImageFolder('b/val'), [0, 4])",
         "ConcatDataset([ImageFolder('b/val'), ImageFolder('c/val')])",
+        "Wrapper(ImageFolder('b/val'))",
         "ImageFolder('b/val', target_transform=lambda label: label + 1)",
     ],
 )
@@ -41,6 +50,15 @@ def test_splits_are_matched_by_class_name(test):
     splits = data_of(f"return dict(train=Subset(ImageFolder('a/train'), range(15)), test={test})").load(training=True)
     assert splits.classes == list(COLORS)
     assert colors_by_class(splits, splits.test) == {("green", "green"), ("red", "red")}
+
+
+@pytest.mark.parametrize("classes", [("np.unique([0, 1, 2])", "np.unique([1, 2])"), ("[2, 0, 1]", "[1, 2]"), (3, 2)])
+def test_labels_that_are_their_own_names_stay_as_they_are(classes):
+    body = "return dict(train=Raw([2, 0, 1] * 3, {}), test=Raw([1, 2], {}))".format(*classes)
+    splits = data_of(body).load(training=True)
+    assert splits.classes == ["0", "1", "2"]
+    for images in (splits.train, splits.test):
+        assert [images.open(row).getpixel((0, 0))[0] // 99 for row in range(len(images))] == images.labels.tolist()
 
 
 def test_a_class_that_training_lacks_is_named():

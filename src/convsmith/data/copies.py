@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
-from PIL import Image, ImageChops
+from PIL import Image, ImageChops, ImageFilter
 
 from convsmith.core.files import atomic
 from convsmith.core.messages import UserError
@@ -24,7 +24,7 @@ _SIGNATURE = np.dtype([("hashes", np.uint8, (2, 8)), ("thumbnail", np.uint8, 64)
 _NEIGHBOURS = 12  # that each image is compared with, in each sorted order of the hashes
 _MOST_CANDIDATES = 4  # for each image, whose pixels are then compared
 # The largest differences between copies, in levels from 0 to 255.
-_IN_QUARTERS, _IN_THUMBNAILS, _IN_COLOR, _IN_DETAIL, _IN_A_PIXEL = 6, 14, 40, 48, 160
+_IN_QUARTERS, _IN_THUMBNAILS, _IN_COLOR, _IN_DETAIL, _IN_A_SPOT, _IN_A_PIXEL = 6, 14, 40, 48, 32, 160
 _LEAST_IMAGES_CACHED = 500
 
 
@@ -69,7 +69,7 @@ def _least_copies(open_image: Callable[[int], Image.Image], count: int) -> np.nd
     for one, other in pairs.tolist():
         if sets.connected(one, other) or not show_one_picture(reduced(one), reduced(other)):
             continue
-        if not _differ_in_a_pixel(open_image(one), open_image(other)):
+        if not _differ_in_a_spot(open_image(one), open_image(other)):
             sets.merge(one, other)
     least = np.arange(count)
     for members in sets.subsets():
@@ -136,17 +136,21 @@ def show_one_picture(one: Image.Image, other: Image.Image) -> bool:
         )
 
     colors, details = both("RGB", (4, 4)), both("L", (max(1, size[0] // 2), max(1, size[1] // 2)))
-    in_detail = min(_IN_DETAIL, 1 + np.ptp(details) / 4)  # in a faint picture, a faint difference is a large one
-    if np.abs(colors[0] - colors[1]).max() > _IN_COLOR or np.abs(details[0] - details[1]).max() > in_detail:
+    contrast = np.ptp(details)  # in a faint picture, a faint difference is a large one
+    in_color, in_detail = min(_IN_COLOR, 4 + contrast / 2), min(_IN_DETAIL, 1 + contrast / 4)
+    if np.abs(colors[0] - colors[1]).max() > in_color or np.abs(details[0] - details[1]).max() > in_detail:
         return False
     return _textures_agree(*(np.asarray(image.convert("L"), float) for image in images))
 
 
-def _differ_in_a_pixel(one: Image.Image, other: Image.Image) -> bool:
-    """Without resizing, no compression turns a dark pixel bright. Such a speck may be all that an image is about."""
-    if one.size != other.size:
-        return False
-    return bool(np.asarray(ImageChops.difference(one.convert("L"), other.convert("L"))).max() > _IN_A_PIXEL)
+def _differ_in_a_spot(one: Image.Image, other: Image.Image) -> bool:
+    """A speck or a line of text may be all that an image is about, and no compression makes or moves one."""
+    resized = one.size != other.size
+    size = min(one.width, other.width), min(one.height, other.height)
+    grays = [image.convert("L").resize(size, Image.Resampling.LANCZOS) for image in (one, other)]
+    in_a_pixel = np.asarray(ImageChops.difference(*grays)).max()
+    in_a_spot = np.asarray(ImageChops.difference(*(gray.filter(ImageFilter.BoxBlur(1)) for gray in grays))).max()
+    return bool(in_a_spot > 2 * _IN_A_SPOT if resized else in_a_spot > _IN_A_SPOT or in_a_pixel > _IN_A_PIXEL)
 
 
 def _textures_agree(one: np.ndarray, other: np.ndarray) -> bool:

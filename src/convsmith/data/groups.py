@@ -9,29 +9,39 @@ import numpy as np
 Groups = dict[str, np.ndarray]  # by kind, such as "patient": the keys of groups
 NO_GROUP = np.uint64(0)  # the key of an empty cell
 
-# A column with one of these headings names groups.
+# A column with one of these words in its heading names groups. The first are words for the same thing.
+PEOPLE = ("patient", "subject", "participant", "person", "individual", "donor", "volunteer")
 KINDS_OF_GROUP = (
-    *("patient", "participant", "person", "individual", "donor", "sender", "speaker", "writer", "photographer"),
-    *("author", "owner", "uploader", "contributor", "signer", "user", "subject", "lesion", "case", "study"),
-    *("series", "exam", "scan", "slide", "specimen", "animal", "video", "clip", "sequence", "session", "visit"),
-    *("camera", "scene", "burst", "album", "group", "identity", "customer", "client", "volunteer", "driver"),
+    *(*PEOPLE, "sender", "speaker", "writer", "photographer", "author", "owner", "uploader", "contributor", "signer"),
+    *("user", "customer", "client", "driver", "identity", "lesion", "nodule", "case", "study", "series", "exam"),
+    *("scan", "slide", "specimen", "animal", "video", "clip", "sequence", "session", "visit", "camera", "scene"),
+    *("burst", "album", "group"),
 )
-_IDENTIFIER = "id|ids|uid|uuid|instanceuid|no|nr|num|number|code|key|idx|index|name|hash"
-_HEADING = re.compile(rf"(?P<kind>{'|'.join(KINDS_OF_GROUP)})(?:{_IDENTIFIER})?|id(?P<after_id>[a-z]+)")
-_QUALIFIED_HEADING = re.compile(rf"[a-z]*?(?P<kind>{'|'.join(KINDS_OF_GROUP)})u?id")  # as anon_patient_id
+_SHORT_FORMS = {
+    **dict.fromkeys(("pid", "pat", "pt", "ptid", "mrn"), "patient"),
+    "subj": "subject",
+    "seq": "sequence",
+    "wsi": "slide",
+    "vid": "video",
+}
+_IDENTIFIER = "ids?|u?uid|instanceuid|no|nr|nbr|num|number|code|barcode|key|idx|index|name|hash|email"
+_HEADING = re.compile(
+    rf"(?:anon(?:ymi[sz]ed)?|dicom|unique|id)?(?P<kind>{'|'.join([*KINDS_OF_GROUP, *_SHORT_FORMS])})(?:{_IDENTIFIER})?"
+    rf"|[a-z]*?(?P<qualified>{'|'.join(KINDS_OF_GROUP)})u?id"
+)
 
 
 def kind_of(heading: str) -> str:
-    """patient for `Patient ID` or `patient_no`. A heading that names no kind of group stays as it is."""
-    letters = re.sub(r"[\W_]", "", heading.casefold())
-    found = _HEADING.fullmatch(letters) or _QUALIFIED_HEADING.fullmatch(letters)
-    kind = found[found.lastgroup] if found and found.lastgroup else heading
-    return kind if kind in KINDS_OF_GROUP else heading
+    """patient for `Patient ID` or `pat_no`. A heading that names no kind of group stays as it is."""
+    found = _HEADING.fullmatch(re.sub(r"[\W_]", "", heading.casefold()))
+    word = found and (found["kind"] or found["qualified"])
+    return _SHORT_FORMS.get(word, word) if word else heading
 
 
 def may_be_same_kind(one: str, other: str) -> bool:
-    """Whether two tables' columns may name the same groups. Patient 5 is not lesion 5, but may be `pid` 5."""
-    return one not in KINDS_OF_GROUP or other not in KINDS_OF_GROUP
+    """Whether two tables' columns may name the same groups. Patient 5 is not lesion 5, but may be subject 5."""
+    are_unknown = (kind not in KINDS_OF_GROUP and not kind.endswith("_id") for kind in (one, other))
+    return one == other or (one in PEOPLE and other in PEOPLE) or any(are_unknown)
 
 
 def join(columns: Iterable[np.ndarray], count: int) -> np.ndarray:

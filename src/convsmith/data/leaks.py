@@ -39,7 +39,7 @@ def without_learned(splits: Splits, learned: KnownImages, seen: SeenImages, plac
     if not left_out:
         return splits
     if not len(test):
-        grouped = ", or in the group of one" if splits.test.groups else ""
+        grouped = ", or in the group of one" if splits.test.groups or splits.test.mentioned else ""
         advice = " If the groups' names mean others here, set data.group_column=null." if grouped else ""
         raise UserError(f"Every test image in {place} is also a training image{grouped}, so none is scored.{advice}")
     text = f"{counted(left_out, 'image')} that the network learns from left out of the score"

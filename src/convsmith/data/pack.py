@@ -199,6 +199,8 @@ def _check_folder(folder: Path, manifest: dict[str, Any], settings: dict[str, An
     sources = manifest["sources"]
     if stored["format_version"] == 1:  # it knew names alone, and so all of it is packed again
         sources = {part: images.fingerprint_of_names() for part, images in index.parts.items()}
+    if stored["format_version"] == 2 and "group" not in stored.get("columns", {}):  # it inferred no groups
+        sources = {part: identity.partition("-")[0] for part, identity in sources.items()}
     if stored["complete"] and (stored["sources"], stored["classes"]) != (sources, index.classes):
         raise UserError(f"{folder} holds a pack of other images. Choose another run_dir.")
 

@@ -39,7 +39,7 @@ class KnownImages:
     def holds_group_of(self, images: "ImageSet") -> np.ndarray:
         """For each image, whether it shares a group with one of these."""
         found = np.zeros(len(images), bool)
-        for kind, keys in images.groups.items():
+        for kind, keys in (images.mentioned | images.groups).items():
             for known_kind, known in self.groups.items():
                 if kind == known_kind or (kind not in self.groups and may_be_same_kind(kind, known_kind)):
                     found |= np.isin(keys, known)

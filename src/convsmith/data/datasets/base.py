@@ -72,6 +72,11 @@ class DataConfig(PartConfig):
         return self.root
 
     @property
+    def infers(self) -> bool:
+        """Whether it looks for masks, unlabelled images and annotations. A stored run may have been made without."""
+        return True
+
+    @property
     def is_benchmark(self) -> bool:
         return False
 
@@ -153,6 +158,10 @@ class DataConfig(PartConfig):
             return with_overlaps(without_learned(splits, known, seen, self.place), seen, self.near_copies)
         assert train is not None
         learned = with_all_tied_to(seen.learned, index, seen, self.near_copies)
+        if splits.held_out and index.train and learned.holds(test).all():  # the draw has missed all that is unseen
+            unseen = index.train.take(~learned.holds(index.train))
+            if len(unseen) and len(test := self.hold_out(unseen, self.test_share(index, training), "test")[1]):
+                train, splits = index.train.without(test.keys), replace(splits, test=test)
         splits = self.with_validation(replace(splits, train=train), learned, seen)
         splits = replace(splits, seen=seen_in_training(splits, learned, seen))
         splits = self.for_training(splits, learned | KnownImages(train.keys), seen)
@@ -221,7 +230,7 @@ class DataConfig(PartConfig):
         listed = self.class_names if isinstance(self.class_names, list) else []
         if len(listed) == count and len(match_names(names, listed)) == len(names):
             return listed
-        if count == 1000 > len(names) and all(re.fullmatch(r"n\d{8}", name) for name in names):
+        if count == 1000 and len(names) < count and all(re.fullmatch(r"n\d{8}", name) for name in names):
             from timm.data import ImageNetInfo
 
             return list(ImageNetInfo("imagenet-1k").label_names())  # ImageNet weights, on some of its WordNet ids

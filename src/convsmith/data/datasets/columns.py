@@ -11,18 +11,23 @@ from pathlib import Path
 import numpy as np
 
 from convsmith.core.messages import UserError
-from convsmith.data.class_names import plain_number
+from convsmith.data.class_names import are_numbers, plain_number
+from convsmith.data.datasets.class_folders import UNLABELLED
 from convsmith.data.datasets.layout import role_by_name
-from convsmith.data.groups import KINDS_OF_GROUP, NO_GROUP, kind_of
+from convsmith.data.groups import KINDS_OF_GROUP, NO_GROUP, PEOPLE, join, kind_of
 from convsmith.data.identity import key_of
 
 _TRUTH = {**dict.fromkeys(("1", "true", "yes", "t", "y"), True), **dict.fromkeys(("0", "false", "no", "f", "n"), False)}
-_SPLIT_HEADING = re.compile(r"(\w+_)?(split|partition)")
-_FLAG_HEADING = re.compile(r"(?P<is>is_?)?(?P<role>[a-z]+?)(_?(set|split|image|img|data))?")
+_LABEL_HEADINGS = ("class", "category", "diagnosis", "dx", "target", "species", "labels", "class_name", "class_id")
+_SPLIT_HEADING = re.compile(r"(data_?|dataset_|train_test_)?(split|partition)")
+_FLAG_HEADING = re.compile(r"(?:is|in|for|use_for)?_?(?P<role>h[eo]ld_?out|[a-z]+?)(?:_?(?:set|split|image|img|data))?")
+_OTHER_ROLES = {"trainval": "train", "publictest": "val", "privatetest": "test", "heldout": "test", "holdout": "test"}
 _NO_VALUE = ("", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1")
-# Without `id`, these headings may be those of an attribute, such as an age group or the type of a lesion.
-_ALSO_ATTRIBUTES = ("subject", "lesion", "case", "study", "series", "exam", "scan", "sequence", "animal", "group")
-_ONLY_WITH_ID = ("camera", "scene", "visit", "session")  # a make, a kind of place, or each patient's first and second
+# Alone, these headings may be those of an attribute: an age group, a lesion's type, a camera's make, a second visit.
+_ALSO_ATTRIBUTES = ("lesion", "case", "study", "series", "exam", "scan", "sequence", "animal", "group")
+_NEVER_ALONE = ("camera", "scene", "visit", "session")
+_OTHER_GROUPS = re.compile(r"\w+_id|(source|original|parent)_(image|file|photo)")  # if they have many values
+_NO_GROUPS = re.compile(r"class|label|categor|type|species|breed|taxon|annotat|rater|worker|licen[sc]e|fold")
 _LEAST_GROUPS = 10  # that tell such a column from an attribute's
 
 
@@ -78,19 +83,27 @@ def _flags(cells: Sequence[str]) -> np.ndarray | None:
 
 
 def find_class_columns(sheet: Sheet, taken: Collection[str]) -> list[str]:
-    """The columns of ones and zeros, if there are several. Those headed like is_valid are no classes."""
-    columns = {name: cells for name, cells in sheet.others(taken).items() if name and not name.startswith("is_")}
-    found = [name for name, cells in columns.items() if _flags(cells) is not None]
+    """The columns of ones and zeros, if there are several, and no other is headed like the labels."""
+    columns = sheet.others(taken)
+    flags = {name: column for name, cells in columns.items() if name and (column := _flags(cells)) is not None}
+    if any(name in _LABEL_HEADINGS for name in columns.keys() - flags.keys()):
+        return []
+    found = [name for name in flags if not _flagged_role(name)]
+    if "train" in flags and found and not np.any([flags[name] for name in found], axis=0).all():
+        found.append("train")  # the vehicle, since some rows have no other class
     return found if len(found) > 1 else []
 
 
 def labels_from_columns(sheet: Sheet, headings: Sequence[str]) -> list[str]:
     """Each row's class is the heading of the one column in which it has a 1."""
     flags = [_flags(sheet[name]) for name in headings]
-    for name in (name for name, found in zip(headings, flags, strict=True) if found is None):
-        raise UserError(f"The column {name} of {sheet.path} is to be a class's, and holds more than ones and zeros.")
+    if others := [name for name, found in zip(headings, flags, strict=True) if found is None]:
+        raise UserError(
+            f"The column {others[0]} of {sheet.path} is to be a class's, and holds more than ones and zeros."
+        )
     marks, names = np.array(flags), [sheet.titles[sheet.headings.index(name)] for name in headings]
-    for row in np.flatnonzero(marks.sum(0) != 1)[:1].tolist():
+    if (faulty := marks.sum(0) != 1).any():
+        row = int(faulty.argmax())
         marked = " and ".join(name for name, mark in zip(names, marks[:, row], strict=True) if mark)
         fault = f"it has several labels, {marked}" if marked else f"it has no 1 under {', '.join(names[:4])}"
         raise sheet.error(row, f"{fault}. An image has one class. data.label_column=[a,b] names the classes' columns.")
@@ -98,23 +111,43 @@ def labels_from_columns(sheet: Sheet, headings: Sequence[str]) -> list[str]:
 
 
 def require_single_labels(sheet: Sheet, labels: Sequence[str]) -> None:
-    """Refuses cells that list classes. Commas and spaces also occur in names, so there each part must be a class."""
+    if label := _find_list(set(labels)):
+        raise sheet.error(
+            labels.index(label),
+            f"'{label}' looks like several labels in one cell, and convsmith gives an image one class. "
+            "Keep one, or set data.combined_labels=true to make each combination a class.",
+        )
+
+
+def _find_list(labels: set[str]) -> str | None:
+    """A label that lists classes. Commas and spaces also occur in names, so there the other labels must show it."""
+    for separator in (r"\|", ";", r"[,/+&]| and ", r"\s"):
+        words = {label: re.split(separator, label.strip("[]{}")) for label in sorted(labels)}
+        parts = {label: frozenset(word.strip(" '\"") for word in found) - {""} for label, found in words.items()}
+        counts, combinations = Counter(part for found in parts.values() for part in found), set(parts.values())
+        alone = {min(found) for found in combinations if len(found) == 1}
+        several = {label: found for label, found in parts.items() if len(found) > 1}
+        for label, found in several.items():
+            if separator == r"\|" or found <= alone or (label[0] in "[{" and separator != r"\s"):
+                return label
+            if separator != r"\s" and found & alone and all(counts[part] > 1 for part in found):
+                return label
+        # Names seldom add a word to another name, and lists of tags mostly do.
+        longer = [label for label, found in several.items() if any(found - {part} in combinations for part in found)]
+        of_numbers = [label for label, found in several.items() if separator == r"\s" and are_numbers(found)]
+        recurring = [label for label in longer if all(counts[part] > 1 for part in several[label])]
+        if of_numbers or (len(recurring) > 1 and 3 * len(longer) >= len(several)):
+            return (of_numbers or recurring)[0]
+    return None
+
+
+def unlabelled_rows(labels: Sequence[str]) -> np.ndarray:
+    """Those labelled `unlabeled`, or -1 among numbers from 0."""
     distinct = set(labels)
-
-    def parts(label: str, separators: str) -> set[str]:
-        return {part.strip(" '\"") for part in re.split(separators, label.strip("[]{}"))} - {""}
-
-    listed = {label: parts(label, r"[|;,]" if label[0] in "[{" else r"[|;]") for label in distinct}
-    occurrences = Counter(part for found in listed.values() for part in found)
-    for label in sorted(distinct):
-        is_a_list = len(listed[label]) > 1 and any(occurrences[part] > 1 for part in listed[label])
-        joined = (parts(label, separators) for separators in (r"[,/+&]", r"\s"))
-        if is_a_list or any(len(found) > 1 and found <= distinct for found in joined):
-            raise sheet.error(
-                labels.index(label),
-                f"'{label}' looks like several labels in one cell, and convsmith gives an image one class. "
-                "Keep one, or set data.combined_labels=true to make each combination a class.",
-            )
+    marks = {label for label in distinct if UNLABELLED.fullmatch(label)}
+    if "0" in distinct and len(distinct) > 3 and are_numbers(distinct - {"-1"}):
+        marks.add("-1")
+    return np.array([label in marks for label in labels])
 
 
 # Splits
@@ -122,6 +155,8 @@ def require_single_labels(sheet: Sheet, labels: Sequence[str]) -> None:
 
 @cache
 def _role(cell: str) -> str | None:
+    if other := _OTHER_ROLES.get(re.sub(r"[\W_]", "", cell.lower())):
+        return other
     role, certain = role_by_name(cell)
     role = "test" if role == "val or test" else role
     return role if certain and role != "unlabelled" else None
@@ -149,7 +184,9 @@ def find_split_columns(sheet: Sheet, taken: Collection[str]) -> list[str]:
             "Name one as data.split_column, or set that to null."
         )
     flagged = (name for name in columns if _flagged_role(name) and name != "valid")  # which may mean usable
-    return named[:1] or [name for name in flagged if (flags := _flags(columns[name])) is not None and flags.any()]
+    return named[:1] or [
+        name for name in flagged if (flags := _flags(columns[name])) is not None and len(set(flags)) > 1
+    ]
 
 
 def splits_from_columns(sheet: Sheet, headings: Sequence[str]) -> list[str]:
@@ -159,39 +196,66 @@ def splits_from_columns(sheet: Sheet, headings: Sequence[str]) -> list[str]:
     }
     if not flags:
         cells = sheet[headings[0]]
-        for row in (row for row, cell in enumerate(cells) if _role(cell) is None):
+        roles = list(map(_role, cells))
+        if None in roles:
+            row = roles.index(None)
             raise sheet.error(
                 row,
                 f"the split '{cells[row]}' under {headings[0]} is none of train, val and test. Write those, or head a "
                 "column of true and false is_test. data.split_column=null lets convsmith make the split.",
             )
-        return [str(_role(cell)) for cell in cells]
+        return list(map(str, roles))
     marks = np.array(list(flags.values()))
-    for row in np.flatnonzero(marks.sum(0) > 1)[:1].tolist():
-        raise sheet.error(row, f"it is in two of the splits {', '.join(headings)}. Mend it, or set data.split_column.")
-    roles = np.array([*flags, "test" if "train" in flags else "train"])
-    return list(roles[np.where(marks.any(0), marks.argmax(0), -1)].tolist())
+    if len(headings) == 1 and "" in (cells := list(sheet[headings[0]])) and len(set(cells)) > 2:
+        raise sheet.error(cells.index(""), f"its {headings[0]} is empty. Fill it, or set data.split_column=null.")
+    if (in_two := marks.sum(0) > 1).any():
+        raise sheet.error(
+            int(in_two.argmax()),
+            f"it is in two of the splits {', '.join(headings)}. Mend it, or set data.split_column.",
+        )
+    choices = np.array([*flags, "test" if "train" in flags else "train"])  # the last is for rows that none marks
+    return list(choices[np.where(marks.any(0), marks.argmax(0), -1)].tolist())
 
 
 # Groups
 
 
-def find_group_columns(sheet: Sheet, taken: Collection[str], labels: Sequence[str]) -> list[str]:
-    """The columns that are headed like patient_id, and that can be split by."""
+def find_group_columns(sheet: Sheet, taken: Collection[str], labels: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The columns headed like patient_id that the images can be split by, and those that they cannot."""
+    used, unused = list[str](), list[str]()
+    columns = {name: cells for name, cells in sheet.others(taken).items() if _may_name_groups(name, cells)}
+    largest = 1
+    for name in sorted(columns, key=lambda name: (kind_of(name) not in PEOPLE, -len(set(columns[name])))):
+        units = join([group_keys(sheet, one, inferred=True) for one in (*used, name)], len(labels))
+        size = int(np.bincount(units).max())
+        if used and size > max(largest, len(labels) / 2):  # its numbers begin anew for each patient, and join them all
+            continue
+        # Where faces are told apart, a person is a class and cannot be held out. Nor can nearly all the images.
+        divides_a_class = len(set(zip(labels, columns[name], strict=True))) > len(set(labels))
+        if divides_a_class and size <= 0.9 * len(labels) and not _may_be_attribute(name, columns[name]):
+            used.append(name)
+            largest = size
+        else:
+            unused.append(name)
+    return used, unused
 
-    def names_groups(heading: str, cells: Sequence[str]) -> bool:
-        kind, values = kind_of(heading), {cell for cell in set(cells) if cell.casefold() not in _NO_VALUE}
-        if kind not in KINDS_OF_GROUP or not values or (kind in _ONLY_WITH_ID and not heading.endswith("id")):
-            return False
-        if heading in _ALSO_ATTRIBUTES and len(values) < _LEAST_GROUPS:
-            return len(values) > 1 and all(re.fullmatch(r"\D*\d+", value) for value in values) and splits_a_class(cells)
-        return splits_a_class(cells)
 
-    def splits_a_class(cells: Sequence[str]) -> bool:
-        """Where faces are told apart, a person is a class, and cannot be held out."""
-        return len(set(zip(labels, cells, strict=True))) > len(set(labels))
+def _values(cells: Sequence[str]) -> set[str]:
+    return {cell for cell in set(cells) if cell.casefold() not in _NO_VALUE}
 
-    return [heading for heading, cells in sheet.others(taken).items() if names_groups(heading, cells)]
+
+def _may_name_groups(heading: str, cells: Sequence[str]) -> bool:
+    if kind_of(heading) in KINDS_OF_GROUP:
+        return heading not in _NEVER_ALONE and bool(_values(cells))
+    is_another_id = _OTHER_GROUPS.fullmatch(heading) and not _NO_GROUPS.search(heading)
+    return bool(is_another_id) and _LEAST_GROUPS <= len(_values(cells)) < len(cells)
+
+
+def _may_be_attribute(heading: str, cells: Sequence[str]) -> bool:
+    values = _values(cells)
+    if heading in _ALSO_ATTRIBUTES and len(values) < _LEAST_GROUPS:
+        return len(values) < 4 or not all(re.fullmatch(r"\D*\d+", value) for value in values)
+    return heading == kind_of(heading) and values <= {"0", "1"}
 
 
 def group_keys(sheet: Sheet, heading: str, inferred: bool) -> np.ndarray:

@@ -10,6 +10,7 @@ from convsmith.core.messages import NoTrainingImages, UserError
 from convsmith.core.registry import register
 from convsmith.core.schema import Name, as_list
 from convsmith.data.class_names import match_names
+from convsmith.data.datasets.annotations import read_annotations
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.class_folders import IMAGES, ClassFinder
 from convsmith.data.datasets.labels import find_labels, has_labels, image_key
@@ -113,25 +114,30 @@ class FoldersConfig(FilesConfig):
 
     def class_finder(self) -> ClassFinder:
         asked_for = contents(without_kaggle_nesting(Path(str(self.root))))[0] if self.layout == "classes" else []
-        return ClassFinder(self.decoder(), self.ignore, [*self.keep, *asked_for], self.layout == "leaves")
+        return ClassFinder(self.decoder(), self.ignore, [*self.keep, *asked_for], self.layout == "leaves", self.infers)
 
     def find_layout(self, root: Path, finder: ClassFinder) -> Layout:
         if self.layout == "classes":
             base = without_kaggle_nesting(root)
             return Layout(base, train=base)
         named = {"train": self.train_folder, "val": self.val_folder, "test": self.test_folder}
-        return find_layout(
-            root,
-            {role: name for role, name in named.items() if name},
-            finder,
-            lambda folder, role: has_labels(folder, _places_of_labels(folder, root), role),
-        )
+
+        def is_labelled(folder: Path, role: str, classes: list[str]) -> bool:
+            listed = has_labels(folder, _places_of_labels(folder, root), role)
+            return listed or (self.infers and read_annotations(folder, classes) is not None)
+
+        return find_layout(root, {role: name for role, name in named.items() if name}, finder, is_labelled)
 
 
 def _read_labelled(folder: Path, root: Path, index: FileIndex, finder: ClassFinder) -> tuple[FileIndex, ImageSet]:
     """The images of a validation or test folder, and the index with their classes if it had none."""
     subfolders, images = finder.subfolders(folder), folder
-    if len(subfolders) == 1 and IMAGES.fullmatch(subfolders[0]) and subfolders[0] not in index.classes:
+    if (
+        len(subfolders) == 1
+        and IMAGES.fullmatch(subfolders[0])
+        and subfolders[0] not in index.classes
+        and finder.infers
+    ):
         images = folder / subfolders[0]
     elif subfolders:
         classes = index.classes or list(finder.classes(folder))
@@ -139,7 +145,7 @@ def _read_labelled(folder: Path, root: Path, index: FileIndex, finder: ClassFind
     files = [name for name in contents(images)[1] if not finder.is_ignored(name)]
     if not files:
         raise UserError(f"{images} holds no images.")
-    labels = find_labels(folder, _places_of_labels(folder, root), index.classes or None, files)
+    labels = find_labels(folder, _places_of_labels(folder, root), index.classes or None)
     classes = index.classes or labels.classes
     places = {name: place for place, name in enumerate(classes)}
     matches = match_names(labels.classes, classes)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from convsmith.core.files import read_bytes
 from convsmith.core.messages import UserError, damaged_on, first_line
-from convsmith.data.class_names import are_numbers, match_names
+from convsmith.data.datasets.annotations import read_annotations
 from convsmith.data.datasets.sheets import as_text, read_rows
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
@@ -19,8 +19,6 @@ _TRUTHS = (f"{_DEVKIT}/{_TRUTH}", f"devkit/{_TRUTH}", _TRUTH)
 _ARCHIVE, _SOLUTION = f"{_DEVKIT}.tar.gz", "LOC_val_solution.csv"
 _SYNSETS = ("synset_words.txt", "synsets.txt", "LOC_synset_mapping.txt")
 
-_ANNOTATIONS = re.compile(r"(?i)annotation|labels?\b|metadata|ground.?truth|^gt\b")
-_LABEL_HEADING = re.compile(r"(?i)(label|class|category)[ _]?(id|name)?")
 _WNID = re.compile(r"\bn\d{8}\b")
 _NUMBER = r"""["']?(?P<number>\d+)(?:\.0*)?["']?"""
 _NAME_THEN_NUMBER = re.compile(rf"(?P<name>.+?)[\s,;]+{_NUMBER}")
@@ -47,8 +45,6 @@ def _first(places: Sequence[Path], *names: str) -> Path | None:
 
 
 def has_labels(folder: Path, places: Sequence[Path], role: str) -> bool:
-    if _annotations(folder):
-        return True
     listing = _first(places, f"{folder.name}.txt")
     if role == "val":
         return bool(listing or _first(places, *_TRUTHS, _ARCHIVE, _SOLUTION, "val.txt"))
@@ -62,9 +58,7 @@ def has_labels(folder: Path, places: Sequence[Path], role: str) -> bool:
     return len({entry["number"] for entry in entries if entry}) > 1
 
 
-def find_labels(
-    folder: Path, places: Sequence[Path], training_classes: list[str] | None, files: Sequence[str] = ()
-) -> Labels:
+def find_labels(folder: Path, places: Sequence[Path], training_classes: list[str] | None) -> Labels:
     synsets = _first(places, *_SYNSETS)
     wnids = _wnids(synsets) if synsets else None
     listing = _first(places, f"{folder.name}.txt")
@@ -77,46 +71,14 @@ def find_labels(
             return _from_kaggle(solution, wnids)
     if listing := listing or _first(places, "val.txt"):
         return _from_caffe(listing, _first(places, "train.txt"), wnids, training_classes)
-    if annotations := _annotations(folder):
-        return _from_annotations(annotations, files, training_classes)
+    if annotated := read_annotations(folder, training_classes or ()):
+        file, by_name = annotated
+        by_image = {image_key(name): label for name, label in by_name.items()}
+        return Labels(file, by_image, sorted(set(by_image.values())))
     raise UserError(
         f"{folder} has no class folders, and no labels were found for its images. Put {_DEVKIT} (or its .tar.gz), "
         f"{_SOLUTION}, Caffe's val.txt or {folder.name}_annotations.txt in {folder.parent}."
     )
-
-
-def _annotations(folder: Path) -> Path | None:
-    """A table in or beside the folder whose name says that it labels it, as Tiny ImageNet's val_annotations.txt."""
-    inside = [path for suffix in ("txt", "csv", "tsv") for path in folder.glob(f"*.{suffix}")]
-    beside = [path for path in folder.parent.glob("*.[tc][xs][tv]") if path.stem.startswith(folder.name)]
-    found = (path for path in (*sorted(inside), *sorted(beside)) if _ANNOTATIONS.search(path.stem))
-    return next((path for path in found if not path.name.startswith(".")), None)
-
-
-def _from_annotations(file: Path, files: Sequence[str], training_classes: list[str] | None) -> Labels:
-    """One column names the images. Their labels are in the one that is headed so, or else that holds the classes."""
-    present = set(map(image_key, files))
-    rows = list(read_rows(file, lambda cells: len(cells) > 1, delimiters="\t;, "))
-    rows = [(line, cells) for line, cells in rows if not cells[0].startswith("sep=")]
-    width = min((len(cells) for _, cells in rows), default=0)
-    if width < 2:
-        raise UserError(f"{file} should have an image and its class in each row.")
-    # A row number may look like a file's name too, but has no extension.
-    image = max(range(width), key=lambda n: sum(1 + ("." in row[n]) for _, row in rows if image_key(row[n]) in present))
-    headings = [] if image_key(rows[0][1][image]) in present else rows.pop(0)[1]
-    columns = {place: {cells[place] for _, cells in rows} for place in range(width) if place != image}
-    fitting = [place for place in columns if headings and _LABEL_HEADING.fullmatch(headings[place])]
-    if len(fitting) != 1 and training_classes:
-        fitting = [n for n, values in columns.items() if len(match_names(values, training_classes)) == len(values)]
-    elif not fitting:  # the others hold a box
-        fitting = [place for place, values in columns.items() if len(columns) == 1 or not are_numbers(values)]
-    if len(fitting) != 1:
-        cause = "More than one" if fitting else "No"
-        raise UserError(f"{cause} column of {file} holds the classes. Give the right one the heading label.")
-    by_image: dict[str, str] = {}
-    for line, cells in rows:
-        _add(by_image, cells[image], unicodedata.normalize("NFC", cells[fitting[0]]), file, line)
-    return Labels(file, by_image, sorted(set(by_image.values())))
 
 
 def _members(archive: Path, *names: str) -> list[bytes]:

@@ -48,9 +48,9 @@ class _Folder:
 
 
 def find_layout(
-    root: Path, named: Mapping[str, str], finder: ClassFinder, has_labels: Callable[[Path, str], bool]
+    root: Path, named: Mapping[str, str], finder: ClassFinder, has_labels: Callable[[Path, str, list[str]], bool]
 ) -> Layout:
-    """`named` gives folders by role. `has_labels` says whether a file labels a flat folder in a role."""
+    """`named` gives folders by role. `has_labels` says whether a file labels a flat folder, given role and classes."""
     base = without_kaggle_nesting(root)
     names, loose = contents(base)
     for name in named.values():
@@ -66,10 +66,15 @@ def find_layout(
             opened = _opened(base / name, finder) if role or len(names) <= _MOST_SPLITS else (base / name, [])
             folders.append(_Folder(name, *opened, None if role in named else role, plain))
 
+    classes = [name for folder in _with_role(folders, "train") for name in folder.subfolders]
+
+    def is_labelled(path: Path, role: str) -> bool:
+        return has_labels(path, role, classes)
+
     def is_split(folder: _Folder) -> bool:
         if folder.role is None:
             return False
-        labelled = folder.plain and folder.role != "train" and has_labels(folder.path, folder.role)
+        labelled = folder.plain and folder.role != "train" and is_labelled(folder.path, folder.role)
         return bool(folder.subfolders) or folder.name in named.values() or labelled
 
     splits = list(filter(is_split, folders))
@@ -80,7 +85,7 @@ def find_layout(
         _require_classes(base, [folder for folder in others if folder.name not in finder.keep])
         return Layout(base, train=base)
 
-    layout = _assign(base, splits, has_labels)
+    layout = _assign(base, splits, is_labelled, finder.infers)
     if not others:
         return layout
     if layout.train is None and {name for split in splits for name in split.subfolders} & {f.name for f in others}:
@@ -128,7 +133,7 @@ def _require_classes(base: Path, folders: Sequence[_Folder]) -> None:
         raise UserError(f"In {base}, {_listing(folders)} may be classes, or splits of the classes {inside}. {_REMEDY}")
 
 
-def _assign(base: Path, splits: Sequence[_Folder], has_labels: Callable[[Path, str], bool]) -> Layout:
+def _assign(base: Path, splits: Sequence[_Folder], has_labels: Callable[[Path, str], bool], infers: bool) -> Layout:
     def only(candidates: list[_Folder], role: str) -> _Folder | None:
         if len({folder.path.resolve() for folder in candidates}) > 1:
             raise UserError(f"In {base}, each of {_listing(candidates)} may be the {role} split. {_REMEDY}")
@@ -142,10 +147,11 @@ def _assign(base: Path, splits: Sequence[_Folder], has_labels: Callable[[Path, s
         if not folder.subfolders:
             return not has_labels(folder.path, folder.role)
         # As in test/unknown/, which is how torchvision's ImageFolder is given unlabelled images.
-        unknown = (
-            train is not None and len(folder.subfolders) == 1 and not match_names(folder.subfolders, train.subfolders)
+        if train is None or len(folder.subfolders) > 1 or folder.subfolders[0] in train.subfolders:
+            return False
+        return not (
+            infers and (match_names(folder.subfolders, train.subfolders) or has_labels(folder.path, folder.role))
         )
-        return unknown and not has_labels(folder.path, folder.role)
 
     unlabelled = list(filter(is_unlabelled, splits))
     labelled = [folder for folder in splits if folder not in unlabelled]

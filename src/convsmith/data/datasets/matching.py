@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from convsmith.data.class_names import plain_number
+from convsmith.data.datasets.layout import role_by_name
 from convsmith.data.index import contents
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://|file:/")
@@ -24,7 +25,7 @@ class FileFinder:
         self._files = _Places((file, file) for file in files)
         self._names = files
         self._listing = cache(self._images_in)
-        self._lies_here = cache(self._is_another_folder_here)
+        self._leads_to_the_root = cache(self._may_lead_to_the_root)
 
     def find_all(self, cells: Sequence[str]) -> list[list[str]]:
         """`find` for a whole column. If some files lie beside the table, one that is missing there is missing."""
@@ -35,14 +36,14 @@ class FileFinder:
         ):
             return found
         return [
-            files if "/" in _plain(cell) else [file for file in files if file.startswith(beside) or "/" not in file]
+            files if "/" in _plain(cell) else [file for file in files if file.startswith(beside)]
             for cell, files in zip(cells, found, strict=True)
         ]
 
     def find(self, cell: str) -> list[str]:
         """The files that fit best, from the root: none, one, or several if the cell does not tell them apart."""
         is_url = bool(_URL.match(cell))
-        name = _plain(unquote(urlsplit(cell).path) if is_url else cell).removeprefix("./")
+        name = _plain(unquote(re.sub(r"^[^/]*(//[^/]*)?|[?#].*", "", cell)) if is_url else cell).removeprefix("./")
         from_elsewhere = bool(is_url or _ABSOLUTE.match(name))
         found = self._at_its_path(name) or self._by_path_end[name] or self._by_number[name]
         found = found or self._below_the_root(name, from_elsewhere)
@@ -86,19 +87,23 @@ class FileFinder:
         return _Places((f"{plain_number(stem)}.{suffix}", file) for stem, _, suffix, file in parts if stem.isdecimal())
 
     def _below_the_root(self, name: str, from_elsewhere: bool) -> list[str]:
-        """For a name that begins above the root. The folder before the root's own part must be the root.
-
-        A URL or another machine's path may call the root otherwise, but not by the name of another folder here.
-        """
-        while "/" in name:
-            folder, name = name.split("/", 1)
-            if found := self._files[name]:
-                is_the_root = folder.lower() == _plain(self._root.name).lower()
-                return found if is_the_root or (from_elsewhere and not self._lies_here(folder)) else []
+        """For a name that begins above the root."""
+        for slash in re.finditer("/", name):
+            if found := self._files[name[slash.end() :]]:
+                return found if self._leads_to_the_root(name[: slash.start()], from_elsewhere) else []
         return []
 
-    def _is_another_folder_here(self, name: str) -> bool:
-        return bool(name) and any(os.path.isdir(parent / name) for parent in (self._root, self._root.parent))
+    def _may_lead_to_the_root(self, folders: str, from_elsewhere: bool) -> bool:
+        """Whether these are the root and those above it.
+
+        A URL or another machine's path may call them otherwise, but not by the name of another folder or split here.
+        """
+        for name, folder in zip(folders.split("/")[::-1], [self._root, *self._root.parents], strict=False):
+            if name and name.lower() != _plain(folder.name).lower():
+                lies_here = any(os.path.isdir(parent / name) for parent in {self._root, folder.parent})
+                roles = {role_by_name(one)[0] for one in (name, folder.name)}
+                return from_elsewhere and not lies_here and (None in roles or len(roles) == 1)
+        return True
 
 
 class _Places:

@@ -2,7 +2,7 @@
 
 import operator
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -21,7 +21,7 @@ from convsmith.models.configs import LARGEST_SMALL_IMAGE
 Parts = dict[str, ImageSet]  # by split
 
 _SEEDED = threading.Lock()  # threads share the generators that a data set draws from
-_ROWS_CHECKED = 32  # on each further rank
+_ROWS_CHECKED = 32  # on each further rank, and in a wrapper
 
 
 @dataclass
@@ -71,21 +71,49 @@ class DatasetSource(Source):
         return self.content_keys
 
 
-def class_names_by_row(dataset: Any) -> list[dict[int, str]]:
-    """What each row's labels mean, through PyTorch's Subset and ConcatDataset. Empty where nothing says."""
+def class_names_by_row(dataset: Any, labels: set[int]) -> list[dict[int, str]]:
+    """What each row's `labels` mean, through Subset, ConcatDataset and wrappers. Empty where they are plain numbers."""
     from torch.utils.data import ConcatDataset, Subset
 
     if getattr(dataset, "target_transform", None):  # its labels are no longer places among its classes
         return [{}] * len(dataset)
     if isinstance(places := getattr(dataset, "class_to_idx", None), Mapping):
         return [{label: str(name) for name, label in places.items()}] * len(dataset)
-    if isinstance(dataset, Subset) and not hasattr(dataset, "classes"):
-        names = class_names_by_row(dataset.dataset)
+    if hasattr(dataset, "classes"):
+        return [dict(enumerate(_listed_classes(dataset, labels)))] * len(dataset)
+    if isinstance(dataset, Subset):
+        names = class_names_by_row(dataset.dataset, labels)
         return [names[row] for row in dataset.indices]
-    if isinstance(dataset, ConcatDataset) and not hasattr(dataset, "classes"):
-        return [names for part in dataset.datasets for names in class_names_by_row(part)]
-    classes = [str(name) for name in getattr(dataset, "classes", ())]
-    return [dict(enumerate(classes)) if len(set(classes)) == len(classes) else {}] * len(dataset)
+    if isinstance(dataset, ConcatDataset):
+        return [names for part in dataset.datasets for names in class_names_by_row(part, labels)]
+    inner = _wrapped_by(dataset)
+    return [{}] * len(dataset) if inner is None else class_names_by_row(inner, labels)
+
+
+def _listed_classes(dataset: Any, labels: set[int]) -> list[str]:
+    """None if its `classes` are a count, or the labels themselves, as `np.unique(labels)` is."""
+    classes = getattr(dataset, "classes", None)
+    classes = list(classes) if isinstance(classes, Iterable) else []
+    numbers = {int(name) for name in classes if not isinstance(name, str) and hasattr(name, "__index__")}
+    names = [str(name) for name in classes]
+    return [] if labels <= numbers or len(set(names)) < len(names) else names
+
+
+def _wrapped_by(dataset: Any) -> Any:
+    """The data set whose rows and labels this one passes on, as a wrapper that adds a transform does."""
+    from torch.utils.data import Dataset
+
+    held = (value for value in getattr(dataset, "__dict__", {}).values() if isinstance(value, Dataset))
+    rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS_CHECKED, dtype=int)).tolist()
+    for inner in held:
+        if isinstance(inner, Sized) and len(inner) == len(dataset):
+            items = (inner[row] for row in rows)
+            if all(
+                isinstance(item, tuple) and item[1:] == (dataset[row][1],)
+                for item, row in zip(items, rows, strict=True)
+            ):
+                return inner
+    return None
 
 
 @register("data", AROUND_PARTS)
@@ -116,14 +144,14 @@ class PluginData(DataConfig):
         datasets = self.create_datasets()
         with seeded(self.split_seed):  # which puts the caller's random state back
             parts = {split: self._read_split(split, datasets) for split in datasets}
-        classes, parts = self.with_shared_classes(parts, datasets)
+            classes, parts = self.with_shared_classes(parts, datasets)
         if not training:
             return FileIndex(classes, None, parts["test"])
         return FileIndex(classes, parts["train"], parts["test"], parts.get("val"))
 
     def with_shared_classes(self, parts: Parts, datasets: Mapping[str, Any]) -> tuple[list[str], Parts]:
         """The training split's classes, and each split's labels as places among them, matched by name."""
-        meanings = {split: class_names_by_row(dataset) for split, dataset in datasets.items()}
+        meanings = {split: class_names_by_row(datasets[split], set(parts[split].labels.tolist())) for split in parts}
         names = {
             split: [meaning.get(label) for meaning, label in zip(meanings[split], images.labels.tolist(), strict=True)]
             for split, images in parts.items()
@@ -147,10 +175,10 @@ class PluginData(DataConfig):
     def classes_by_number(self, parts: Parts, datasets: Mapping[str, Any]) -> list[str]:
         """The classes of splits that all use the same numbers."""
         count = 1 + max(int(images.labels.max()) for images in parts.values())
-        names = [str(name) for name in getattr(datasets["train"], "classes", ())]
+        names = _listed_classes(datasets["train"], set(parts["train"].labels.tolist()))
         if len(names) < count > 1 + sum(map(len, parts.values())):
             raise UserError(f"data={self.name} has the label {count - 1}. Number its classes from 0, without gaps.")
-        return names if len(set(names)) == len(names) >= count else [str(label) for label in range(count)]
+        return names if len(names) >= count else [str(label) for label in range(count)]
 
     def _read_split(self, split: str, datasets: Mapping[str, Any]) -> ImageSet:
         dataset = datasets[split]

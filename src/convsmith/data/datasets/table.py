@@ -1,9 +1,11 @@
 """Image files whose labels, and perhaps splits and groups, stand in a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from pydantic import ValidationInfo, field_validator
 
 from convsmith.core.messages import UserError, counted
@@ -35,6 +37,9 @@ class _Rows:
     labels: list[str]
     splits: list[str]
     groups: Groups
+    mentioned: Groups
+    skipped: np.ndarray  # whether it has no label
+    columns: dict[str, list[str]]  # the headings that are used, by role
     notes: tuple[str, ...]
 
 
@@ -88,6 +93,9 @@ class TableConfig(FilesConfig):
                 raise UserError(
                     f"The pack {self.root} was not made with data.{role}_column={name}. data=folder reads it as it is."
                 )
+        if index.pack and self.group_column is None and self.infers:
+            parts: dict[str, Any] = {name: replace(images, groups={}) for name, images in index.parts.items()}
+            return replace(index, **parts, notes=tuple(note for note in index.notes if not note.startswith("grouped")))
         return index
 
     def scan(self, root: Path, training: bool) -> FileIndex:
@@ -96,23 +104,27 @@ class TableConfig(FilesConfig):
         files = list(images_under(root))
         finder = self.file_finder(root, files)
         rows = self._read_rows(root / self.labels, finder)
-        row_of_file = _match(rows, finder, root)
+        row_of_file = _match(rows, finder, root, one_group_each=self.group_column != AUTO)
+        row_of_file = {file: row for file, row in row_of_file.items() if not rows.skipped[row]}
         in_order = [file for file in files if file in row_of_file]
         unlisted = len(files) - len(in_order)
         in_order += sorted(file for file in row_of_file if file.startswith("../"))
         classes, label_of = _classes(rows)
         parts = {}
-        for split in set(rows.splits):
+        for split in {rows.splits[row] for row in row_of_file.values()}:
             names = [file for file in in_order if rows.splits[row_of_file[file]] == split]
             members = [row_of_file[file] for file in names]
             source = FileSource(str(root), Names(names), self.decoder())
-            groups = {kind: keys[members] for kind, keys in rows.groups.items()}
-            parts[split] = ImageSet.whole(source, [label_of[rows.labels[row]] for row in members], groups)
+            groups, mentioned = (
+                {kind: keys[members] for kind, keys in each.items()} for each in (rows.groups, rows.mentioned)
+            )
+            images = ImageSet.whole(source, [label_of[rows.labels[row]] for row in members], groups)
+            parts[split] = replace(images, mentioned=mentioned)
         train, val, test = (parts.get(split) for split in ("train", "val", "test"))
         if test is None:  # as with folders, the only split besides the training images is the one that is reported
             val, test = None, val
-        notes = (f"not used: {counted(unlisted, 'image')} that the table does not list",) if unlisted else ()
-        named = {role: ",".join(names) for role, names in self.columns.items()}
+        notes = (f"not used: {counted(unlisted, 'image')} that the table does not label",) if unlisted else ()
+        named = {role: ",".join(names) for role, names in (rows.columns | self.columns).items() if names}
         return FileIndex(classes, train, test, val, bare=test is None, notes=(*rows.notes, *notes), columns=named)
 
     def file_finder(self, root: Path, files: list[str]) -> FileFinder:
@@ -128,10 +140,16 @@ class TableConfig(FilesConfig):
             if not self.combined_labels:
                 columns.require_single_labels(sheet, labels)
         by_split, by_group, notes = named.get("split", []), named.get("group", []), []
+        if named["label"] != self.columns["label"]:
+            notes.append(
+                f"its classes are the columns {', '.join(named['label'][:4])}{', …' * (len(named['label']) > 4)}"
+            )
         if self.split_column == AUTO:
             by_split = columns.find_split_columns(sheet, taken)
+        mentioned: Groups = {}
         if self.group_column == AUTO:
-            by_group = columns.find_group_columns(sheet, [*taken, *by_split], labels)
+            by_group, others = columns.find_group_columns(sheet, [*taken, *by_split], labels)
+            mentioned = {kind_of(name): columns.group_keys(sheet, name, inferred=True) for name in others}
         groups: Groups = {}
         for name in by_group:
             kind = name if kind_of(name) in groups else kind_of(name)
@@ -147,7 +165,11 @@ class TableConfig(FilesConfig):
             notes.append(f"split by the column {', '.join(by_split)} (data.split_column=null turns that off)")
         if by_group and "group" not in named:
             notes.append(f"grouped by {' and '.join(by_group)} (data.group_column=null turns that off)")
-        return _Rows(sheet, sheet.text(named["image"][0]), labels, splits, groups, tuple(notes))
+        skipped = columns.unlabelled_rows(labels) & self.infers
+        used = {"split": by_split, "group": by_group}
+        return _Rows(
+            sheet, sheet.text(named["image"][0]), labels, splits, groups, mentioned, skipped, used, tuple(notes)
+        )
 
     def _read_sheet(self, table: Path, finder: FileFinder) -> tuple[Sheet, dict[str, list[str]]]:
         """The table, and for each role that the settings name, the headings that it has in this table."""
@@ -177,8 +199,8 @@ class TableConfig(FilesConfig):
         if named["label"] == ["label"] and "label" not in sheet.headings:
             named["label"] = columns.find_class_columns(sheet, [*wanted, *named["image"]]) or ["label"]
         for role, names in named.items():
-            for name in (name for name in names if name not in sheet.headings):
-                raise _missing_column(table, role, name, sheet.titles)
+            if missing := [name for name in names if name not in sheet.headings]:
+                raise _missing_column(table, role, missing[0], sheet.titles)
         return sheet, named
 
 
@@ -199,7 +221,7 @@ def _as_sheet(table: Path, rows: list[tuple[int, list[str]]]) -> Sheet:
     return Sheet(table, top, [line for line, _ in below], list(zip(*(cells for _, cells in below), strict=True)))
 
 
-def _match(rows: _Rows, finder: FileFinder, root: Path) -> dict[str, int]:
+def _match(rows: _Rows, finder: FileFinder, root: Path, one_group_each: bool) -> dict[str, int]:
     """Each file's row. A row that is repeated counts once."""
     sheet, row_of_file, missing = rows.sheet, dict[str, int](), []
     for row, found in enumerate(finder.find_all(rows.images)):
@@ -209,18 +231,21 @@ def _match(rows: _Rows, finder: FileFinder, root: Path) -> dict[str, int]:
         if len(found) > 1:
             raise sheet.error(row, f"{rows.images[row]} may be {found[0]} or {found[1]}. Give its whole name.")
         first = row_of_file.setdefault(found[0], row)
-        for role, values in {"label": rows.labels, "split": rows.splits}.items() if first != row else ():
+        if first == row:
+            continue
+        for role, values in {"label": rows.labels, "split": rows.splits}.items():
             if values[first] != values[row]:
                 raise UserError(
                     f"{sheet.path} lists {found[0]} under two {role}s: {values[first]} in line {sheet.lines[first]} "
                     f"and {values[row]} in line {sheet.lines[row]}."
                 )
-        for kind, keys in rows.groups.items() if first != row else ():
-            if keys[first] != keys[row]:
+        for kind, keys in rows.groups.items():
+            if one_group_each and keys[first] != keys[row]:
                 raise sheet.error(row, f"{found[0]} has another {kind} in line {sheet.lines[first]}. An image has one.")
     if missing:
         more = f", nor for {counted(len(missing) - 1, 'further row')}" if len(missing) > 1 else ""
-        raise sheet.error(missing[0], f"{root} has no image for {rows.images[missing[0]]}{more}.")
+        advice = " Set data.root to the folder where its path begins." if "/" in rows.images[missing[0]] else ""
+        raise sheet.error(missing[0], f"{root} has no image for {rows.images[missing[0]]}{more}.{advice}")
     return row_of_file
 
 
@@ -238,7 +263,7 @@ def _group_on_two_sides(sheet: Sheet, headings: list[str], groups: Groups, split
 
 def _classes(rows: _Rows) -> tuple[list[str], dict[str, int]]:
     """The classes, and the place among them of each label as it is written."""
-    examples = {label: row for row, label in enumerate(rows.labels)}
+    examples = {label: row for row, label in enumerate(rows.labels) if not rows.skipped[row]}
     spellings: dict[str, str] = {}
     for label, row in examples.items():
         other = spellings.setdefault(label.casefold(), label)
@@ -250,10 +275,11 @@ def _classes(rows: _Rows) -> tuple[list[str], dict[str, int]]:
             )
     by_split: dict[str, set[str]] = {}
     for label, split in set(zip(rows.labels, rows.splits, strict=True)):
-        by_split.setdefault(split, set()).add(label)
+        if label in examples:
+            by_split.setdefault(split, set()).add(label)
     classes = sorted(by_split.get("train", examples))
     matches = {label: name for labels in by_split.values() for label, name in match_names(labels, classes).items()}
-    for label in sorted(examples.keys() - matches.keys()):
-        raise rows.sheet.error(examples[label], f"no training row has the label {label}.")
+    if unknown := examples.keys() - matches.keys():
+        raise rows.sheet.error(examples[min(unknown)], f"no training row has the label {min(unknown)}.")
     places = {name: place for place, name in enumerate(classes)}
     return classes, {label: places[name] for label, name in matches.items()}
