@@ -41,6 +41,7 @@ class Source(Protocol):
 @dataclass(frozen=True)
 class ArraySource(Source):
     pixels: np.ndarray  # (images, side, side, 3), uint8
+    known_keys: np.ndarray | None = None
 
     def name(self, row: int) -> str:
         return str(row)
@@ -48,7 +49,12 @@ class ArraySource(Source):
     def open(self, row: int) -> Image.Image:
         return Image.fromarray(self.pixels[row])
 
+    def copy_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.pixels[rows])
+
     def keys(self, sampled: bool) -> np.ndarray:
+        if self.known_keys is not None:
+            return self.known_keys
         return np.array([key_of(image.tobytes()) for image in self.pixels], np.uint64)
 
 
@@ -62,6 +68,7 @@ class ImageSet:
     keys: np.ndarray = field(default_factory=no_keys)  # empty until `identified`
     groups: Groups = field(default_factory=dict)  # for each kind of group, a key for each image
     copies: np.ndarray = field(default_factory=no_keys)  # a key that near copies share; empty until they are sought
+    mentioned: Groups = field(default_factory=dict)  # groups that cannot be split by here, and that a network may know
 
     @classmethod
     def whole(cls, source: Source, labels: Sequence[int] | np.ndarray, groups: Groups | None = None) -> Self:
@@ -82,9 +89,17 @@ class ImageSet:
     def take(self, indices: np.ndarray) -> Self:
         """The images at these places, or those that a mask marks."""
         keys, copies = (values[indices] if len(values) else values for values in (self.keys, self.copies))
-        groups = {kind: values[indices] for kind, values in self.groups.items()}
+        groups, mentioned = (
+            {kind: keys[indices] for kind, keys in each.items()} for each in (self.groups, self.mentioned)
+        )
         return replace(
-            self, rows=self.rows[indices], labels=self.labels[indices], keys=keys, groups=groups, copies=copies
+            self,
+            rows=self.rows[indices],
+            labels=self.labels[indices],
+            keys=keys,
+            groups=groups,
+            copies=copies,
+            mentioned=mentioned,
         )
 
     def without(self, keys: np.ndarray) -> Self:

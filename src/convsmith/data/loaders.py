@@ -6,10 +6,11 @@ They are plain iterables, since Lightning would give a `DataLoader` its own samp
 import atexit
 import signal
 import sys
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ from convsmith.models.configs import LARGEST_SMALL_IMAGE
 SPARE_SHARED_MEMORY = 256 * 2**20  # for NCCL, and for other ranks and jobs
 
 
+_IMAGES_PADDED_TOGETHER = 1024
+
+
 class Batch(NamedTuple):
     pixels: Tensor  # (images, side, side, 3), uint8
     labels: Tensor
@@ -38,6 +42,7 @@ class Batch(NamedTuple):
     broken: list[str]  # what is wrong with each image that was drawn and is missing here
     missing: str | None = None  # the first of those faults that is not the file's own
     split: str = "train"
+    broken_next: Sequence[str] = ()  # on several ranks, `broken` of the batch after this one
 
 
 def create_reader(
@@ -63,8 +68,11 @@ class ResidentReader:
         self.device = device
         self.size = transform.center.size
         self.padded_size = self.size + 2 * transform.margin
-        stored = torch.from_numpy(images.source.pixels[images.rows]).to(device)
-        padded = transform.pad(stored).flatten()
+        padded = torch.empty(len(images), self.padded_size, self.padded_size, 3, dtype=torch.uint8, device=device)
+        for start in range(0, len(images), _IMAGES_PADDED_TOGETHER):
+            part = slice(start, start + _IMAGES_PADDED_TOGETHER)
+            transform.pad(torch.from_numpy(images.source.copy_of(images.rows[part])).to(device), out=padded[part])
+        padded = padded.flatten()
         # Every size×size window, by the pixel at its top left corner.
         corners = len(padded) // 3 - (self.size - 1) * (self.padded_size + 1)
         self.windows = padded.as_strided((corners, self.size, self.size * 3), (3, self.padded_size * 3, 1))
@@ -172,6 +180,12 @@ def rank_and_world_size() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
+def _looking_ahead(batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
+    with closing(batches):
+        for batch, following in pairwise(batches):  # they never end
+            yield batch._replace(broken_next=following.broken)
+
+
 class TrainLoader:
     """One epoch's batches. They come from one stream for the whole run, so the workers never pause between epochs."""
 
@@ -191,6 +205,8 @@ class TrainLoader:
         if self._stream is None or step != self._next_step:
             self.close()
             self._stream = self.reader.read(self.sampler.batches(step, sys.maxsize, *rank_and_world_size()))
+            if rank_and_world_size()[1] > 1 and isinstance(self.reader, DecodingReader):
+                self._stream = _looking_ahead(self._stream)
             self._next_step = step
         for _ in range(first, len(self)):
             self._next_step += 1

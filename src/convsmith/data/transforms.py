@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import product
 from random import Random
 from typing import Any
 
@@ -84,12 +85,18 @@ class TrainTransform:
     def margin(self) -> int:
         return self.padding if self.crop in ("pad", "reflect") else 0
 
-    def pad(self, pixels: Tensor) -> Tensor:
+    def pad(self, pixels: Tensor, out: Tensor | None = None) -> Tensor:
         """(..., side, side, 3) pixels with the margin around them."""
-        if self.crop != "reflect":
-            return F.pad(pixels, (0, 0, *[self.margin] * 4))
-        mirrored = torch.from_numpy(np.pad(np.arange(self.center.size), self.margin, "reflect")).to(pixels.device)
-        return pixels.index_select(-3, mirrored).index_select(-2, mirrored)
+        margin, end = self.margin, self.margin + self.center.size
+        out = pixels.new_empty(*pixels.shape[:-3], end + margin, end + margin, 3) if out is None else out
+        if margin and self.crop != "reflect":
+            out.zero_()
+        out[..., margin:end, margin:end, :] = pixels
+        if self.crop == "reflect":
+            mirrored = margin + np.pad(np.arange(self.center.size), margin, "reflect")
+            for axis, line in product((-2, -3), (*range(margin), *range(end, end + margin))):
+                out.select(axis, line).copy_(out.select(axis, mirrored[line]))
+        return out
 
     def shifts(self, seeds: Any) -> tuple[Any, Any, Any]:
         """The top and left of the crop from the padded image and whether it is mirrored, for a seed or an array."""

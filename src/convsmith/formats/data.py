@@ -5,7 +5,7 @@ A stored data config that has one of the keys below becomes a subclass that find
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,10 +35,10 @@ _KEYS = SPLIT_BY_NAME, FIRST_DECODER, AS_LISTED, VALIDATES_ON_LEARNED
 class _FirstFileFinder(FileFinder):
     def find_all(self, cells: Sequence[str]) -> list[list[str]]:
         """From the root alone. What leads up to the root's own part of a path was never looked at."""
-        return [self.find(cell) or self.find(f"/{cell}") for cell in cells]
+        return list(map(self.find, cells))
 
-    def _is_another_folder_here(self, name: str) -> bool:
-        return False
+    def _may_lead_to_the_root(self, folders: str, from_elsewhere: bool) -> bool:
+        return True
 
 
 class _FirstDecoder(Decoder):
@@ -86,12 +86,12 @@ class _EarlierData(DataConfig):
             and isinstance(self, CifarConfig)
             and (source := self.find(may_be_copy=not training)).is_dir()
         ):
-            return self.read_archive(source, training)
+            return self.read_archive(source, training, in_its_order=True)
         return super().read(training)
 
-    def class_finder(self) -> ClassFinder:
-        finder: ClassFinder = super().class_finder()  # type: ignore[misc]
-        return replace(finder, keep=["*"], ignores_inside_classes=False) if self.as_listed else finder
+    @property
+    def infers(self) -> bool:
+        return not self.as_listed
 
     def file_finder(self, root: Path, files: list[str]) -> Any:
         return _FirstFileFinder(root, files, root) if self.as_listed else super().file_finder(root, files)  # type: ignore[misc]

@@ -1,7 +1,6 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009): from their Python archives or from Hugging Face, in one order."""
 
 import pickle
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from convsmith.core.registry import register
 from convsmith.core.schema import Incidental, PathText
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.cifar_hub import fetch_copy, read_copy, sorted_by_content
+from convsmith.data.datasets.decoded import Decoded, decoded_once
 from convsmith.data.datasets.downloads import download, extract
 from convsmith.data.image_set import ArraySource, FileIndex, ImageSet
 
@@ -43,22 +43,32 @@ class CifarConfig(DataConfig):
     def read(self, training: bool) -> FileIndex:
         source = self.find(may_be_copy=True)
         if source.is_dir():
-            index = self.read_archive(source, training)
-            parts: dict[str, Any] = {split: _in_one_order(images) for split, images in index.parts.items()}
-            return replace(index, **parts)
+            return self.read_archive(source, training)
         classes = list(read_yaml(HOME / "conf" / "data" / f"{self.edition.replace('-', '')}.yaml")["class_names"])
         train = read_copy(source, "train") if training else None
         return FileIndex(classes, train, read_copy(source, "test"), official=True)
 
-    def read_archive(self, folder: Path, training: bool) -> FileIndex:
-        """The images of an extracted archive, in its order."""
+    def read_archive(self, folder: Path, training: bool, in_its_order: bool = False) -> FileIndex:
+        """The images of an extracted archive."""
         layout, label_key = self._layout, "labels" if self.edition == "cifar-10" else "fine_labels"
         classes = list(_unpickle(folder / layout.meta["filename"], layout.meta["key"])[0])
-        train_files = layout.train_list if training else []
-        train = _images([folder / name for name, _ in train_files], label_key, len(classes)) if training else None
-        test = _images([folder / name for name, _ in layout.test_list], label_key, len(classes))
-        altered = [name for name, md5 in (*train_files, *layout.test_list) if file_digest(folder / name, "md5") != md5]
-        departures = (f"not the official {self.edition.upper()} files: {', '.join(altered)}",) if altered else ()
+
+        def read(split: str, listed: list[tuple[str, str]]) -> Decoded:
+            files = [folder / name for name, _ in listed]
+
+            def decode() -> Decoded:
+                pixels, labels = _arrays(files, label_key, len(classes))
+                images = (
+                    ImageSet.whole(ArraySource(pixels), labels) if in_its_order else sorted_by_content(pixels, labels)
+                )
+                return images, [name for name, md5 in listed if file_digest(folder / name, "md5") != md5]
+
+            return decode() if in_its_order else decoded_once(files, split, decode)
+
+        train, altered = read("train", layout.train_list) if training else (None, [])
+        test, altered_for_testing = read("test", layout.test_list)
+        names = ", ".join([*altered, *altered_for_testing])
+        departures = (f"not the official {self.edition.upper()} files: {names}",) if names else ()
         return FileIndex(classes, train, test, official=True, departures=departures)
 
     def is_extracted(self) -> bool:
@@ -109,11 +119,6 @@ class CifarConfig(DataConfig):
         extract(archive, folder.name)
 
 
-def _in_one_order(images: ImageSet) -> ImageSet:
-    assert isinstance(images.source, ArraySource)
-    return sorted_by_content(images.source.pixels, images.labels)
-
-
 class _ArrayUnpickler(pickle.Unpickler):
     """Builds NumPy arrays and plain values, and runs nothing else."""
 
@@ -137,13 +142,13 @@ def _damaged(path: Path, cause: str) -> UserError:
     return UserError(f"{path} is missing or damaged ({cause}). Delete {path.parent} to get a fresh copy.")
 
 
-def _images(paths: list[Path], label_key: str, classes: int) -> ImageSet:
+def _arrays(paths: list[Path], label_key: str, classes: int) -> tuple[np.ndarray, np.ndarray]:
     pixels, labels = [], []
     for path in paths:
         data, batch_labels = map(np.asarray, _unpickle(path, "data", label_key))
         fits = data.dtype == np.uint8 and data.shape == (batch_labels.size, 3072)
         if not (fits and batch_labels.size and np.isin(batch_labels, range(classes)).all()):
             raise _damaged(path, "its images and labels do not match")
-        pixels.append(data.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+        pixels.append(np.stack(list(data.reshape(-1, 3, 32, 32).swapaxes(0, 1)), axis=-1))  # the channels go last
         labels.append(batch_labels)
-    return ImageSet.whole(ArraySource(np.ascontiguousarray(np.concatenate(pixels))), np.concatenate(labels))
+    return np.concatenate(pixels), np.concatenate(labels)

@@ -9,6 +9,7 @@ import numpy as np
 
 from convsmith.core.files import atomic
 from convsmith.core.messages import UserError, damaged_on, first_line, info, progress
+from convsmith.data.datasets.decoded import decoded_once
 from convsmith.data.decoding import Decoder
 from convsmith.data.image_set import ArraySource, ImageSet
 
@@ -38,8 +39,9 @@ _CIFAR_100_IMAGES = {
 
 def sorted_by_content(pixels: np.ndarray, labels: np.ndarray) -> ImageSet:
     """The one order of these images, whichever source they came from. It mixes the classes."""
-    order = np.lexsort((labels, ArraySource(pixels).keys(sampled=False)))
-    return ImageSet.whole(ArraySource(pixels[order]), labels[order])
+    keys = ArraySource(pixels).keys(sampled=False)
+    order = np.lexsort((labels, keys))
+    return ImageSet.whole(ArraySource(pixels[order], keys[order]), labels[order])
 
 
 def is_official(edition: str, split: str, images: ImageSet) -> bool:
@@ -91,6 +93,10 @@ def _read_parquet(file: str, label_column: str, split: str) -> ImageSet:
 
 
 def read_copy(path: Path, split: str) -> ImageSet:
+    return decoded_once([path], split, lambda: (_read_split(path, split), []))[0]
+
+
+def _read_split(path: Path, split: str) -> ImageSet:
     try:
         with np.load(path) as arrays:  # its checksums are verified as it is read
             return ImageSet.whole(ArraySource(arrays[split]), arrays[f"{split}_labels"])
