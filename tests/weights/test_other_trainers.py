@@ -17,7 +17,9 @@ from torchvision import models
 from convsmith import configure, load_model, load_transform
 from convsmith.core.messages import UserError
 from convsmith.data.image_set import FileIndex
-from tests.support import COLORS, config_of, picture, roughen
+from convsmith.models.classifier import create_network
+from convsmith.training.inputs import Teacher
+from tests.support import COLORS, config_of, make_tree, picture, roughen
 
 IMAGE = picture(COLORS["red"], size=(301, 222))
 
@@ -146,3 +148,82 @@ def test_the_order_of_classes_for_weights_that_name_none(classes, overrides, out
     else:
         with pytest.raises(UserError, match=r"data\.class_order=text"):
             data.output_classes(index, None, len(index.classes))
+
+
+@pytest.mark.parametrize(("arch", "outputs"), [("resnet18", 10), ("efficientnet_b1", 1000)])
+def test_bare_weights_get_their_librarys_preprocessing_and_never_cifars(arch, outputs):
+    torch.save(models.get_model(arch, num_classes=outputs).state_dict(), "w.pth")
+    wanted = next(iter(models.get_model_weights(arch))).transforms()(IMAGE)
+    torch.testing.assert_close(load_transform("w.pth", *named(arch)[:2])(IMAGE), wanted, atol=1e-5, rtol=0)
+
+
+def test_googlenet_rescales_under_another_head_too():
+    peer = models.googlenet(aux_logits=False, init_weights=False, transform_input=True).eval()
+    keys = *named("googlenet"), "+model.args.transform_input=true", "head=linear", "data.image_size=64"
+    backbone = create_network(config_of(*keys).network, 0).backbone.eval()
+    backbone.module.load_state_dict({key: value for key, value in peer.state_dict().items() if "fc." not in key})
+    peer.inception5b.register_forward_hook(lambda _, __, output: torch.testing.assert_close(backbone(images), output))
+    peer(images := torch.randn(2, 3, 64, 64))
+    torch.save(peer.state_dict(), "w.pth")
+    with pytest.raises(UserError, match="transform_input"):
+        configure("checkpoint=w.pth", *named("googlenet"), "recipe.freeze=backbone")
+
+
+@pytest.mark.parametrize("size", [64, [3, 64, 64]])
+def test_saved_arguments_that_change_the_logits(size):
+    peer = roughen(timm.create_model("mobilenetv3_small_050", bn_eps=1e-2))
+    arguments = Namespace(model="mobilenetv3_small_050", crop_pct=None, input_size=size, bn_eps=1e-2)
+    torch.save({"model": peer.state_dict(), "args": arguments}, "w.pth")
+    assert_same_logits(load_model("w.pth"), peer)
+    assert load_transform("w.pth")(IMAGE).shape == (3, 64, 64)
+
+
+def renamed(state, old, new):
+    return {re.sub(f"^{old}", new, name): tensor for name, tensor in state.items()}
+
+
+def halved(state):
+    return {name: tensor // 2 for name, tensor in state.items()}
+
+
+def as_a_sequential(state):
+    names = {"conv1": 0, "bn1": 1, "layer1": 4, "layer2": 5, "layer3": 6, "layer4": 7}
+    pieces = ((name.partition("."), tensor) for name, tensor in state.items())
+    return {f"body.{names[top]}.{rest}" if top in names else f"out.{rest}": value for (top, _, rest), value in pieces}
+
+
+@pytest.mark.parametrize(
+    ("stored", "more"),
+    [
+        (lambda state: renamed(renamed(state, "fc", "classifier"), "(?!classifier)", "backbone."), ()),
+        (as_a_sequential, ()),
+        (lambda state: state | {"criterion.weight": torch.ones(3), "layer1.total_ops": torch.ones(1)}, ()),
+        (lambda state: {"state_dict": state, "current_model_state": halved(state)}, ()),
+        (lambda state: {"state_dict": state | renamed(halved(state), "", "ema.")}, ("checkpoint_key=state_dict",)),
+    ],
+    ids=["another name", "Sequential", "bookkeeping", "WeightAveraging", "the outer one"],
+)
+def test_a_network_is_found_as_people_wrap_it(stored, more):
+    peer = roughen(models.resnet18(num_classes=3))
+    torch.save(stored(peer.state_dict()), "w.pth")
+    assert_same_logits(load_model("w.pth", *named("resnet18"), *more), peer)
+
+
+def test_a_lone_linear_layer_in_place_of_a_sequential():
+    peer = models.mobilenet_v2()
+    peer.classifier = nn.Linear(1280, 5)
+    torch.save(roughen(peer).state_dict(), "w.pth")
+    assert_same_logits(load_model("w.pth", *named("mobilenet_v2")), peer)
+
+
+def test_a_bare_teacher_takes_the_images_of_its_library():
+    torch.save(models.resnet18(num_classes=3).state_dict(), "w.pth")
+    keys = (
+        "loss=distillation",
+        "loss.teacher=w.pth",
+        "loss.teacher_overrides=['model=torchvision','model.arch=resnet18']",
+    )
+    make_tree("photos", [("train", 3), ("val", 1)])
+    for data, size in ((("data=folder", "data.root=photos"), 224), (("data=cifar10",), 32)):
+        config = config_of(*data, *keys).with_num_classes(3)
+        assert Teacher.of(config, list(COLORS)).trained.config.data.image_size == size

@@ -12,9 +12,15 @@ from convsmith.core.registry import config_class
 from convsmith.core.schema import validate
 from convsmith.data.datasets.cifar import CifarConfig
 from convsmith.methods.schedules import BY_EPOCH
-from convsmith.weights.cards import RESCALING_THEIR_INPUT, timm_preprocessing
+from convsmith.weights.cards import LIBRARIES, RESCALING_THEIR_INPUT, ModelCard, usual_preprocessing
 from convsmith.weights.files import Weights
-from convsmith.weights.foreign import cifar_normalization, has_large_stem, is_pyramidnet, is_resnet50
+from convsmith.weights.foreign import (
+    cifar_normalization,
+    has_large_stem,
+    is_pyramidnet,
+    is_resnet50,
+    last_layers_outputs,
+)
 
 _WITH_A_RECIPE_OF_THEIR_OWN = ("train", "benchmark", "check_data")
 
@@ -66,8 +72,11 @@ def _with_foreign(request: Request, weights: Weights, task: str) -> Request:
     if has_large_stem(weights.tensors):
         assumed.append("++model.form=large")
     if card:
+        _require_what_the_card_lacks(card, request, weights, task)
+    if card or (request.value("model") in LIBRARIES and task != "train"):
         assumed = [text for text in assumed if not text.startswith("data=")]
-        scores_its_classes = card.num_classes == 1000 and task not in ("train", "features")
+        outputs = card.num_classes if card else last_layers_outputs(weights.tensors)
+        scores_its_classes = outputs == 1000 and task not in ("train", "features")
         assumed.append("data=imagenet" if scores_its_classes else "data=folder")
     request = Request(config_dirs=request.config_dirs).then(*assumed).then(*request.overrides)
     if card:
@@ -81,19 +90,31 @@ def _with_foreign(request: Request, weights: Weights, task: str) -> Request:
     return with_stored(request, stored)
 
 
+def _require_what_the_card_lacks(card: ModelCard, request: Request, weights: Weights, task: str) -> None:
+    if not (card.is_square or request.has("data.image_size")):
+        raise UserError(
+            f"{weights.source} is for images that are not square, which convsmith cannot take. "
+            "data.image_size gives it square ones."
+        )
+    has_order = request.has("data.class_names") or request.has("data.class_order")
+    if card.class_map and task == "evaluate" and request.has("data.root") and not has_order:
+        raise UserError(f"{weights.source} numbers its classes by {card.class_map}. List them in data.class_names.")
+
+
 def _trainers_preprocessing(request: Request, weights: Weights, task: str) -> dict[str, Any]:
     """For weights without a card: the keys of `data` that their library's trainer has by default."""
     values = compose_values(request.only(*GROUPS, "model.arch"))
     library, arch, data = values["model"]["kind"], values["model"].get("arch"), values["data"]["kind"]
     may_rescale = library == "torchvision" and arch in RESCALING_THEIR_INPUT
-    if may_rescale and task != "train" and "transform_input" not in "".join(request.overrides):
+    can_adapt = task == "train" and not request.has("recipe.freeze")
+    if may_rescale and not can_adapt and "transform_input" not in "".join(request.overrides):
         raise UserError(
             f"{weights.source} does not say whether its {arch} rescales its input. Add "
             "+model.args.transform_input=true if it is or began as torchvision's own weights, and otherwise false."
         )
     if data == "cifar":
         return cifar_normalization(weights.tensors)
-    return timm_preprocessing(str(arch)) if library == "timm" and data in ("folders", "table") else {}
+    return usual_preprocessing(library, str(arch)) if library in LIBRARIES and data in ("folders", "table") else {}
 
 
 def _for_fine_tuning(request: Request, config: Config) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from convsmith.core.messages import UserError, first_line, suggest
@@ -206,7 +207,16 @@ def _from_torchvision(config: LibraryConfig, spec: NetworkSpec, num_classes: int
         return module, (last,)
     if arch.startswith(("vit_", "maxvit")):
         raise UserError(f"{config.describe()} is not a ConvNet, so it has no feature map for our heads. Use head=own.")
-    return nn.Sequential(_layers_before_head(module)), ()
+    rescaling = OrderedDict(rescale=_Rescale()) if getattr(module, "transform_input", False) else OrderedDict()
+    return nn.Sequential(rescaling | _layers_before_head(module)), ()
+
+
+class _Rescale(nn.Module):
+    """GoogLeNet's `transform_input`: from ImageNet's normalization to the range from -1 to 1."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels = zip(x.split(1, dim=1), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), strict=True)
+        return torch.cat([channel * (std / 0.5) + (mean - 0.5) / 0.5 for channel, mean, std in channels], dim=1)
 
 
 def _layers_before_head(module: nn.Module) -> OrderedDict[str, nn.Module]:

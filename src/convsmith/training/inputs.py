@@ -21,6 +21,7 @@ from convsmith.evaluation.loop import TrainedModel, execution, place
 from convsmith.evaluation.metrics import registered_metrics
 from convsmith.methods.losses import DistillationConfig
 from convsmith.models.classifier import build_on_meta
+from convsmith.weights.cards import LIBRARIES
 from convsmith.weights.files import Weights
 
 
@@ -104,7 +105,13 @@ def _teacher_job(config: Config) -> Job | None:
         raise UserError(f"loss.teacher_overrides describe the teacher's network and data, and {others[0]} does not.")
     typed = typed.with_plugins(config.plugins).then(f"allow_changed_code={config.allow_changed_code}")
     try:
-        return compose(typed.then("task=evaluate", f"checkpoint={quoted(loss.teacher)}"))
+        typed = typed.then("task=evaluate", f"checkpoint={quoted(loss.teacher)}")
+        job = compose(typed)
+        weights = job.weights()
+        if weights.config or weights.card or typed.has("data") or typed.value("model") not in LIBRARIES:
+            return job
+        # Nothing says which images it knows, and it has the student's classes.
+        return compose(Request((f"data={config.data.name}",), typed.config_dirs).then(*typed.overrides))
     except UserError as error:
         raise UserError(f"loss.teacher: {error} A teacher's overrides go into loss.teacher_overrides.") from error
 
@@ -127,7 +134,8 @@ class Teacher:
         theirs, count = trained.weights.classes, trained.config.data.num_classes
         classes = classes or theirs or [str(label) for label in range(config.data.num_classes)]
         if count == len(classes):
-            theirs = config.data.output_classes(FileIndex(classes, None, None), theirs, count)
+            ordering = trained.config.data if trained.config.data.class_order else config.data
+            theirs = ordering.output_classes(FileIndex(classes, None, None), theirs, count)
         matches = match_names(classes, theirs or ())
         if not (theirs and count == len(matches) == config.data.num_classes):
             names = (f" ({', '.join(each[:3])}, …)" if each else "" for each in (theirs, classes))

@@ -13,8 +13,10 @@ from convsmith.core.messages import UserError, first_line
 from convsmith.core.schema import validate
 
 CARD = "config.json"
+LIBRARIES = ("timm", "torchvision")
 # torchvision's loader gives these networks `transform_input=True`, which changes their logits and none of their keys.
 RESCALING_THEIR_INPUT = ("googlenet", "inception_v3")
+_TIMMS_SHAPE = {"gp": "global_pool", "bn_eps": "bn_eps"}  # the options of its train.py that change a network's logits
 
 
 class _Input(BaseModel):
@@ -33,6 +35,11 @@ class ModelCard(BaseModel):
     label_names: list[str] | dict[str, str] | None = None
     arguments: dict[str, Any] = Field(default_factory=dict, alias="model_args")
     pretrained_cfg: _Input
+    class_map: str | None = None  # the file that gave timm's train.py the order of the classes
+
+    @property
+    def is_square(self) -> bool:
+        return len(set(self.pretrained_cfg.input_size[1:])) == 1
 
     @property
     def classes(self) -> list[str] | None:
@@ -57,12 +64,9 @@ class ModelCard(BaseModel):
 
 def _checked(values: dict[str, Any], source: object) -> ModelCard:
     try:
-        card = validate(ModelCard, values)
+        return validate(ModelCard, values)
     except UserError as error:
         raise UserError(f"{source} describes a network or input that we cannot take: {first_line(error)}") from error
-    if len(set(card.pretrained_cfg.input_size[1:])) > 1:
-        raise UserError(f"{source} describes a network for images that are not square, which convsmith cannot take.")
-    return card
 
 
 def _from_json(weights: Path) -> ModelCard | None:
@@ -103,8 +107,9 @@ def _from_arguments(arguments: dict[str, Any], num_classes: int, path: Path) -> 
             {"transform_input": bool(arguments.get("weights"))} if arch in RESCALING_THEIR_INPUT else {}
         )
     elif "crop_pct" in arguments and (resolved := _timm_input(arch, arguments)):
-        pooling = {"global_pool": arguments["gp"]} if arguments.get("gp") else {}
-        values = {"pretrained_cfg": resolved, "model_args": pooling | (arguments.get("model_kwargs") or {})}
+        shape = {ours: arguments[key] for key, ours in _TIMMS_SHAPE.items() if arguments.get(key)}
+        values = {"pretrained_cfg": resolved, "model_args": shape | (arguments.get("model_kwargs") or {})}
+        values["class_map"] = str(arguments.get("class_map") or "")
     else:
         return None
     return _checked({"architecture": arch, "num_classes": num_classes, **values}, path)
@@ -119,15 +124,22 @@ def _timm_input(arch: str, arguments: dict[str, Any]) -> dict[str, Any] | None:
         defaults = timm.get_pretrained_cfg(arch)
     except RuntimeError as error:
         raise UserError(f"timm has no model.arch={arch}: {first_line(error)}") from error
+    if isinstance(side := arguments.get("input_size"), int):  # in the scripts that descend from DeiT's
+        arguments = arguments | {"input_size": (3, side, side)}
     return dict(timm.data.resolve_data_config(arguments, defaults.to_dict())) if defaults else None
 
 
-def timm_preprocessing(arch: str) -> dict[str, Any]:
-    """The keys of `data` with which timm trains and tests this network, unless it is told otherwise."""
-    given = _timm_input(arch, {})
+def usual_preprocessing(library: str, arch: str) -> dict[str, Any]:
+    """The keys of `data` with which the library trains and tests this network, unless it is told otherwise."""
+    from torchvision import models
+
+    if library == "timm":
+        given = _timm_input(arch, {})
+    else:  # its first weights come from its plain recipe
+        given = _input_of(next(iter(models.get_model_weights(arch)))) if arch in models.list_models(models) else None
     if given is None or given["input_size"][0] != 3:
         return {}
-    return _checked({"architecture": arch, "pretrained_cfg": given}, f"timm's {arch}").preprocessing()
+    return _checked({"architecture": arch, "pretrained_cfg": given}, f"{library}'s {arch}").preprocessing()
 
 
 def _from_torchvision(path: Path) -> ModelCard | None:
@@ -139,12 +151,17 @@ def _from_torchvision(path: Path) -> ModelCard | None:
         for weights in models.get_model_weights(arch):
             name = Path(weights.url)
             if path.name == name.name or digest.startswith(name.stem.rpartition("-")[2]):
-                made = weights.transforms()
-                given = _torchvision_input(made.crop_size[0], made.resize_size[0], made.interpolation.value)
-                values = {"library": "torchvision", "pretrained_cfg": given | {"mean": made.mean, "std": made.std}}
+                values = {"library": "torchvision", "pretrained_cfg": _input_of(weights)}
                 arguments = {"transform_input": True} if arch in RESCALING_THEIR_INPUT else {}
                 return _checked({"architecture": arch, "model_args": arguments, **values}, path)
     return None
+
+
+def _input_of(weights: Any) -> dict[str, Any]:
+    """For one of torchvision's own."""
+    made = weights.transforms()
+    given = _torchvision_input(made.crop_size[0], made.resize_size[0], made.interpolation.value)
+    return given | {"mean": made.mean, "std": made.std}
 
 
 def _torchvision_input(size: int, short_side: int, interpolation: str) -> dict[str, Any]:

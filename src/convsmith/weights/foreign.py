@@ -8,7 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-_TRAINING_STATE = re.compile(r"\w*(optim(izer)?s?|schedulers?|scaler|rng)(_states?|_state_dict)?|callbacks|loops")
+_TRAINING_STATE = re.compile(
+    r"\w*(optim(izer)?s?|schedulers?|scaler|rng)(_states?|_state_dict)?"
+    r"|callbacks|loops|current_model_state|averaging_state"  # Lightning's
+)
 _STEM = "backbone.stem.conv.weight"
 
 # Each rule is a pattern for the start of a name, and its replacement. `S` and `U` count from 0.
@@ -66,6 +69,11 @@ def has_large_stem(tensors: Mapping[str, Tensor]) -> bool:
     """Whether these weights begin with the 7×7 convolution of a network for large images."""
     stems = (tree[name] for tree in large_subtrees(tensors) for name, ours in our_names(tree).items() if ours == _STEM)
     return any(stem.shape[-1] == 7 for stem in stems)
+
+
+def last_layers_outputs(tensors: Mapping[str, Tensor]) -> int:
+    layers = [tensor for name, tensor in tensors.items() if tensor.ndim > 1 and name.endswith("weight")]
+    return len(layers[-1]) if layers else 0
 
 
 def is_pyramidnet(tensors: Mapping[str, Tensor]) -> bool:

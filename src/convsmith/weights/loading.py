@@ -21,6 +21,7 @@ from convsmith.weights.files import DATA, FORMAT, Weights
 from convsmith.weights.matching import is_chosen, listing, match
 
 _AUXILIARY = re.compile(r"(^|\.)(AuxLogits|aux1|aux2)\.")  # Inception's heads, for training alone
+_BOOKKEEPING = re.compile(r"(^|\.)(criterion|loss_fn)\.|total_(ops|params)$")  # a loss's weights, and thop's counts
 _SCALING = re.compile(r"(^|[._])(mean|std|temperature)$")  # of the input, the features or the logits
 _MOST_METADATA = 90_000_000  # safetensors allows a header of 100 MB
 _TOLERANCE = 1e-3  # of the largest logit, or of 1
@@ -66,7 +67,7 @@ def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (),
             raise refuse(f"{name}{alias} is {list(stored.shape)} in the file and {list(tensor.shape)} in the network")
         state[name] = stored
     for name, stored_name in extra.items():
-        if not (surplus or name.startswith(keep) or _AUXILIARY.search(name)):
+        if not (surplus or name.startswith(keep) or _AUXILIARY.search(name) or _BOOKKEEPING.search(stored_name)):
             shape = list(weights.tensors[stored_name].shape)
             raise refuse(f"{stored_name} is {shape} in the file and absent from the network")
     network.load_state_dict(state)
@@ -75,7 +76,8 @@ def load_into(network: Classifier, weights: Weights, keep: tuple[str, ...] = (),
 
 def load_whole(network: Classifier, weights: Weights, needs_logits: bool) -> None:
     """Loads every tensor, and names those that are left. If it `needs_logits`, none may be left that shapes them."""
-    if not (unused := load_into(network, weights)):
+    is_headless = not needs_logits and class_count(weights, network.spec) is None
+    if not (unused := load_into(network, weights, keep=network.classifier_prefixes() if is_headless else ())):
         return
 
     def may_shape_logits(name: str) -> bool:

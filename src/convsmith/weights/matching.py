@@ -46,9 +46,14 @@ def match(weights: Weights, wanted: Collection[str]) -> Match:
     if not best:
         tops = list(dict.fromkeys(name.partition(".")[0] for name in tensors))
         raise UserError(f"{weights.path} has no network under checkpoint_key={weights.key}. It has {listing(tops)}.")
+    if f"{weights.key}." in best:  # the network that holds the others
+        best = {f"{weights.key}.": best[f"{weights.key}."]} | best
     (prefix, names), *copies = best.items()
+    if 4 * most < len(wanted):  # a few blocks of another network are no copies of this one
+        copies = []
     for _, other in copies:
-        if not all(torch.equal(tensors[names[name]], tensors[other[name]]) for name in other if name in names):
+        same = (torch.equal(tensors[names[name]], tensors[other[name]]) for name in other if name in names)
+        if prefix != f"{weights.key}." and not all(same):
             places = " and ".join(key[:-1] or "no prefix" for key in best)
             raise UserError(
                 f"{weights.path} holds different weights under {places}. "
@@ -56,7 +61,24 @@ def match(weights: Weights, wanted: Collection[str]) -> Match:
             )
     copied = {name for _, other in copies for name in other.values()}
     names = {ours: name for ours, name in names.items() if name not in copied}
-    return Match(prefix, names, [name for name in tensors if not name.startswith(prefix) and name not in copied])
+    beside = [name for name in tensors if not name.startswith(prefix) and name not in copied]
+    return _with_renamed_classifier(Match(prefix, names, beside), weights, wanted)
+
+
+def _with_renamed_classifier(found: Match, weights: Weights, wanted: Collection[str]) -> Match:
+    """If only the last layer is missing, and only one linear layer is left over, they are the same."""
+    missing = [name for name in wanted if name not in found.names and not name.endswith(".num_batches_tracked")]
+    layer = list(wanted)[-1].rpartition(".")[0]
+    left = [theirs for ours, theirs in found.names.items() if ours not in wanted] + found.beside
+    matrices = [name for name in left if weights.tensors[name].ndim > 1 and is_chosen(name, weights.key)]
+    if missing != [f"{layer}.weight", f"{layer}.bias"] or len(matrices) != 1:
+        return found
+    theirs = matrices[0].removesuffix("weight")
+    if weights.tensors[matrices[0]].ndim != 2 or f"{theirs}bias" not in left:
+        return found
+    adopted = {f"{layer}.{name}": theirs + name for name in ("weight", "bias")}
+    names = {ours: name for ours, name in found.names.items() if name not in adopted.values()} | adopted
+    return Match(found.prefix, names, [name for name in found.beside if name not in adopted.values()])
 
 
 def is_chosen(name: str, key: str | None) -> bool:
@@ -68,10 +90,12 @@ def _translate(tree: Mapping[str, Tensor], wanted: Collection[str], by_spelling:
     """Each tensor's name, by the wanted name that it stands for. One that stands for none keeps its own."""
     names = {name: name for name in tree if name in wanted}
     is_wrapped = any(name.startswith("backbone.module.") for name in wanted)
+    children = _numbered_children(tree, wanted)
     for name, renamed in our_names(tree).items():
         if name in wanted:
             continue
-        forms = renamed, f"backbone.module.{name}"
+        child, dot, rest = name.partition(".")
+        forms = renamed, f"backbone.module.{children.get(child, child)}{dot}{rest}"
         # A lone classifier is often put into a Sequential, behind its dropout.
         unwrapped = (re.sub(r"\.\d+(\.\w+)$", r"\1", form) for form in forms)
         found = (form if form in wanted else by_spelling.get(_spelling(form)) for form in (*forms, *unwrapped))
@@ -80,8 +104,17 @@ def _translate(tree: Mapping[str, Tensor], wanted: Collection[str], by_spelling:
     return names
 
 
+def _numbered_children(tree: Collection[str], wanted: Collection[str]) -> dict[str, str]:
+    """For a library's network that was saved as `nn.Sequential(*network.children())`: the names of its layers."""
+    numbers = list(dict.fromkeys(name.partition(".")[0] for name in tree))
+    names = list(dict.fromkeys(name.split(".")[2] for name in wanted if name.startswith("backbone.module.")))
+    is_numbered = all(map(str.isdigit, numbers)) and not any(map(str.isdigit, names))
+    return dict(zip(numbers, names, strict=False)) if is_numbered else {}
+
+
 def _spelling(name: str) -> str:
     """The same for norm.1 and norm1, and with or without the `module` that DataParallel puts before a part."""
+    name = name.replace("mlp.linear_1.", "mlp.0.").replace("mlp.linear_2.", "mlp.3.")  # in torchvision's ViT files
     return re.sub(r"(?<=[a-z])\.(?=\d)", "", re.sub(r"\.module(?=\.)", "", name))
 
 
