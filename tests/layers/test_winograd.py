@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from convsmith.layers.padded import winograd_conv, winograd_pays
+from convsmith.layers.winograd import winograd_conv, winograd_pays
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 4, 4), (70, 16, 8, 12), (2, 3, 72, 64)])

@@ -1,12 +1,11 @@
 """Running layers on widths that are rounded up to suit vector units and tensor cores.
 
-The true parameters are padded with zeros on every call, so the extra channels are exactly zero and learn nothing.
+The true parameters are padded with zeros for every pass, so the extra channels are exactly zero and learn nothing.
 Stored dead channels would not do: a later, wider unit brings them to life and sends them gradient.
-
-Wide 3×3 layers take Winograd's F(4×4, 3×3) (Lavin and Gray, 2016), which PyTorch's CPU backend lacks: 36 products for a
-tile in place of 144. The result differs from a direct convolution's by rounding alone, a few millionths of its norm.
 """
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,121 +13,142 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from convsmith.layers.repacking import Repacking, copies_of
 from convsmith.layers.steerable import SteerableConv2d
+from convsmith.layers.winograd import winograd_conv, winograd_pays
 
-_LEAST_CHANNELS = 56, 96  # on the narrower and the wider side; with fewer, the transforms cost what the rest saves
-_MOST_THREADS = 4  # the chunks are too small to keep more busy
-_TILES_PER_CHUNK = 128  # few enough to stay in the cache
+Shapes = dict[str, tuple[int, ...]]  # of a layer's padded tensors, by name
+Padded = dict[nn.Module, dict[str, Tensor]]  # likewise, the tensors of each layer
+_STATISTICS = ("running_mean", "running_var")
 
 
-def run_padded(layer: nn.Module, x: Tensor, multiple: int) -> Tensor:
-    """Apply `layer` to a map whose surplus channels are zero, and return such a map."""
+def padded_shapes(layer: nn.Module, channels: int, multiple: int) -> Shapes:
+    """For an input of `channels`. Empty if the layer needs no padding."""
     if isinstance(layer, nn.Conv2d | SteerableConv2d):
-        extra = (0, 0, 0, 0, 0, x.shape[1] - layer.in_channels, 0, -layer.out_channels % multiple)
-        weight = F.pad(layer.weight, extra) if any(extra) else layer.weight
+        sides = layer.out_channels + -layer.out_channels % multiple, channels
+        return {"weight": (*sides, *layer.kernel_size)} if sides != (layer.out_channels, layer.in_channels) else {}
+    if isinstance(layer, nn.BatchNorm2d) and channels > layer.num_features:
+        return dict.fromkeys(("weight", "bias", *_STATISTICS), (channels,))
+    return {}
+
+
+def run_padded(layer: nn.Module, x: Tensor, multiple: int, ready: Padded) -> Tensor:
+    """Applies `layer` to a map whose surplus channels are zero, and returns such a map.
+
+    Its padded tensors are `ready`, unless a compiler fuses the padding, or the pass is one that is repeated.
+    """
+    tensors = ready.get(layer, {}) if ready else {}
+    pads_itself = not tensors
+    if pads_itself:
+        shapes = padded_shapes(layer, x.shape[1], multiple)
+        tensors = {name: _pad(getattr(layer, name), shape) for name, shape in shapes.items()}
+    if isinstance(layer, nn.Conv2d | SteerableConv2d):
+        weight = tensors["weight"] if tensors else layer.weight
         if layer.stride == (1, 1) and winograd_pays(x, weight):
             return winograd_conv(x, weight)
         return F.conv2d(x, weight, None, layer.stride, layer.padding)
-    if isinstance(layer, nn.BatchNorm2d) and x.shape[1] > layer.num_features:
-        return _batch_norm(layer, x)
-    return layer(x)
-
-
-def _batch_norm(bn: nn.BatchNorm2d, x: Tensor) -> Tensor:
-    assert bn.running_mean is not None and bn.running_var is not None and bn.num_batches_tracked is not None
-    extra = (0, x.shape[1] - bn.num_features)
-    mean, variance = F.pad(bn.running_mean, extra), F.pad(bn.running_var, extra)
-    weight, bias = F.pad(bn.weight, extra), F.pad(bn.bias, extra)
+    if not tensors:
+        return layer(x)
+    bn: Any = layer
     momentum = 1 / (int(bn.num_batches_tracked) + 1) if bn.momentum is None else bn.momentum
-    out = F.batch_norm(x, mean, variance, weight, bias, bn.training, momentum, bn.eps)
-    if bn.training:
+    out = F.batch_norm(x, training=bn.training, momentum=momentum, eps=bn.eps, **tensors)
+    if bn.training and pads_itself:
         with torch.no_grad():
-            bn.running_mean.copy_(mean[: bn.num_features])
-            bn.running_var.copy_(variance[: bn.num_features])
+            for name in _STATISTICS:
+                getattr(bn, name).copy_(tensors[name][: bn.num_features])
             bn.num_batches_tracked += 1
     return out
 
 
-def _powers(count: int) -> Tensor:
-    """Evaluates a polynomial of `count` coefficients at five points that round well, and at infinity."""
-    points = torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64, device="cpu")
-    infinity = torch.eye(count, dtype=torch.float64, device="cpu")[-1:]
-    return torch.cat([torch.linalg.vander(points, N=count), infinity])
+def _pad(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return F.pad(
+        tensor,
+        [extra for have, want in zip(tensor.shape[::-1], shape[::-1], strict=True) for extra in (0, want - have)],
+    )
 
 
-def _along_both_axes(transform: Tensor) -> Tensor:
-    return torch.kron(transform.contiguous(), transform.contiguous()).float()
+class PaddingPlan:
+    """Pads the tensors of many layers together, in a fixed number of operations.
+
+    Args:
+        branches: Each sequence of layers, with the channels of the map that it gets.
+        multiple: That every convolution's output is rounded up to.
+    """
+
+    def __init__(self, branches: Iterable[tuple[Iterable[nn.Module], int]], multiple: int) -> None:
+        shapes: dict[tuple[nn.Module, str], tuple[int, ...]] = {}
+        for layers, channels in branches:
+            for layer in layers:
+                shapes |= {(layer, name): shape for name, shape in padded_shapes(layer, channels, multiple).items()}
+                if isinstance(layer, nn.Conv2d | SteerableConv2d):
+                    channels = layer.out_channels + -layer.out_channels % multiple
+        self.weights = _Padding({key: shape for key, shape in shapes.items() if key[1] not in _STATISTICS})
+        self.statistics = _Padding({key: shape for key, shape in shapes.items() if key[1] in _STATISTICS})
+        self.norms: list[Any] = list(dict.fromkeys(layer for layer, _ in self.statistics.shapes))
+
+    @contextmanager
+    def filling(self, ready: Padded) -> Iterator[None]:
+        """Inside the block, `ready` has every layer's padded tensors. Then BatchNorm's new statistics are stored."""
+        true_weights, true_statistics = self.weights.true_tensors(), self.statistics.true_tensors()
+        weights = _PadWeights.apply(self.weights, *true_weights) if true_weights else ()
+        statistics = self.statistics.pad(true_statistics) if true_statistics else []
+        keys = *self.weights.shapes, *self.statistics.shapes
+        for (layer, name), tensor in zip(keys, (*weights, *statistics), strict=True):
+            ready.setdefault(layer, {})[name] = tensor
+        try:
+            yield
+        finally:
+            ready.clear()
+        if counts := [norm.num_batches_tracked for norm in self.norms if norm.training]:
+            torch._foreach_copy_(true_statistics, self.statistics.repacking(true_statistics).unpad(statistics))
+            torch._foreach_add_(counts, 1)
 
 
-_FILTER = _along_both_axes(_powers(3))  # the paper's G, B and A, for flattened tiles
-_INPUT = _along_both_axes(_powers(6).inverse().T)
-_OUTPUT = _along_both_axes(_powers(4).T)
+class _Padding:
+    """Some layers' tensors, each under its layer and its name, and the shapes that they are padded to."""
+
+    def __init__(self, shapes: Mapping[tuple[nn.Module, str], tuple[int, ...]]) -> None:
+        self.shapes = shapes
+        self._repackings: dict[object, Repacking] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_repackings": {}}
+
+    def true_tensors(self) -> list[Tensor]:
+        return [getattr(layer, name) for layer, name in self.shapes]
+
+    def pad(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """New tensors, since the backward pass needs them after another forward pass may have begun."""
+        return copies_of(self.repacking(tensors).pad(tensors))
+
+    def repacking(self, tensors: Sequence[Tensor]) -> Repacking:
+        """Made for the first pass, and again if the network has moved."""
+        place = tensors[0].device, tensors[0].dtype
+        if place not in self._repackings:
+            formats = (
+                torch.channels_last if len(shape) == 4 else torch.contiguous_format for shape in self.shapes.values()
+            )
+            padded = [
+                torch.empty(shape, device="meta", memory_format=layout)
+                for shape, layout in zip(self.shapes.values(), formats, strict=True)
+            ]
+
+            def corners(places: list[Tensor]) -> list[Tensor]:
+                return [all_of[tuple(map(slice, true.shape))] for all_of, true in zip(places, tensors, strict=True)]
+
+            self._repackings = {place: Repacking(tensors, padded, corners)}
+        return self._repackings[place]
 
 
-def winograd_pays(x: Tensor, weight: Tensor) -> bool:
-    """For a convolution of stride 1 and padding 1."""
-    if x.device.type != "cpu" or torch.compiler.is_compiling():
-        return False
-    in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    narrower, wider = sorted(weight.shape[:2])
-    wide = narrower >= _LEAST_CHANNELS[0] and wider >= _LEAST_CHANNELS[1]
-    tiled = weight.shape[2:] == (3, 3) and x.shape[2] % 4 == x.shape[3] % 4 == 0
-    repays_the_filters = len(x) * _tiles_per_image(x) >= 128
-    return in_fp32 and wide and tiled and repays_the_filters and torch.get_num_threads() <= _MOST_THREADS
-
-
-def winograd_conv(x: Tensor, weight: Tensor) -> Tensor:
-    """`F.conv2d(x, weight, padding=1)`, for a map whose sides are multiples of 4."""
-    return _Winograd.apply(x, weight)
-
-
-class _Winograd(torch.autograd.Function):
-    # Autograd would keep the transformed input, which is 2.25 times as large.
-
+class _PadWeights(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _convolve(x, weight)
+    def forward(ctx: Any, padding: _Padding, *weights: Tensor) -> tuple[Tensor, ...]:
+        ctx.repacking, padded = padding.repacking(weights), padding.pad(weights)
+        frozen = [tensor for tensor, needed in zip(padded, ctx.needs_input_grad[1:], strict=True) if not needed]
+        ctx.mark_non_differentiable(*frozen)
+        return tuple(padded)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        of_input = _convolve(gradient, weight.flip(2, 3).transpose(0, 1)) if ctx.needs_input_grad[0] else None
-        return of_input, _filter_gradient(x, gradient) if ctx.needs_input_grad[1] else None
-
-
-def _convolve(x: Tensor, weight: Tensor) -> Tensor:
-    count, in_channels, height, width = x.shape
-    filters = (_FILTER @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, in_channels, -1)
-    output = torch.empty(count, len(weight), height, width, memory_format=torch.channels_last)
-    for images, target in zip(_chunks(x), _chunks(output), strict=True):
-        tiles = _OUTPUT @ torch.bmm(_input_tiles(images), filters).flatten(1)
-        tiles = tiles.view(4, 4, len(images), height // 4, width // 4, -1).permute(2, 3, 0, 4, 1, 5)
-        target.permute(0, 2, 3, 1).view(tiles.shape).copy_(tiles)
-    return output
-
-
-def _filter_gradient(x: Tensor, gradient: Tensor) -> Tensor:
-    total = x.new_zeros(36, gradient.shape[1], x.shape[1])
-    for images, part in zip(_chunks(x), _chunks(gradient), strict=True):
-        total.baddbmm_(_transformed_tiles(part, 4, _OUTPUT.T).mT, _input_tiles(images))
-    return (_FILTER.T @ total.flatten(1)).view(3, 3, *total.shape[1:]).permute(2, 3, 0, 1)
-
-
-def _input_tiles(x: Tensor) -> Tensor:
-    return _transformed_tiles(F.pad(x, (1, 1, 1, 1)), 6, _INPUT)
-
-
-def _transformed_tiles(x: Tensor, side: int, transform: Tensor) -> Tensor:
-    """(36, tiles, channels), from a window of `side` at every fourth pixel."""
-    windows = x.unfold(2, side, 4).unfold(3, side, 4).permute(4, 5, 0, 2, 3, 1)
-    return (transform @ windows.reshape(side * side, -1)).view(36, -1, x.shape[1])
-
-
-def _chunks(x: Tensor) -> tuple[Tensor, ...]:
-    return x.split(max(1, _TILES_PER_CHUNK // _tiles_per_image(x)))
-
-
-def _tiles_per_image(x: Tensor) -> int:
-    return x.shape[2] * x.shape[3] // 16
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *copies_of(ctx.repacking.unpad(gradients))

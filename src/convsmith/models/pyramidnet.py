@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -16,7 +17,7 @@ from convsmith.core.messages import UserError
 from convsmith.core.registry import OUR_UNITS
 from convsmith.layers.blocks import HalvingPool, bare_conv, bn_relu, conv_bn, imagenet_stem
 from convsmith.layers.norm import CpuSyncBatchNorm
-from convsmith.layers.padded import run_padded
+from convsmith.layers.padded import Padded, PaddingPlan, run_padded
 from convsmith.layers.shortcuts import Shortcut, add_leading, add_widened, widen
 from convsmith.models.backbone import Execution, ResidualNet, ResidualUnit, registered_branch, units_per_stage
 from convsmith.models.configs import LARGEST_SMALL_IMAGE, FastPyramidNetConfig, Growth, PyramidNetConfig
@@ -115,6 +116,7 @@ class PyramidUnit(ResidualUnit):
         if branch is None:
             branch = pyramid_branch(config, in_channels, width, stride, bottleneck, normalized_input)
         self.branch = branch
+        self.padded: Padded = {}  # during a pass, the padded tensors of the whole network
         narrows = self.out_channels < in_channels  # after a stem whose width is fixed
         self.shortcut = Shortcut("projection" if narrows else config.shortcut, in_channels, self.out_channels, stride)
 
@@ -127,17 +129,21 @@ class PyramidUnit(ResidualUnit):
         else:
             branch = x
             for layer in self.branch.children():
-                branch = run_padded(layer, branch, multiple)
+                branch = run_padded(layer, branch, multiple, self.padded)
         fuse = self.execution.fuse_shortcuts and not torch.compiler.is_compiling()
         return (add_leading if fuse else add_widened)(self.noise(branch), self.shortcut(x))
 
 
 class PyramidNet(ResidualNet):
     is_padded = False
+    _plan: PaddingPlan | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         self.step_aside_for_hooks()
-        x = self.stages(self.stem(x))
+        x = self.stem(x)
+        plan = None if torch.compiler.is_compiling() or x.is_meta else self._plan
+        with plan.filling(self._padded) if plan else nullcontext():
+            x = self.stages(x)
         if self.is_padded and x.shape[1] > self.out_channels:
             x = x[:, : self.out_channels].contiguous(memory_format=torch.channels_last)
         return self.tail(x)
@@ -149,6 +155,13 @@ class PyramidNet(ResidualNet):
             execution = replace(execution, pad_widths_to=1)
         self.is_padded = execution.pad_widths_to > 1
         super().apply_execution(execution)
+        self._padded: Padded = {}
+        multiple, units = execution.pad_widths_to, [unit for unit in self.modules() if isinstance(unit, PyramidUnit)]
+        for unit in units:
+            unit.padded = self._padded
+        inputs = [units[0].in_channels, *(multiple * math.ceil(unit.out_channels / multiple) for unit in units[:-1])]
+        branches = zip((unit.branch.children() for unit in units), inputs, strict=True)
+        self._plan = PaddingPlan(branches, multiple) if self.is_padded and not execution.recompute_activations else None
 
 
 def pyramidnet(config: PyramidNetConfig, spec: NetworkSpec) -> ResidualNet:

@@ -68,13 +68,17 @@ class _Contest:
         can_pad = isinstance(self.network.backbone, PyramidNet) and self.network.spec.supports("padding")
         if trainer.pad_widths == "auto" and can_pad:
             self._enter("padded", eager.changed(trainer={"pad_widths": True}))
-        modes: dict[str, bool | str] = {"compiled": True}
+        candidates = {"compiled": self.best.changed(trainer={"compile": True})}
         if self.ranks.device.type == "cuda" and not self.config.repeats_passes:
-            modes["CUDA graphs"] = "reduce-overhead"
-        uncompiled, worthwhile = self.best, self._may_repay_compiling(steps)
-        for name, mode in modes.items():
+            # Eagerly the host is the limit, and padding shows no gain. In a graph the tensor cores do.
+            graphs = eager.changed(trainer={"compile": "reduce-overhead"})
+            candidates["CUDA graphs"] = graphs
+            if "padded" in self.outcomes:
+                candidates["padded CUDA graphs"] = graphs.changed(trainer={"pad_widths": True})
+        worthwhile = self._may_repay_compiling(steps)
+        for name, config in candidates.items():
             if worthwhile:
-                self._enter(name, uncompiled.changed(trainer={"compile": mode}))
+                self._enter(name, config)
             else:
                 self.outcomes[name] = "the run is too short to repay it"
         return self.best, {"chosen": self.best_name, "candidates": self.outcomes}
