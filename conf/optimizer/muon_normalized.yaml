@@ -8,3 +8,4 @@ steps: 4              # of Newton and Schulz's iteration
 betas: [0.9, 0.99]    # of the Adam that takes the rest
 vector_rate: 0.6      # gains and biases get this multiple of the rate
 classifier_rate: 15.0  # and the classifier this one, divided by its number of inputs
+widest: 1024  # a matrix whose shorter side is longer takes Adam's step; null for no limit

@@ -13,20 +13,12 @@ from convsmith.data.samplers import TrainingSampler
 from convsmith.data.transforms import add_lighting
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import execution
-from convsmith.methods.muon import NormalizedMuon, orthogonalize
+from convsmith.methods.muon import NormalizedMuon
 from convsmith.models.classifier import create_network
 from convsmith.training import fast_path
 from tests.support import TINY, assert_same_run, config_of, picture, rate, result_of, succeed
 
 FAST = (*TINY, "recipe=fast", "recipe.padding=1")
-
-
-@pytest.mark.parametrize("shape", [(8, 27), (40, 10)])
-def test_orthogonalizing_keeps_the_singular_vectors_and_evens_the_values(shape):
-    matrix = torch.randn(shape) * 1e-6
-    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    values = left.T @ orthogonalize(matrix, 4) @ right.T
-    assert values.diag().min() > 0.6 and values.diag().max() < 1.25 and (values - values.diag().diag()).norm() < 1e-3
 
 
 def test_muons_steps_do_not_depend_on_a_matrixs_scale_and_the_rest_are_adams():

@@ -56,8 +56,12 @@ def _from_version_2(config: dict[str, Any]) -> None:
         data["validates_on_learned"] = True
     if data["kind"] == "table":
         data["combined_labels"] = True
+    if model["kind"] == "torchvision" and config["head"]["kind"] != "own":
+        model["args"].pop("transform_input", None)  # it had no effect under another head
     if model["kind"] == "wide_resnet":
         model["init"] = "fan_out"
+    if config["optimizer"]["kind"] in ("muon", "muon_normalized"):
+        config["optimizer"]["widest"] = None
     recipe["statistics_images"] = 0
     del recipe["share_last_batch"]  # it hardly moves an error. `migrate_checkpoint` notes it on resuming.
     if not recipe.pop("ema_warmup") and recipe["ema"]:

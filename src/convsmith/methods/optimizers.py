@@ -87,42 +87,47 @@ class AdamWConfig(OptimizerConfig):
         return AdamW(_groups(parameters, network, recipe), recipe.lr, self.betas, self.eps, fused=True)
 
 
-@register("optimizer", "muon")
-class MuonConfig(OptimizerConfig):
-    """timm's Muon takes each convolution's filters, or coefficients, as one matrix. Its AdamW takes the rest."""
-
+class _MuonKeys(OptimizerConfig):
     momentum: ProperFraction
-    nesterov: bool
     steps: PositiveInt
     betas: Betas
+    widest: PositiveInt | None = 1024
+
+    def orthogonalized(self, weights: set["Parameter"]) -> set["Parameter"]:
+        """Without the matrices that are wide on both sides, which would take far longer than the rest of a step."""
+        return {w for w in weights if self.widest is None or min(len(w), w.numel() // len(w)) <= self.widest}
+
+
+@register("optimizer", "muon")
+class MuonConfig(_MuonKeys):
+    """Muon takes each convolution's filters, or coefficients, as one matrix. AdamW takes the rest."""
+
+    nesterov: bool
 
     def optimize(self, parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> "Optimizer":
-        from timm.optim import Muon
+        from convsmith.methods.muon import Muon
 
         # A registered head is one classifier as far as we know, and its convolutions are hidden layers all the same.
         filters = network.layer_weights(linear=False, skip_classifier=not network.spec.head.needs_plugin)
+        filters = self.orthogonalized(filters)
         matrices, *vectors = _groups(parameters, network, recipe)
         groups = [
             matrices | {"params": [p for p in matrices["params"] if p in filters], "use_muon": True},
             matrices | {"params": [p for p in matrices["params"] if p not in filters], "use_muon": False},
             *(group | {"use_muon": False} for group in vectors),
         ]
-        settings: dict[str, Any] = {"momentum": self.momentum, "nesterov": self.nesterov, "ns_steps": self.steps}
-        return Muon(groups, recipe.lr, betas=self.betas, **settings)
+        return Muon(groups, recipe.lr, self.momentum, self.nesterov, self.steps, self.betas)
 
 
 @register("optimizer", "muon_normalized")
-class NormalizedMuonConfig(OptimizerConfig):
-    momentum: ProperFraction
-    steps: PositiveInt
-    betas: Betas
+class NormalizedMuonConfig(_MuonKeys):
     vector_rate: PositiveFloat
     classifier_rate: PositiveFloat
 
     def optimize(self, parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> "Optimizer":
         from convsmith.methods.muon import NormalizedMuon
 
-        hidden = network.layer_weights(linear=True, skip_classifier=True)
+        hidden = self.orthogonalized(network.layer_weights(linear=True, skip_classifier=True))
         matrices, *vectors = _groups(parameters, network, recipe)
         groups = [
             matrices | {"params": [p for p in matrices["params"] if p in hidden]},
