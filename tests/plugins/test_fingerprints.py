@@ -3,6 +3,7 @@
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,36 @@ def test_comments_other_ideas_and_state_do_not(code_of, old, new):
     assert not differences(code_of(), code_of(old, new, used=True))
 
 
+def digests_of(text):
+    exec(f"import argparse, collections, enum, torch\nfrom torch import nn\n{text}", cell := {"__name__": "__main__"})
+    return {"part": fingerprint(cell["part"])[0]}
+
+
+@pytest.mark.parametrize(
+    ("counts", "text"),
+    [
+        (True, "C = {'a': ?}\ndef part(width): C['width'] = width; return C['a']"),
+        (True, "C = {'a': ?}\ndef part(): C.setdefault('width', 16); return C['a']"),
+        (True, "C = {'a': ?, 'step': 0}\ndef part(): C['step'] += 1; return dict(C)"),
+        (True, "B = torch.tensor(?)\ndef part(x): return B.add(x)"),
+        (True, "class Bank:\n def update(self, x): return ? * x\nB = Bank()\ndef part(x): return B.update(x)"),
+        (True, "def stage(net): return net.stages[?]\ndef part(net): stage(net)[0] = nn.Tanh()"),
+        (True, "def stage(net): return net.stages[?]\ndef part(net): stage(net).last = nn.Tanh()"),
+        (True, "class A(enum.Enum):\n R = 0\n def make(self): return ?\nX = A.R\ndef part(): return X.make()"),
+        (True, "X = collections.defaultdict(lambda: ?)\ndef part(): return X[0]"),
+        (True, "X = (? * torch.eye(2)).to_sparse()\ndef part(): return X"),
+        (False, "args = argparse.Namespace(width=16, seed=?)\ndef part(): return args.width"),
+        (False, "TABLE = {'relu': nn.ReLU, 'other': ?}\ndef part(): return TABLE['relu']()"),
+        (False, "class C: width, seed = 16, ?\ndef part(): return C.width"),
+        (False, "C = {'step': ?}\ndef part(): C['step'] += 1; return C['step']"),
+        (False, "CACHE = {0: ?}\ndef part(key): CACHE[key] = 1; return CACHE[key]"),
+        (False, "DEVICE = torch.device([0, 'cuda', 'cpu'][?])\ndef part(x): return x.to(DEVICE)"),
+    ],
+)
+def test_only_what_is_read_of_a_table_counts_and_only_what_is_written_does_not(counts, text):
+    assert bool(differences(*(digests_of(text.replace("?", value)) for value in "12"))) == counts
+
+
 def test_another_python_is_compared_by_the_source():
     def digests(body):
         write_plugin(f"def part(x):\n    {body}", name := f"{abs(hash(body))}.py")
@@ -135,7 +166,8 @@ def test_another_python_is_compared_by_the_source():
 
 class Shrink(Callback):
     def __init__(self, factor):
-        self.by, self.calls = factor, 0
+        self.by = factor
+        self.calls, self.began = 0, time.time()
 
     def on_train_batch_end(self, trainer, module, *_):
         self.calls += 1
@@ -168,6 +200,58 @@ def test_which_callbacks_count():
     assert len(deciding_the_weights(code_of_callbacks(changing))) == len(changing)
     for make in (Shrink, lambda value: EMAWeightAveraging(decay=value), lambda value: EarlyStopping("a", value)):
         assert code_of_callbacks([make(0.9)]) == code_of_callbacks([make(0.9)]) != code_of_callbacks([make(0.8)])
+
+
+class KeepsTheHead(Callback):
+    def setup(self, trainer, module, stage):
+        self.head = module.network.head
+
+    def on_train_epoch_start(self, trainer, module):
+        self.head.temperature = 2
+
+
+class Freezes(Callback):
+    def __init__(self, what):
+        self.freeze = what
+
+    def on_train_epoch_start(self, trainer, module):
+        module.network.freeze(self.freeze)
+        self.freeze = "stem"
+
+
+class LogsNorms(Callback):
+    def on_after_backward(self, trainer, module):
+        total = 0
+        for parameter in module.parameters():
+            total += parameter.grad.norm().item()
+        print(total, trainer.optimizers[0].param_groups[0]["lr"])
+        torch.save(module.state_dict(), "latest.pt")
+
+
+def test_what_a_callback_keeps_is_followed():
+    assert len(code_of_callbacks([KeepsTheHead(), Freezes("backbone")])) == 2
+    assert code_of_callbacks([Freezes("backbone")]) != code_of_callbacks([Freezes("stem")])
+    assert not code_of_callbacks([LogsNorms()])
+
+
+STEERED = """
+from lightning.pytorch import Callback
+STATE = {"drop": 0.0, "slope": 1.0}
+class Layer(nn.Module):
+    def forward(self, x): return nn.functional.dropout(x.relu(), STATE["drop"], self.training) * STATE["slope"]
+@convsmith.register("model")
+def small(): return nn.Sequential(nn.Conv2d(3, 4, 3), Layer())
+class Steer(Callback):
+    def on_train_epoch_start(self, trainer, module): STATE[%r] = 0.5
+"""
+
+
+def test_a_callback_that_steers_a_part_through_a_variable_counts():
+    chosen = "model=small", "+callbacks.steer._target_=mine.Steer", *SHORT
+    succeed(write_plugin(STEERED % "drop"), *chosen, "run_dir=run")
+    assert "the callback Steer" in result_of("run")["code"]
+    with pytest.raises(ValueError, match="keep such values in buffers"):  # no checkpoint would give its logits
+        convsmith.train(write_plugin(STEERED % "slope"), *chosen)
 
 
 def test_a_callback_makes_a_row_and_must_come_again_to_resume():

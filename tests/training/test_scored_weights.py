@@ -45,6 +45,7 @@ class ChangeAtTheEnd(Callback):
 class Prune(Callback):
     def on_fit_start(self, trainer, module):
         torch.nn.utils.prune.l1_unstructured(module.network.head.classifier, "weight", 0.5)
+        torch.nn.utils.prune.l1_unstructured(module.network.backbone.stem.conv, "weight", 0.5)
 
 
 CALLBACKS = {
@@ -182,3 +183,45 @@ class Counted(nn.Module):
     convsmith.train(*SHORT, plugin, "activation=counted", "recipe.ema=0.9", "run_dir=run")
     layer = convsmith.load_model("run", plugin).backbone.tail.relu
     assert (layer.running_count, layer.floor) == (12, -torch.inf)
+
+
+class SwapsReLU(Callback):
+    def on_fit_start(self, trainer, module):
+        module.network.backbone.tail.relu = nn.Tanh()
+
+
+class ScalesWhileScoring(Callback):
+    def on_validation_start(self, trainer, module):
+        module.network.head.register_forward_hook(lambda _, __, logits: 2 * logits)
+
+
+@pytest.mark.parametrize(("callback", "more"), [(SwapsReLU(), "recipe.ema=0.9"), (ScalesWhileScoring(), "seed=0")])
+def test_a_change_is_refused_behind_an_average_and_in_a_late_hook(callback, more):
+    with pytest.raises(ValueError, match="could not be rebuilt"):
+        convsmith.train(*SHORT, "recipe.epochs=1", more, callbacks=[callback])
+
+
+class Collects(Callback):
+    def on_fit_start(self, trainer, module):
+        self.shapes, self.draws = [], []
+        layer = module.network.backbone.stages[0][0].branch.relu2
+        self.channels = module.network.backbone.stages[0][0].branch.conv1.out_channels
+        layer.register_forward_hook(lambda _, __, output: self.shapes.append(output.shape))
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        self.draws.append(float(torch.rand(1)))
+
+    def on_validation_epoch_start(self, trainer, module):
+        self.shapes.clear()
+
+    def on_validation_epoch_end(self, trainer, module):
+        self.scored = list(self.shapes)
+
+
+def test_a_collector_sees_the_scored_images_alone_and_draws_by_the_seed():
+    one, other = Collects(), Collects()
+    result = convsmith.train(*SHORT, "recipe.epochs=1", "activation=gelu", callbacks=[one])
+    assert sum(shape[0] for shape in one.scored) == result.samples
+    assert {shape[1] for shape in one.scored} == {one.channels} and one.channels % 8
+    convsmith.train(*SHORT, "recipe.epochs=1", "seed=1", callbacks=[other])
+    assert len({*one.draws, *other.draws}) == 2 * len(one.draws)

@@ -9,6 +9,7 @@ from hydra.utils import instantiate
 
 from convsmith.config.hydra_bridge import as_literal
 from convsmith.core.messages import UserError, first_line
+from convsmith.core.plugins import in_loaded_plugin
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
@@ -56,7 +57,9 @@ def _create(name: str, spec: dict[str, Any]) -> "Callback":
         raise UserError(f"callbacks.{name} needs +callbacks.{name}._target_=PACKAGE.CLASS.")
     sys.path.append("")  # the working folder, which the installed command, ranks and jobs do not otherwise search
     try:
-        callback = instantiate(as_literal(spec), _convert_="all")
+        callback = instantiate(
+            as_literal(spec | {"_target_": in_loaded_plugin(str(spec["_target_"]))}), _convert_="all"
+        )
     except InstantiationException as error:
         cause = first_line(error.__cause__ or error).rstrip(":.")
         raise UserError(f"callbacks.{name} ({spec['_target_']}) cannot be created: {cause}.") from error

@@ -25,9 +25,13 @@ KEY = "allow_changed_code=true"
 
 
 def code_of_parts(parts: Iterable[PartConfig]) -> Code:
+    return {label: digests for label, (digests, _) in fingerprints_of_parts(parts).items()}
+
+
+def fingerprints_of_parts(parts: Iterable[PartConfig]) -> dict[str, tuple[dict[str, str], Reach]]:
     """For those that are the user's, and loaded."""
     loaded = (part for part in parts if part.needs_plugin and part.is_loaded)
-    return {part.label: fingerprint(part.registered.factory, part.registered.defaults)[0] for part in loaded}
+    return {part.label: fingerprint(part.registered.factory, part.registered.defaults) for part in loaded}
 
 
 def fingerprint(root: Any, keys: Collection[str] = ()) -> tuple[dict[str, str], Reach]:

@@ -54,7 +54,7 @@ def _run_file(path: Path) -> None:
         return
     for key in parts:  # since this process ran the file, it has been edited or another has taken its names
         del REGISTRY.parts[key]
-    module = ModuleType(f"convsmith_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
+    module = ModuleType(_module_name(path))
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # pickle and dataclasses look there
     if str(path.parent) not in sys.path:
@@ -62,6 +62,17 @@ def _run_file(path: Path) -> None:
     exec(compile(source, path, "exec"), vars(module))
     _SOURCES[str(path)] = source
     _PARTS[str(path)] = _parts_of(str(path))
+
+
+def _module_name(path: Path) -> str:
+    return f"convsmith_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+
+
+def in_loaded_plugin(target: str) -> str:
+    """`mine.Class` in the module that plugins=mine.py has run. Importing the file again would double its variables."""
+    stem, dot, name = target.partition(".")
+    files = [Path(file) for file in REGISTRY.named if is_file(file) and Path(file).stem == stem]
+    return f"{_module_name(files[-1])}.{name}" if files and dot else target
 
 
 def _parts_of(plugin: str) -> list[tuple[str, str]]:

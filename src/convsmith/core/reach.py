@@ -6,60 +6,32 @@ is state and does not count.
 
 import hashlib
 import inspect
+import logging
 import os
-import site
-import sys
-import sysconfig
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec, resolve_name
-from pathlib import Path, PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from pathlib import PurePath
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
-from convsmith.core.bytecode import Use, codes_in, uses
-from convsmith.core.registry import REGISTRY
+from convsmith.core.bytecode import Item, Use, codes_in, uses
+from convsmith.core.ownership import is_own_class, is_own_file, is_own_module
+from convsmith.core.places import ABSENT, Place, changing_attributes, is_changed_by, places_along
 
-_LIBRARY_FOLDERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
-    site.getusersitepackages(),
-    str(Path(__file__).parents[1]),
-)
 _DEEPEST = 5  # in objects of libraries, below which lie caches and connections rather than settings
 _LOOKING_UP = ("globals", "eval", "exec")  # with these, a function may reach anything in its module
+_DEVICE = re.compile(r"cpu|mps|cuda(:\d+)?")  # scripts choose one by the machine that they run on
+_MODULES_STATE = re.compile(r"_(parameters|buffers|is_foreign|non_persistent_buffers_set)|.*hook.*")
 _NOT_SETTINGS = ("log", "log_dict", "training", "_abc_impl")  # Lightning gives every callback the first two
-
-
-def is_own_file(file: str) -> bool:
-    """Whether the file, or the notebook cell, is the user's. An installed package is if it registers parts."""
-    if file.startswith("<frozen"):
-        return False
-    in_a_library = file.startswith(tuple(f"{folder}/" for folder in _LIBRARY_FOLDERS)) or "-packages/" in file
-    if not in_a_library:
-        return True
-    packages = (getattr(sys.modules.get(name), "__file__", None) or "" for name in REGISTRY.packages)
-    return file.startswith(tuple(path.removesuffix("__init__.py") for path in packages if path))
-
-
-def is_own_module(module: ModuleType) -> bool:
-    place = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
-    if place is None:  # a notebook's, or one that is built in or made by a library
-        package = module.__name__.partition(".")[0]
-        return package not in sys.stdlib_module_names and not hasattr(sys.modules.get(package), "__path__")
-    return is_own_file(str(place))
-
-
-def is_own_class(cls: type) -> bool:
-    if cls.__module__ == "builtins":  # as are the classes that a bare `exec` makes
-        return any(isinstance(member, FunctionType) for member in vars(cls).values())
-    module = sys.modules.get(cls.__module__)
-    return module is None or is_own_module(module)
 
 
 class Reach:
@@ -78,10 +50,14 @@ class Reach:
         self.functions: list[FunctionType] = []  # the user's
         self.library_functions: set[tuple[str, str]] = set()  # by package and name
         self._describe_code, self._folder = describe_code, folder
-        self._state: set[object] = earlier._state if earlier else set()  # variables, and attributes by their names
+        self.assigned: list[Place] = []  # by the code, as it runs
+        self.passed: set[object] = set()  # the keys of the places that the code uses, and the ids of their holders
+        # The keys of places that the code writes, the ids of containers and cells that it changes, and the names of
+        # attributes that it sets on objects which cannot be told from the bytecode.
+        self._state: set[object] = earlier._state if earlier else set()
         self._arrays: dict[int, tuple[object, str]] = earlier._arrays if earlier else {}
         self._digests: dict[int, tuple[object, str]] = {}  # each with its object, which keeps its id from being reused
-        self._globals: set[tuple[int, str]] = set()
+        self._defined: set[object] = set()
         self._keys: tuple[object, Collection[str]] = None, ()
         self._depth = 0
 
@@ -90,14 +66,25 @@ class Reach:
         self._keys = vars(root).get("__init__") if isinstance(root, type) else root, keys
         self.definitions[""].add(self.digest(root))
 
+    def writes_what_is_read_by(self, other: "Reach") -> bool:
+        holders = {id(place.holder) for place in self.assigned}
+        written = {entry for entry in self._state if not isinstance(entry, str)}
+        return bool(written & other.passed or (written | holders) & other._digests.keys())
+
     def digest(self, value: Any) -> str:
+        if (isinstance(value, str) or type(value).__name__ == "device") and _DEVICE.fullmatch(str(value)):
+            return "a device"
         if isinstance(value, str | PurePath):
             return repr(str(value).replace(self._folder, ".") if len(self._folder) > 1 else str(value))
-        if value is None or isinstance(value, int | float | complex | bytes | range | slice | Enum):
+        if value is None or isinstance(value, int | float | complex | bytes | range | slice):
             return repr(value)
         if id(value) not in self._digests:
             self._digests[id(value)] = value, "itself"
-            self._digests[id(value)] = value, _short_hash(repr(self._describe(value)).encode(errors="replace"))
+            try:
+                description = "state" if id(value) in self._state else self._describe(value)
+            except Exception:  # an object may refuse to be read, as a sparse tensor and an unfinished config do
+                description = self.digest(type(value)), _lasting_repr(value)
+            self._digests[id(value)] = value, _short_hash(repr(description).encode(errors="replace"))
         return self._digests[id(value)][1]
 
     def _describe(self, value: Any) -> object:
@@ -112,12 +99,18 @@ class Reach:
         if isinstance(value, BuiltinFunctionType):
             self.library_functions.add((_package(value), value.__name__))
             return value.__qualname__
+        if isinstance(value, Enum):
+            return self.digest(type(value)), value.name, self.digest(value.value)
         if isinstance(value, list | tuple | deque):
-            return list(map(self.digest, value))
+            return self.digest(type(value)), list(map(self.digest, value))
         if isinstance(value, set | frozenset):
             return sorted(map(self.digest, value))
-        if isinstance(value, Mapping) and value is not os.environ and not is_own_class(type(value)):
-            return [(self.digest(key), self.digest(item)) for key, item in list(value.items())]
+        if value is os.environ or isinstance(value, logging.Logger):
+            return self.digest(type(value))
+        if isinstance(value, dict) or (isinstance(value, Mapping) and not is_own_class(type(value))):
+            items = [(key, item) for key, item in list(value.items()) if (id(value), Item(key)) not in self._state]
+            factory = value.default_factory if isinstance(value, defaultdict) else None
+            return [self.digest(each) for pair in ((type(value), factory), *items) for each in pair]
         for kinds, names in (
             (partial, ("func", "args", "keywords")),
             (MethodType, ("__func__", "__self__")),
@@ -126,7 +119,7 @@ class Reach:
         ):
             if isinstance(value, kinds):
                 return [self.digest(getattr(value, name)) for name in names]
-        if hasattr(type(value), "__array__") and hasattr(type(value), "dtype"):
+        if isinstance(value, Image) or (hasattr(type(value), "__array__") and hasattr(type(value), "dtype")):
             return self._array(value)
         return self._instance(value)
 
@@ -138,7 +131,7 @@ class Reach:
             self._follow_uses(function, cells)
             what = self._describe_code(function)
         elif "__wrapped__" in vars(function):  # a library's decorator
-            return code.co_name, self.digest(vars(function)["__wrapped__"])
+            return code.co_name, [self.digest(vars(function).get(name)) for name in ("__wrapped__", "registry")]
         else:
             self.library_functions.add((_package(function), function.__name__))
             what = _library_name(function)
@@ -153,40 +146,63 @@ class Reach:
             with suppress(ValueError):  # a cell that is still empty
                 if id(cell) not in self._state:
                     values[name] = cell.cell_contents
-        values |= {name: value for name, value in vars(function).items() if self._is_setting(name)}
+        values |= {name: value for name, value in vars(function).items() if self._is_setting(function, name)}
         return what, {name: self.digest(value) for name, value in sorted(values.items())}
 
-    def _follow_uses(self, function: FunctionType, cells: Mapping[str, object]) -> None:
+    def _follow_uses(self, function: FunctionType, cells: Mapping[str, CellType]) -> None:
         namespace = function.__globals__
         for use in uses(function.__code__):
-            name = use.path[0]
             if use.scope == "global":
                 self._reach_path(namespace, use)
-                if name in _LOOKING_UP and name not in namespace:
+                if use.name in _LOOKING_UP and use.name not in namespace:
                     self._reach_all(namespace)
             elif use.scope == "import":
-                self._reach_import(name, function)
-            elif use.writes and len(use.path) == 1 and name in cells:
-                self._state.add(id(cells[name]))
-            elif use.writes and len(use.path) > 1 and (name in cells or name == "cls"):
-                self._state.add(use.path[-1])
+                self._reach_import(use.name, function)
+            elif use.assigns and use.name in cells and not use.path:
+                self._state.add(id(cells[use.name]))
+            elif use.writes and use.name in cells:
+                with suppress(ValueError):  # a cell that is still empty
+                    self._note_write(places_along({use.name: cells[use.name].cell_contents}, use), use)
+            elif use.writes and use.name == "cls" and use.path:
+                self._state.add(use.path[0])
+
+    def _note_write(self, places: list[Place], use: Use) -> None:
+        last, is_the_end = places[-1], len(places) > len(use.path)
+        if use.assigns and is_the_end and not isinstance(last.holder, ModuleType):
+            self._state.add(last.key)
+            self.assigned.append(last)
+        elif use.method and is_changed_by(last.get(), use.method):
+            self._state.add(id(last.get()))
 
     def _reach_path(self, namespace: dict[str, Any], use: Use) -> None:
-        """Through the user's modules, to the first thing that is no module. Their other contents stay out."""
-        name, *rest = use.path
-        value = namespace.get(name)
-        if rest and isinstance(value, ModuleType) and is_own_module(value):
-            self._reach_path(vars(value), Use(use.scope, tuple(rest), use.writes))
-            return
-        if use.writes and not isinstance(value, ModuleType):  # `torch.add` changes no `torch`
-            self._state.add(rest[-1] if rest else (id(namespace), name))
-        self._reach_global(namespace, name)
+        """As far as the path leads through modules, dictionaries and plain attributes. The rest of them stays out."""
+        places = places_along(namespace, use)
+        self._note_write(places, use)
+        self.passed |= {each for place in places for each in (place.key, id(place.holder))}
+        if any(map(self._is_state, places)):
+            if isinstance(places[-1].holder, FunctionType | type):  # as in `layers(network).last = ...`
+                self._define(places[:-1])
+        else:
+            self._define(places if places[-1].get() is not ABSENT else places[:-1])
+
+    def _is_state(self, place: Place) -> bool:
+        return place.key in self._state or (
+            isinstance(place.step, str) and not self._is_setting(place.holder, place.step)
+        )
+
+    def _define(self, places: list[Place]) -> None:
+        """The last of these counts, under the name of the last module's variable that leads to it."""
+        if places and places[-1].key not in self._defined:
+            self._defined.add(places[-1].key)
+            name = ""
+            for place in places:
+                if isinstance(place.step, Item) and (not name or "__name__" in place.holder):
+                    name = str(place.step.key)
+            if not name.startswith("__"):
+                self.definitions[name].add(f"{places[-1].step} {self.digest(places[-1].get())}")
 
     def _reach_global(self, namespace: dict[str, Any], name: str) -> None:
-        place = id(namespace), name
-        if name in namespace and not name.startswith("__") and place not in self._state and place not in self._globals:
-            self._globals.add(place)
-            self.definitions[name].add(self.digest(namespace[name]))
+        self._reach_path(namespace, Use("global", name))
 
     def _reach_all(self, namespace: dict[str, Any]) -> None:
         for name in list(namespace):
@@ -220,7 +236,8 @@ class Reach:
         members = {
             name: self.digest(member)
             for name, member in sorted(vars(cls).items())
-            if isinstance(member, FunctionType) or (self._is_setting(name) and not inspect.ismemberdescriptor(member))
+            if isinstance(member, FunctionType)
+            or (self._is_setting(cls, name) and not inspect.ismemberdescriptor(member))
         }
         return list(map(self.digest, cls.__bases__)), members
 
@@ -236,14 +253,11 @@ class Reach:
         )
         attributes |= {name: getattr(value, name, None) for name in slots if is_own_class(cls)}
         if not attributes:  # such as a dtype or a regular expression
-            return self.digest(cls), "" if " at 0x" in repr(value) else repr(value)
+            return self.digest(cls), _lasting_repr(value)
         if "_modules" in attributes:  # an nn.Module: its layers and settings, and not its weights
-            attributes = {name: item for name, item in attributes.items() if name[0] != "_" or name == "_modules"}
-        changing = _written_after_init(cls) - {"_modules"}
-        attributes = {
-            name: item for name, item in attributes.items() if self._is_setting(name) and name not in changing
-        }
-        deeper = not is_own_class(cls)
+            attributes = {name: item for name, item in attributes.items() if not _MODULES_STATE.fullmatch(name)}
+        attributes = {name: item for name, item in attributes.items() if self._is_setting(value, name)}
+        deeper = not (is_own_class(cls) or _package(cls) == "torchvision")  # whose transforms nest
         self._depth += deeper
         items = {name: self.digest(item) for name, item in sorted(attributes.items())} if self._depth < _DEEPEST else {}
         self._depth -= deeper
@@ -255,22 +269,15 @@ class Reach:
             self._arrays[id(array)] = array, _describe_array(array)
         return self._arrays[id(array)][1]
 
-    def _is_setting(self, name: str) -> bool:
-        return not (name.startswith("__") or name in _NOT_SETTINGS or name in self._state)
+    def _is_setting(self, holder: Any, name: str) -> bool:
+        if name.startswith("__") or name in _NOT_SETTINGS or name in self._state or (id(holder), name) in self._state:
+            return False
+        cls: Any = type(holder)
+        return name == "_modules" or name not in changing_attributes(cls)
 
 
-@cache
-def _written_after_init(cls: type) -> frozenset[str]:
-    """The attributes that its methods change as they run. Its arguments count even so."""
-    written, arguments = set(), set()
-    for base in cls.__mro__:
-        for name, member in vars(base).items():
-            code = getattr(inspect.unwrap(member), "__code__", None) if isinstance(member, FunctionType) else None
-            if isinstance(code, CodeType) and name == "__init__":
-                arguments |= set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-            elif isinstance(code, CodeType) and not name.startswith("__"):
-                written |= {use.path[1] for use in uses(code) if use.writes and use.path[0] == "self" and use.path[1:]}
-    return frozenset(written - arguments)
+def _lasting_repr(value: Any) -> str:
+    return "" if " at 0x" in repr(value) else repr(value)
 
 
 def _describe_array(array: Any) -> str:

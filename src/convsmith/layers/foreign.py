@@ -43,7 +43,11 @@ def is_watched(module: nn.Module) -> bool:
         return True
     layers = list(module._modules.values())
     for layer in layers:  # which grows. It is quicker than `modules()`, and this runs before every pass.
-        if layer is None or is_foreign(layer):
+        if layer is None:
+            continue
+        if is_foreign(layer):  # the fast paths call it plainly, but on padded maps
+            if has_hooks(layer):
+                return True
             continue
         if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks:
             return True

@@ -235,7 +235,7 @@ def _changed_code(config: Config, result: Result, folder: Path) -> str:
         return changes
     from convsmith.training.callback_code import code_of_callbacks  # Lightning takes seconds to import
 
-    now = code_of_callbacks(create_callbacks(config.callbacks))
+    now = code_of_callbacks(create_callbacks(config.callbacks), config.parts)
     return describe(differences({label: result.code.get(label, {}) for label in now}, now))
 
 

@@ -1,6 +1,7 @@
 """The callbacks in a run's fingerprint: all but those that plainly only watch."""
 
 import dis
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,10 +10,14 @@ from types import CodeType, ModuleType
 from typing import Literal
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelPruning
 
-from convsmith.core.bytecode import codes_in, instructions, uses
-from convsmith.core.fingerprint import EARLIER, METRIC, Code, fingerprint
-from convsmith.core.reach import Reach, is_own_class, is_own_module
+from convsmith.core.bytecode import LOADING_ATTRIBUTES, Item, codes_in, instructions, uses
+from convsmith.core.fingerprint import EARLIER, METRIC, Code, fingerprint, fingerprints_of_parts
+from convsmith.core.ownership import is_own_class, is_own_module
+from convsmith.core.places import StartingValues
+from convsmith.core.reach import Reach
+from convsmith.core.registry import PartConfig
 
 Effect = Literal["watches", "stops", "changes"]
 
@@ -119,6 +124,11 @@ _READING = _COUNTERS.union(
         "items",
         "copy",
         "log_metrics",
+        "optimizers",
+        "param_groups",
+        "state_dict",
+        "save",
+        "savez",
         "append",
         "add",
         "extend",
@@ -135,19 +145,21 @@ _READING = _COUNTERS.union(
         "are_deterministic_algorithms_enabled",
     ]
 )
-_LOADING_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+_LOADING_ATTRIBUTES = (*LOADING_ATTRIBUTES, "IMPORT_FROM")
+_TAKING_VIEWS = re.compile(r"view|prune|\w+_(un)?structured|parameters_to_vector")
 _BY_NAME = ("setattr", "delattr", "getattr", "exec", "eval", "vars")
 _WITHOUT_TENSORS = sys.stdlib_module_names - {"random", "_random", "operator", "_operator"} | {"psutil", "tqdm"}
 
 
-def code_of_callbacks(callbacks: Sequence[Callback]) -> Code:
+def code_of_callbacks(callbacks: Sequence[Callback], parts: Iterable[PartConfig] = ()) -> Code:
     """Lightning's count by their class and arguments, and the user's by their code too."""
     code, seen = {}, Counter[str]()
+    callbacks = list(filter(_may_count, callbacks))
+    of_parts = [reach for _, reach in fingerprints_of_parts(parts).values()] if callbacks else []
     for callback in callbacks:
-        if _inherited_effect(callback) == "watches" and not is_own_class(type(callback)) and not _holds_code(callback):
-            continue
         digests, reach = fingerprint(callback)
-        effects = {_inherited_effect(callback), _effect_of_code(reach)}
+        steers_a_part = any(map(reach.writes_what_is_read_by, of_parts))
+        effects = {_inherited_effect(callback), "changes" if steers_a_part else _effect_of_code(reach)}
         if effects != {"watches"}:
             name = type(callback).__name__
             seen[name] += 1
@@ -165,8 +177,29 @@ def deciding_the_weights(code: Code) -> Code:
     }
 
 
-def _holds_code(callback: Callback) -> bool:
-    return type(callback).__name__ == "LambdaCallback"
+def starting_values(callbacks: Sequence[Callback], parts: Iterable[PartConfig]) -> StartingValues:
+    """Of the variables that this code assigns as it runs, and that a part may read. No checkpoint holds those."""
+    of_parts = [reach for _, reach in fingerprints_of_parts(parts).values()]
+    own = [fingerprint(callback)[1] for callback in callbacks if of_parts and holds_users_code(callback)]
+    return StartingValues(place for reach in (*of_parts, *own) for place in reach.assigned)
+
+
+def may_take_views(callbacks: Sequence[Callback]) -> bool:
+    """Whether one may call `view` on weights, as PyTorch's pruning does. It fails on those in channels-last order."""
+    for callback in filter(_may_count, callbacks):
+        functions = fingerprint(callback)[1].functions if holds_users_code(callback) else []
+        names = {name for function in functions for code in codes_in(function.__code__) for name in code.co_names}
+        if isinstance(callback, ModelPruning) or any(_TAKING_VIEWS.fullmatch(name) for name in names):
+            return True
+    return False
+
+
+def holds_users_code(callback: Callback) -> bool:
+    return is_own_class(type(callback)) or type(callback).__name__ == "LambdaCallback"
+
+
+def _may_count(callback: Callback) -> bool:
+    return holds_users_code(callback) or _inherited_effect(callback) != "watches"
 
 
 def _inherited_effect(callback: Callback) -> str:
@@ -176,22 +209,29 @@ def _inherited_effect(callback: Callback) -> str:
 
 def _effect_of_code(reach: Reach) -> Effect:
     """It changes nothing if it never takes hold of the training, or only reads it. Whatever is unclear counts."""
-    attributes, written = set[str](), set[str]()
+    attributes, written, kept_and_written = set[str](), set[str](), set[str]()
     uses_libraries = False
     for function in reach.functions:
-        found = list(uses(function.__code__))
-        harmless = {use.path[1] for use in found if use.path[0] == "self" and use.path[1:]}  # its own attributes
-        for use in found:
-            value = function.__globals__.get(use.path[0]) if use.scope == "global" else None
-            library = use.path[0] if use.scope == "import" else value.__name__ if isinstance(value, ModuleType) else ""
+        # The attributes of the callback itself, of the user's globals and of libraries without tensors are harmless,
+        # unless the function also takes one of the same name from something else.
+        harmless, foreign = set[str](), set[str]()
+        for use in uses(function.__code__):
+            names = [step for step in use.path if not isinstance(step, Item)]
+            value = function.__globals__.get(use.name) if use.scope == "global" else None
+            library = use.name if use.scope == "import" else value.__name__ if isinstance(value, ModuleType) else ""
             if library.partition(".")[0] in _WITHOUT_TENSORS:
-                harmless |= set(use.path[1:])
+                harmless.update(names)
             elif library and not (isinstance(value, ModuleType) and is_own_module(value)):
                 uses_libraries = True
-            if use.writes and use.scope == "local" and use.path[0] != "self":
-                written.add(use.path[-1])
+            if use.name == "self":
+                harmless.update(names[:1])
+                kept_and_written.update(names[1:] if use.assigns else ())
+            elif use.scope == "local":
+                foreign.update(names)
+                written.update([(use.name, *names)[-1]] if use.writes else ())
             elif use.writes:
-                harmless.add(use.path[-1])
+                harmless.update(names[-1:])
+        harmless -= foreign
         for code in codes_in(function.__code__):
             if _acts_on_a_local(code):
                 return "changes"
@@ -203,16 +243,22 @@ def _effect_of_code(reach: Reach) -> Effect:
     functions = {name for package, name in reach.library_functions if package not in _WITHOUT_TENSORS}
     keeps_away = not (attributes & _HANDLES or uses_libraries or functions)
     only_reads = {name for name in attributes | functions if not name.isupper()} <= _READING
-    if written - {"should_stop"} or not (keeps_away or only_reads):
+    if (written | kept_and_written) - {"should_stop"} or not (keeps_away or only_reads):
         return "changes"
     return "stops" if written else "watches"
 
 
 def _acts_on_a_local(code: CodeType) -> bool:
     """As `weight *= 0.9` does, or `module(images)`, which moves BatchNorm's statistics."""
-    steps: Iterable[tuple[dis.Instruction, dis.Instruction]] = pairwise(dis.get_instructions(code))
+    steps = list(pairwise(dis.get_instructions(code)))
+    counters = {then.argval for step, then in steps if (step.opname, then.opname) == ("LOAD_CONST", "STORE_FAST")}
     return any(
-        (step.opname == "BINARY_OP" and step.argrepr.endswith("=") and following.opname == "STORE_FAST")
+        (
+            step.opname == "BINARY_OP"
+            and step.argrepr.endswith("=")
+            and following.opname == "STORE_FAST"
+            and following.argval not in counters
+        )
         or (step.opname == "PUSH_NULL" and following.opname == "LOAD_FAST" and following.argval != "self")
         for step, following in steps
     )

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from lightning.pytorch import LightningModule
-from lightning.pytorch.callbacks import ModelPruning
 from torch import Tensor, nn
 
 from convsmith.config.root import Config
@@ -23,9 +22,11 @@ from convsmith.evaluation.loop import batches_for_statistics, evaluating, place,
 from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
 from convsmith.layers.foreign import has_hooks
 from convsmith.layers.norm import batch_norms, convert_sync_batchnorm, frozen_running_stats, share_running_state
+from convsmith.methods.muon import BatchedMuon
 from convsmith.methods.objective import Objective, class_weights
 from convsmith.methods.wrappers import ascended, start_momentum_at_zero, update_average
 from convsmith.models.classifier import Classifier, copy_network, create_network
+from convsmith.training.callback_code import may_take_views, starting_values
 from convsmith.training.fast_path import compile_forward
 from convsmith.training.inputs import Teacher, check_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
@@ -64,6 +65,7 @@ class ClassifierModule(LightningModule):
         self.departures: list[str] = []  # of the run so far, for the evaluations of its checkpoints
         self.code = code_of_parts(self.config.parts)
         self.allows_changed_code = False
+        self.others_may_draw = True  # between the passes: callbacks, or a registered optimizer
         # Users' code may change the network in any way. The command sets None where there is no such code.
         self.scored: ScoredWeights | None = ScoredWeights(self.config)
         self._statistics_step: int | None = None  # at which BatchNorm's statistics were estimated anew
@@ -83,6 +85,13 @@ class ClassifierModule(LightningModule):
                 self.objective.load_state_dict(self._objective_state)
         return self.objective
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes its current hook here forty times a step, and `nn.Module` would search each for tensors."""
+        if name in ("_current_fx_name", "last_lr"):
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @property
     def evaluated(self) -> Classifier:
         """The network whose errors are reported and whose weights a checkpoint offers."""
@@ -95,6 +104,7 @@ class ClassifierModule(LightningModule):
     def setup(self, stage: str) -> None:
         device, hardware = self.trainer.strategy.root_device, self.config.trainer
         check_settings(self.trainer)
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         if stage == "fit":
             if not self.trainer.checkpoint_callbacks:  # nothing is saved
                 self.scored = None
@@ -102,13 +112,16 @@ class ClassifierModule(LightningModule):
             if not self.training:  # as it is after load_from_checkpoint
                 self.train()
             self.build_objective()
+            self._seed_for_users_code(stream=5)
+            if self.scored:
+                self.scored.starting_values = starting_values(callbacks, self.config.parts)
             if self.recipe.sync_batchnorm and self.trainer.world_size > 1:
                 convert_sync_batchnorm(self.network, on_gpu=device.type == "cuda")
                 self.network.freeze(self.recipe.freeze)  # the new layers too
         for network in {self.network, self.evaluated}:
             place(network, self.config, device)
-            if any(isinstance(callback, ModelPruning) for callback in self.trainer.callbacks):  # type: ignore[attr-defined]
-                network.to(memory_format=torch.contiguous_format)  # PyTorch's pruning takes views of the weights
+            if may_take_views(callbacks):
+                network.to(memory_format=torch.contiguous_format)
         if stage == "fit" and hardware.compile not in (False, "auto"):  # the command has replaced auto by its choice
             compiled = compile_forward(self._forward_for_loss, hardware.compile)
             # An epoch's last batch has another size. It runs eagerly, which saves compiling a second time.
@@ -119,6 +132,8 @@ class ClassifierModule(LightningModule):
         self.build_objective()
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         optimizer = self.config.optimizer.optimize(trained, self.network, self.recipe)
+        if isinstance(optimizer, BatchedMuon):  # our other optimizers are fused, and launch next to nothing
+            optimizer.as_graph = self.config.trainer.uses_cuda_graphs
         for group in optimizer.param_groups:  # a registered optimizer may give its groups different rates
             group["lr_scale"] = float(group["lr"]) / self.recipe.lr if self.recipe.lr else 1.0
         return optimizer
@@ -137,7 +152,9 @@ class ClassifierModule(LightningModule):
         start_momentum_at_zero(self.trainer.optimizers[0])
         check_length(self.trainer, self.recipe)
         if self.scored:  # the callbacks have made their changes by now
-            self.scored.checked_state_of(self.evaluated)
+            for network in {self.network, self.evaluated}:
+                self.scored.checked_state_of(network, with_hooks=True)
+        self._seed_for_users_code(stream=6)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         if batch_idx == 0:
@@ -157,6 +174,7 @@ class ClassifierModule(LightningModule):
         optimizer = self.optimizers()
         assert not isinstance(optimizer, list)
         self.last_lr = optimizer.param_groups[0]["lr"]
+        self._seed_for_users_code(stream=7)
         with torch.autocast(self.device.type, enabled=False):
             optimizer.step()
         if self.average:
@@ -235,7 +253,13 @@ class ClassifierModule(LightningModule):
         words = [self.config.seed, stream, self.global_step, rank]
         seed_generators(int(np.random.SeedSequence(words).generate_state(1, np.uint64)[0]), self.device)
 
+    def _seed_for_users_code(self, stream: int) -> None:
+        """A callback or an optimizer that draws must do the same to the weights on every rank."""
+        if self.others_may_draw:
+            self._seed(stream, rank=0)
+
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        self._seed_for_users_code(stream=6)
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if (every and self.global_step % every == 0) or self.trainer.should_stop:  # the steps that Lightning logs
             loss = self.trainer.strategy.reduce(outputs["loss"].clone(), reduce_op="mean")
@@ -254,14 +278,16 @@ class ClassifierModule(LightningModule):
         self.val_metrics.reset()
         self.test_metrics.reset()
         if self.trainer.world_size > 1:  # rank 0's BatchNorm statistics are the ones that a checkpoint keeps
-            for buffer in self.evaluated.buffers():
-                dist.broadcast(buffer, 0)
+            for tensor in (*self.evaluated.buffers(), *(self.evaluated.parameters() if self.scored else ())):
+                dist.broadcast(tensor.detach(), 0)
         if self.trainer.state.fn != "fit" or self.trainer.sanity_checking:
             return
         # A callback may have lent the network other weights for the scoring, such as their average.
         if self._is_last_step and self._statistics_step != self.global_step:
             self._estimate_statistics(self.evaluated)
         if self.scored:
+            if self.average:  # whose weights are trained in the other network
+                self.scored.checked_state_of(self.network)
             self.scored.step, self.scored.state = self.global_step, self.scored.checked_state_of(self.evaluated)
 
     def on_validation_end(self) -> None:
@@ -315,6 +341,9 @@ class ClassifierModule(LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         logits = self.predict_step(batch)
         require_readable(batch)
+        is_checked = self.scored and self.trainer.state.fn == "fit" and self.scored.step == self.global_step
+        if self.scored and is_checked and batch_idx == 0 and len(logits) and has_hooks(self.evaluated):
+            self.scored.check_hooks(self.normalize(batch.pixels), logits)
         (self.val_metrics if batch.split == "val" else self.test_metrics).record(batch, logits)
         return logits
 

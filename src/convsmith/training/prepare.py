@@ -52,7 +52,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
         callbacks: The user's, whose monitors are checked against the data.
         held: Gets the lock of the run's folder.
     """
-    code = code_of_parts(job.config.parts) | code_of_callbacks(callbacks)
+    code = code_of_parts(job.config.parts) | code_of_callbacks(callbacks, job.config.parts)
     last = ranks.on_main(lambda: _read_last_checkpoint(job.config, held))
     changes = ranks.on_main(lambda: _allowed_changes(job, last, code)) if last else ""
     config, splits, history = ranks.on_main(lambda: _read_old_run(job, last) if last else _read_new_run(job))
@@ -73,6 +73,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     module.code, module.allows_changed_code = code, config.allow_changed_code
     if not (config.needs_plugins or deciding_the_weights(code)):
         module.scored = None
+    module.others_may_draw = bool(callbacks) or config.optimizer.needs_plugin
     module.build_objective()
     if steps_left:
         history.note_code(code, changes, last.checkpoint["global_step"] if last else 0)
