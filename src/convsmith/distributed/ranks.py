@@ -81,6 +81,27 @@ class Ranks:
         return values
 
 
+class LateNews:
+    """The largest of the ranks' numbers, one call late. They travel while a step is computed, so nobody waits."""
+
+    def __init__(self, ranks: Ranks, count: int) -> None:
+        self.ranks = ranks
+        self._shared = torch.zeros(count, dtype=torch.int64)
+        self._sending: dist.Work | None = None
+
+    def exchange(self, *mine: int, unknown: int = 0) -> list[int]:
+        """Every rank calls this. The first answer is `unknown`. A single rank gets its own numbers at once."""
+        if self.ranks.world_size == 1:
+            return list(map(int, mine))
+        earlier = [unknown] * len(mine)
+        if self._sending:
+            self._sending.wait()
+            earlier = self._shared.tolist()
+        self._shared = torch.tensor(mine, dtype=torch.int64)
+        self._sending = dist.all_reduce(self._shared, dist.ReduceOp.MAX, self.ranks.host_group, async_op=True)
+        return earlier
+
+
 @contextmanager
 def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
     if not launched_as_rank() or os.environ["WORLD_SIZE"] == "1":

@@ -98,6 +98,10 @@ class ErrorMetrics(Metric):
         # Not in place: trainer.test leaves an inference tensor here, which only inference mode may change.
         self.totals = self.totals + torch.stack([count.double() for count in counts])
 
+    def summed_loss(self) -> float:
+        """On this rank so far. Reading it waits for a GPU."""
+        return float(self.totals[2])
+
     def compute(self) -> Tensor:
         return self.totals.clone()
 

@@ -1,5 +1,6 @@
 """The callbacks that save a run, record its epochs and stop it in good order."""
 
+import math
 import time
 from dataclasses import asdict
 from typing import Any
@@ -11,9 +12,9 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch import Tensor
 
 from convsmith.core.devices import peak_megabytes
-from convsmith.core.messages import Interrupted, Resumable, counted, warn
+from convsmith.core.messages import Interrupted, Resumable, UserError, counted, warn
 from convsmith.data.loaders import Batch
-from convsmith.distributed.ranks import Ranks
+from convsmith.distributed.ranks import LateNews, Ranks
 from convsmith.methods.wrappers import learned_tensors
 from convsmith.runs.folder import BEST, LAST
 from convsmith.runs.record import History, RunRecord
@@ -29,7 +30,7 @@ class RunCheckpoint(Checkpoint):
     def __init__(self, record: RunRecord, ranks: Ranks, signals: list[int]) -> None:
         self.record, self.signals = record, signals
         self.settings = record.config.trainer
-        self.ranks = ranks
+        self.ranks, self.news = ranks, LateNews(ranks, 2)
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
         self.saved_step = trainer.global_step
@@ -37,9 +38,9 @@ class RunCheckpoint(Checkpoint):
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         """By now the step before has been logged, and a finished epoch evaluated. All ranks stop together."""
-        signal = self.ranks.all_reduce_max(max(self.signals, default=0))
         due = time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes
-        if signal or self.ranks.all_reduce_max(due):
+        signal, due_since = self.news.exchange(max(self.signals, default=0), self.saved_step + 1 if due else 0)
+        if signal or due_since > self.saved_step:  # late news of a save that has been made asks for none
             self.save(trainer)
         if signal:
             raise Interrupted(signal)
@@ -78,13 +79,17 @@ class UnreadableImages(Callback):
 
     def __init__(self, checkpoint: RunCheckpoint) -> None:
         self.checkpoint, self.record, self.ranks = checkpoint, checkpoint.record, checkpoint.ranks
+        self.news = LateNews(self.ranks, 1)
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Batch, batch_idx: int) -> None:
         skipped = self.record.history.skipped
         mine = [fault for fault in batch.broken if fault not in skipped]
-        if not self.ranks.all_reduce_max(bool(mine)):
+        # The ranks tell each other of the next batch, so that they need not wait for an answer about this one.
+        (expected,) = self.news.exchange(any(fault not in skipped for fault in batch.broken_next), unknown=1)
+        if not (expected if self.ranks.world_size > 1 else mine):
             return
-        fresh = [fault for faults in self.ranks.all_gather(mine) for fault in faults]
+        if not (fresh := [fault for faults in self.ranks.all_gather(mine) for fault in faults]):
+            return
         missing = next(filter(None, self.ranks.all_gather(batch.missing)), None)
         limit = self.record.config.data.max_unreadable
         if missing:
@@ -114,11 +119,14 @@ class FiniteLoss(Callback):
 
     def __init__(self, record: RunRecord, ranks: Ranks) -> None:
         self.config, self.folder, self.ranks = record.config, record.folder, ranks
+        self.news = LateNews(ranks, 1)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         # Reading the loss waits for a GPU, so there it is read when the loggers read it anyway.
         if self.ranks.device.type == "cpu" or trainer.global_step % module.config.trainer.log_every_n_steps == 0:
-            self._check(trainer, [module.train_metrics.totals])
+            (failed,) = self.news.exchange(not math.isfinite(module.train_metrics.summed_loss()))
+            if failed:
+                raise self._error(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         metrics = module.train_metrics, module.val_metrics, module.test_metrics
@@ -130,13 +138,16 @@ class FiniteLoss(Callback):
     def _check(self, trainer: Trainer, tensors: list[Tensor]) -> None:
         sums = torch.stack([tensor.detach().sum().double() for tensor in tensors])
         if self.ranks.all_reduce_max(not sums.isfinite().all()):
-            epoch = (trainer.global_step - 1) // trainer.num_training_batches + 1
-            suspects = [part.label for part in self.config.parts if part.needs_plugin or part.its_group == "loss"]
-            raise self.ranks.shared_error(
-                f"The loss became NaN or infinite in epoch {epoch}, by step {trainer.global_step}, with "
-                f"{', '.join(suspects)}. Any checkpoint in {self.folder} is from before that. "
-                "Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
-            )
+            raise self._error(trainer)
+
+    def _error(self, trainer: Trainer) -> UserError:
+        epoch = (trainer.global_step - 1) // trainer.num_training_batches + 1
+        suspects = [part.label for part in self.config.parts if part.needs_plugin or part.its_group == "loss"]
+        return self.ranks.shared_error(
+            f"The loss became NaN or infinite in epoch {epoch}, by step {trainer.global_step}, with "
+            f"{', '.join(suspects)}. Any checkpoint in {self.folder} is from before that. "
+            "Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
+        )
 
 
 class EpochRecorder(Callback):
@@ -197,8 +208,9 @@ class OrderedSums(Callback):
 def _average_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
     gradients = bucket.buffer()
     shares = [torch.empty_like(gradients) for _ in range(dist.get_world_size())]
-    dist.all_gather(shares, gradients)
-    gradients.copy_(sum(shares[1:], shares[0])).div_(len(shares))
-    future: torch.futures.Future[Tensor] = torch.futures.Future()
-    future.set_result(gradients)
-    return future
+
+    def average(gathered: torch.futures.Future[Any]) -> Tensor:
+        gathered.wait()  # which raises if a rank has stopped
+        return gradients.copy_(sum(shares[1:], shares[0])).div_(len(shares))
+
+    return dist.all_gather(shares, gradients, async_op=True).get_future().then(average)

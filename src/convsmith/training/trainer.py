@@ -1,5 +1,6 @@
 """The command's Trainer, on the ranks that are already there."""
 
+import inspect
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from torch.nn.parallel import DistributedDataParallel
 
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.record import RunRecord
@@ -18,6 +20,8 @@ from convsmith.training.lightning_internals import DefaultStreamDDP, leave_signa
 from convsmith.training.progress import Progress
 from convsmith.weights.files import write_checkpoint
 
+_CAN_BATCH_COPIES = "batched_grad_copy" in inspect.signature(DistributedDataParallel).parameters
+_BATCHED_COPIES: dict[str, Any] = {"batched_grad_copy": True} if _CAN_BATCH_COPIES else {}  # of gradients into buckets
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
@@ -41,7 +45,7 @@ def create_trainer(
         resumed: The checkpoint that `fit(ckpt_path=...)` will be given.
         find_unused_parameters: As in DDP.
     """
-    ddp = partial(DefaultStreamDDP, broadcast_buffers=False, gradient_as_bucket_view=True)
+    ddp = partial(DefaultStreamDDP, broadcast_buffers=False, gradient_as_bucket_view=True, **_BATCHED_COPIES)
     settings = record.config.trainer
     on_gpu, distributed = ranks.device.type == "cuda", ranks.world_size > 1
     checkpoint = RunCheckpoint(record, ranks, signals)
