@@ -1,20 +1,19 @@
 """convsmith for other programs and notebooks. Each function takes the command's overrides."""
 
-import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
 
-import torch
 from PIL import Image
 from torch import Tensor
 
 from convsmith.config.compose import Job, compose
 from convsmith.config.request import Request, quoted
+from convsmith.core.crowding import yielding_when_busy
+from convsmith.core.devices import switches_kept
 from convsmith.core.messages import Interrupted, UserError, info, quiet_libraries
 from convsmith.core.seeding import seeded
 from convsmith.data.datasets.base import DataConfig
@@ -107,7 +106,7 @@ def train(*overrides: str, callbacks: Sequence["Callback"] = ()) -> Result:
         try:
             if needs_launch(job.config.trainer):
                 return _train_in_processes(job, callbacks)
-            with _torch_state_kept():
+            with switches_kept(), seeded(0), yielding_when_busy():
                 result = on_ranks(job, partial(train_on_rank, callbacks=callbacks))
         except Interrupted as stop:
             if stop.exit_code == 128 + signal.SIGINT:
@@ -134,21 +133,3 @@ def _train_in_processes(job: Job, callbacks: Sequence["Callback"]) -> Result:
     mark_for_requeue(folder, job.request)
     on_ranks(replace(job, request=job.request.then(f"run_dir={quoted(folder)}")), lambda *_: None)
     return read_result(folder)
-
-
-@contextmanager
-def _torch_state_kept() -> Iterator[None]:
-    """Training seeds the generators, and Lightning sets switches for the whole process."""
-    benchmark = torch.backends.cudnn.benchmark
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    had_workspace = "CUBLAS_WORKSPACE_CONFIG" in os.environ
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    try:
-        with torch.random.fork_rng(gpus), seeded(0):
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = benchmark
-        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
-        if not had_workspace:
-            os.environ.pop("CUBLAS_WORKSPACE_CONFIG", None)

@@ -16,6 +16,7 @@ from convsmith.core.messages import info
 from convsmith.core.plugins import load_plugins
 from convsmith.core.processes import cores, keep_freed_memory, run_as_process
 from convsmith.core.registry import OUR_UNITS
+from convsmith.sweeps.workers import warm_up
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _EXAMPLES = """\
@@ -71,6 +72,9 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
         info(f"{parser.format_help()}\n{_catalog(request)}")
         return
 
+    only_prints = given.info or given.cfg or given.package or given.resolve or request.value("task.dry_run") == "true"
+    if (sweeping or request.value("task") == "sweep") and not (only_prints or request.has("hydra/launcher")):
+        warm_up()
     # Imported here, so that --help need not wait for them. PyTorch comes later still, once the config is valid.
     from convsmith.config.show import show_config, show_info
     from convsmith.distributed.clusters import requeue_at_time_limit
@@ -87,16 +91,19 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
             multirun(request, check_job)
     else:
         task = prepare_or_resume(request)
+        from convsmith.core.crowding import yielding_when_busy
         from convsmith.core.devices import limit_threads
 
         if os.environ.get("CONVSMITH_KEEP_MEMORY") != "0" and not task.job.config.trainer.activation_checkpointing:
             keep_freed_memory()
         limit_threads(cores())
-        with requeue_at_time_limit() if task.name in RESUMABLE and not has_parent else nullcontext():
+        requeueing = requeue_at_time_limit() if task.name in RESUMABLE and not has_parent else nullcontext()
+        with requeueing, yielding_when_busy():
             task.run()
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, has_parent: bool = False) -> int:
+    """Returns the exit code. A process that `has_parent` leaves the time limit and a second Ctrl-C to that."""
     gc.set_threshold(*gc.get_threshold()[:2], 500)  # full collections, which find nothing, are a fifth of the imports
     atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
-    return run_as_process(partial(_run, arguments))
+    return run_as_process(partial(_run, arguments), has_parent)

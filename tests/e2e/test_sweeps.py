@@ -75,6 +75,6 @@ def test_optuna_holds_out_validation_images_and_minimises_their_error():
 def test_each_job_is_composed_once(monkeypatch):
     composed, compose = [], dispatch.compose
     monkeypatch.setattr(dispatch, "compose", lambda request: composed.append(request) or compose(request))
-    monkeypatch.setattr("convsmith.sweeps.jobs._start", lambda job, *_: job.write_note(0))
+    monkeypatch.setattr("convsmith.sweeps.multirun.run_jobs", lambda jobs: [job.write_note(0) for job in jobs])
     succeed("-m", *SHORT, "seed=0,1,2")
     assert [request.value("seed") for request in composed] == ["0", "1", "2"]

@@ -234,7 +234,8 @@ def _default_recipe(request: Request) -> object:
 
 def _compose_part(request: Request) -> dict[str, Any]:
     """A sweep asks the same for each of its jobs, and our own files do not change meanwhile."""
-    has_parts = any(REGISTRY.choices(group) for group in ("model", "data"))
+    is_recipe_alone = request == request.only("recipe")
+    has_parts = not is_recipe_alone and any(REGISTRY.choices(group) for group in ("model", "data"))
     may_change = request.config_dirs or has_parts or any(override.endswith(STORED) for override in request.overrides)
     return compose_values(request) if may_change else _compose_our_files(request)
 

@@ -1,5 +1,6 @@
 """The CPU and the GPUs: their names, their memory, and whether they can be used."""
 
+import gc
 import os
 import platform
 import re
@@ -92,6 +93,36 @@ def tf32_convolutions(allowed: bool) -> Iterator[None]:
         yield
     finally:
         torch.backends.cudnn.allow_tf32 = before
+
+
+@contextmanager
+def switches_kept() -> Iterator[None]:
+    """Lightning sets switches for the whole process, and training seeds the GPUs. Both are put back afterwards."""
+    benchmark = torch.backends.cudnn.benchmark
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    had_workspace = "CUBLAS_WORKSPACE_CONFIG" in os.environ
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()):
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = benchmark
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        if not had_workspace:
+            os.environ.pop("CUBLAS_WORKSPACE_CONFIG", None)
+
+
+@contextmanager
+def as_in_a_new_process() -> Iterator[None]:
+    """For one of a worker's jobs: the peaks of memory count from here, and the next job finds the GPU empty."""
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+    with switches_kept():
+        yield
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def has_native_bf16(device: torch.device) -> bool:

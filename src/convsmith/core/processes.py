@@ -31,6 +31,7 @@ from convsmith.core.signals import exit_on_second_ctrl_c, raise_on_signals
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _HAS_PARENT = "CONVSMITH_HAS_PARENT"
+_WAITING_FOR_THE_DEVICE: list[Callable[[], None]] = []
 
 
 def cores() -> int:
@@ -73,20 +74,33 @@ def command_line(*arguments: str) -> str:
     return f"{'convsmith' if installed else 'python -m src.run'} {shlex.join(arguments)}"
 
 
+def child_environment(changes: Mapping[str, str | None] | None = None) -> dict[str, str]:
+    """This process's variables, for one that runs the same code. A variable that `changes` give as None is removed."""
+    variables = {name: value for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
+    if IS_CHECKOUT:  # it need not be the installed copy
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HOME / "src"), variables.get("PYTHONPATH")]))
+    return variables
+
+
+def when_device_is_free(tell: Callable[[], None]) -> None:
+    """A sweep's worker has its sweep told, which starts the next job while this one draws its figures."""
+    _WAITING_FOR_THE_DEVICE.append(tell)
+
+
+def device_is_free() -> None:
+    """This job will compute no more."""
+    for tell in _WAITING_FOR_THE_DEVICE:
+        tell()
+
+
 def start_process(
     arguments: Sequence[str],
     environment: Mapping[str, str | None] | None = None,
     output: IO[bytes] | None = None,
     module: str = "convsmith",
 ) -> Popen[bytes]:
-    """Run this same code in a new process. Its standard input is a pipe that closes when the parent dies.
-
-    A variable that `environment` gives as None is removed.
-    """
-    merged = {**os.environ, **(environment or {}), _HAS_PARENT: "1"}
-    variables = {name: value for name, value in merged.items() if value is not None}
-    if IS_CHECKOUT:  # it need not be the installed copy
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HOME / "src"), variables.get("PYTHONPATH")]))
+    """Run this same code in a new process. Its standard input is a pipe that closes when the parent dies."""
+    variables = child_environment(environment) | {_HAS_PARENT: "1"}
     command = [sys.executable, "-P", "-m", module, *arguments]
     return Popen(command, env=variables, stdin=PIPE, stdout=output, stderr=output)
 
@@ -112,9 +126,9 @@ def cause_of_death(return_code: int) -> str:
     return f"ended with exit code {return_code}."
 
 
-def run_as_process(work: Callable[[bool], None]) -> int:
+def run_as_process(work: Callable[[bool], None], has_parent: bool = False) -> int:
     """Turns signals and failures into one message and an exit code. `work` is told whether it has a parent of ours."""
-    has_parent = die_with_parent()
+    has_parent = has_parent or die_with_parent()
     try:
         second_ctrl_c = nullcontext() if has_parent else exit_on_second_ctrl_c()  # children end with their parent
         with quiet_libraries(), raise_on_signals(), second_ctrl_c, memory_advice():

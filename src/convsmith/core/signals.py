@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from subprocess import Popen
 
@@ -63,7 +63,7 @@ def raise_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def defer_signals(forward_to: Sequence[Popen[bytes]] = ()) -> Iterator[list[int]]:
+def defer_signals(forward_to: Collection[Popen[bytes]] = ()) -> Iterator[list[int]]:
     """Each is only added to the list, and passed on to the processes that `forward_to` then holds.
 
     In a notebook or script, a second Ctrl-C raises `Aborted`.

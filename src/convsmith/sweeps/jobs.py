@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from convsmith.core.signals import deciding_signal, defer_signals
 from convsmith.distributed.clusters import cluster_task
 from convsmith.runs.folder import locked, make_folder, require_absent
 from convsmith.runs.result import NOTE, JobNote, StoredRun, find_runs, has_finished, read_result, write_note
+from convsmith.sweeps.workers import Worker
 
 _OF_THE_RESULT = ("top1_error", "top5_error", "loss", "epochs", "parameters")
 
@@ -62,46 +63,82 @@ def slots(count: int | str, devices: int, gpus: int) -> list[dict[str, str]]:
     return [limits | {"CUDA_VISIBLE_DEVICES": ",".join(islice(in_turn, devices))} for _ in range(count)]
 
 
-def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = ({},)) -> None:
-    """Each job gets a process of its own. A failure is shown at once, and the others go on."""
-    waiting = list(jobs)
-    running: dict[int, tuple[SweepJob, subprocess.Popen[bytes]]] = {}
-    processes: list[subprocess.Popen[bytes]] = []
-    logged = len(environments) > 1  # their output would interleave
-    with defer_signals(processes) as received:
-        while running or (waiting and not received):
-            free = [slot for slot in range(len(environments)) if slot not in running]
-            if free and waiting and not received:
-                job = waiting.pop(0)
-                if process := _start(job, environments[free[0]], logged):
-                    running[free[0]] = job, process
-                    processes.append(process)
+def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = ({},), warm: bool = True) -> None:
+    """Runs as many jobs at a time as there are `environments`. A failure is shown at once, and the others go on.
+
+    Unless they are `warm`, each starts a new interpreter, which is quicker for a process that runs only one.
+    """
+    waiting, logged = list(jobs), len(environments) > 1  # their output would interleave
+    started: set[Any] = set()  # a worker must get a signal once, however many jobs it has had
+    with defer_signals(started) as received, ExitStack() as stack:
+        slots = [stack.enter_context(closing(_Slot(variables, warm, logged))) for variables in environments]
+        while any(slot.running for slot in slots) or (waiting and not received):
+            if waiting and not received and (slot := next((slot for slot in slots if slot.is_free), None)):
+                if waiting[0].arguments is not None:
+                    slot.warm_up()
+                if not received:
+                    started.update(slot.start(waiting.pop(0)))
                 continue
-            time.sleep(0.05)
-            for slot, (job, process) in list(running.items()):
-                if (code := process.poll()) is not None:
-                    del running[slot]
-                    assert process.stdin is not None
-                    process.stdin.close()
-                    job.write_note(code)
-                    if code and not received:
-                        _show_failure(job, code, logged)
+            time.sleep(0.01)
+            for job, code in (ended for slot in slots for ended in slot.collect()):
+                job.write_note(code)
+                if code and not received:
+                    _show_failure(job, code, logged)
     if received:
         raise Interrupted(deciding_signal(received))
 
 
-def _start(job: SweepJob, environment: dict[str, str], logged: bool) -> "subprocess.Popen[bytes] | None":
-    if job.arguments is None:
-        info(f"== {job.note.name}: finished already")
-        job.write_note(0)
-        return None
-    info(f"== {job.note.name}")
-    job.write_note(None)
-    variables = {**environment, "WANDB_RUN_ID": None}  # or every job would log into that one run
-    if not logged:
-        return start_process(job.arguments, variables)
-    with (job.folder / "output.log").open("ab") as log:
-        return start_process(job.arguments, variables, log)
+class _Slot:
+    """The place of one job that computes. Beside it, the job before may still be drawing its figures."""
+
+    def __init__(self, environment: dict[str, str], warm: bool, logged: bool) -> None:
+        self.environment = {**environment, "WANDB_RUN_ID": None}  # or every job would log into that one run
+        self.warm, self.logged = warm, logged
+        self.running: list[tuple[SweepJob, Worker | subprocess.Popen[bytes]]] = []
+        self._workers: list[Worker] = []
+
+    @property
+    def is_free(self) -> bool:
+        return len(self.running) < 2 and all(getattr(process, "device_is_free", False) for _, process in self.running)
+
+    def _idle_worker(self) -> Worker | None:
+        idle = (one for one in self._workers if one.can_take_more and one.returncode is not None and one.is_alive)
+        return next(idle, None)
+
+    def warm_up(self) -> None:
+        """The first worker takes seconds."""
+        if self.warm and not self._idle_worker():
+            self._workers.append(Worker(self.environment))
+
+    def start(self, job: SweepJob) -> list[Any]:
+        """Returns the process that runs it, if it needs one."""
+        if job.arguments is None:
+            info(f"== {job.note.name}: finished already")
+            job.write_note(0)
+            return []
+        info(f"== {job.note.name}")
+        job.write_note(None)
+        with (job.folder / "output.log").open("ab") if self.logged else nullcontext() as log:
+            if worker := self._idle_worker():
+                worker.start(job.arguments, log)
+            self.running.append((job, worker or start_process(job.arguments, self.environment, log)))
+        return [self.running[-1][1]]
+
+    def collect(self) -> list[tuple[SweepJob, int]]:
+        """The jobs that have ended since the last call, with their exit codes."""
+        ended = [(job, process, code) for job, process in self.running if (code := process.poll()) is not None]
+        for job, process, _ in ended:
+            self.running.remove((job, process))
+            if pipe := getattr(process, "stdin", None):
+                pipe.close()
+        for worker in [worker for worker in self._workers if not worker.is_alive and worker.returncode is not None]:
+            self._workers.remove(worker)
+            worker.close()
+        return [(job, code) for job, _, code in ended]
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
 
 
 def _show_failure(job: SweepJob, code: int, logged: bool) -> None:

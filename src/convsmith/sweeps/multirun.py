@@ -13,11 +13,12 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from convsmith.config.compose import Job
 from convsmith.config.hydra_bridge import hydra_for, offer_parts
 from convsmith.config.request import GROUPS, Request, key_of, quoted
+from convsmith.core.files import write_file
 from convsmith.core.messages import Interrupted, UserError, first_line, warn
 from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
 from convsmith.distributed.clusters import MOST_REQUEUES, require_one_task, wait_until_ended
@@ -38,6 +39,7 @@ class _Jobs:
     token: str
     tunes: bool  # whether the sweeper chooses jobs by their errors
     runs_here: bool
+    in_this_process: bool  # whether the launcher calls it here, for one job after another
     folder: Path
     names: Sequence[str] = ()  # of the folders, by Hydra's job number
     planned: Sequence[SweepJob] = ()  # likewise; without them, a job is planned when its turn comes
@@ -63,7 +65,7 @@ class _Jobs:
             else:
                 job, note = self.checked(hydra.overrides.task)
                 planned = Planner(folder.parent).plan(job, folder.name, note)
-            run_jobs([planned])
+            run_jobs([planned], warm=self.in_this_process)
         except Interrupted as stop:
             if "SUBMITIT_EXECUTOR" in os.environ:
                 _hand_back_to_submitit(stop)
@@ -119,7 +121,8 @@ def multirun(request: Request, check: Check) -> None:
         shared = Request(tuple(text for text in fixed if not _is_for_hydra(text)), request.config_dirs)
         # Hydra composes each job too, without our recipe and checkpoint rules, so it sees only what it must.
         for_hydra = [text for text in fixed if _is_for_hydra(text) or key_of(text) in GROUPS]
-        settings = hydra.compose_config("config", for_hydra, RunMode.MULTIRUN).hydra
+        composed = hydra.compose_config("config", for_hydra, RunMode.MULTIRUN)
+        settings = composed.hydra
         tunes = not settings.sweeper._target_.endswith(".BasicSweeper")
         combinations = []
         if not tunes:
@@ -130,7 +133,8 @@ def multirun(request: Request, check: Check) -> None:
     earlier = folder_before_requeue(typed, folder)
     require_no_run(folder)
     runs_here = settings.launcher._target_.endswith((".BasicLauncher", ".LocalLauncher"))
-    jobs = _Jobs(shared, check, secrets.token_hex(4), tunes, runs_here, earlier or folder)
+    in_this_process = settings.launcher._target_.endswith(".BasicLauncher")
+    jobs = _Jobs(shared, check, secrets.token_hex(4), tunes, runs_here, in_this_process, earlier or folder)
     if tunes and not any(key_of(override) in GROUPS for override in swept):
         jobs.checked([])  # the fixed overrides, at least, are refused before the first trial
     checked = [jobs.checked(chosen) for chosen in combinations]
@@ -148,7 +152,12 @@ def multirun(request: Request, check: Check) -> None:
         planned = [planner.plan(job, name, note) for name, (job, note) in zip(names, checked, strict=True)]
         jobs = replace(jobs, names=names)
         announce(planned)
-        if settings.launcher._target_.endswith(".BasicLauncher"):  # another would copy every plan to every job
+        if in_this_process and not (tunes or settings.callbacks or settings.job.env_set):
+            # Hydra would only compose each job once more, and wait for one's figures before it began the next.
+            write_file(jobs.folder / "multirun.yaml", OmegaConf.to_yaml(composed))
+            run_jobs(planned)
+            return
+        if in_this_process:  # another launcher would copy every plan to every job
             jobs = replace(jobs, planned=planned)
         try:
             hydra.multirun("config", jobs, list(placed.overrides), with_log_configuration=False)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 
 import numpy as np
+import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
@@ -14,7 +15,8 @@ from convsmith.config.root import read_config, write_config
 from convsmith.core.files import write_file
 from convsmith.core.messages import Aborted, Interrupted, Resumable, UserError, first_line, info, memory_advice
 from convsmith.core.plugins import plugin_sources
-from convsmith.core.processes import command_line
+from convsmith.core.processes import command_line, device_is_free
+from convsmith.core.seeding import seed_generators
 from convsmith.core.signals import defer_signals
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
@@ -57,6 +59,7 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
                 unused = module.has_unused_parameters
                 trainer = create_trainer(record, ranks, signals, loggers, callbacks, run.resumed, unused)
                 saved = run.resumed and run.resumed["state_dict"]  # loading puts the module's whole state there
+                seed_generators(config.seed, ranks.device)  # for the callbacks' setup
                 trainer.fit(module, datamodule=run.datamodule, ckpt_path=folder / LAST if run.resumed else None)
                 has_trained = not run.resumed or module.global_step > run.resumed["global_step"]
                 result, network = _finish(run, ranks, None if has_trained else saved, loggers)
@@ -115,11 +118,13 @@ def _finish(
             _save_final_weights(record, network.state_dict())
             for logger in loggers:
                 logger.log_metrics(numbers, run.module.global_step - 1)
-        write_error_files(record.folder, predictions, images, names, config.data.eval_transform())
-        result = record.write("finished", **final_fields(scores, other_sizes))
-        show_result(result, scores, other_sizes, names)
+        fields = final_fields(scores, other_sizes)
+        show_result(record.result("finished", **fields), scores, other_sizes, names)
         info(f"Wrote {record.folder}")
-        return result
+        torch.cuda.empty_cache()
+        device_is_free()
+        write_error_files(record.folder, predictions, images, names, config.data.eval_transform())
+        return record.write("finished", **fields)
 
     return ranks.on_main(write), network
 
