@@ -1,7 +1,8 @@
 # Time training steps against the peers' code.
 name: benchmark
 contenders: [plain, tuned, ours]  # ratios are to the first
-measure: step  # step, or input: the data pipeline alone, on one core
+measure: step  # step; input: the data pipeline alone, on one core; overhead: what a run costs beside its arithmetic
+against: null  # for overhead: another checkout of convsmith, which is timed in turns with this one
 interval: 0.05 # rounds go on until each ratio's 95% interval is within this share of it
 minutes: 20.0  # or until this time has passed
 rounds: null   # or exactly this many. Each contender gets a new process in each

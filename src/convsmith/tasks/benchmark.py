@@ -13,6 +13,7 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from convsmith.analysis.complexity import describe_network, totals
 from convsmith.benchmark.loops import packed_copy, synthetic_images
+from convsmith.benchmark.overhead import MEASURES, measure_overhead
 from convsmith.benchmark.peers import peer_network
 from convsmith.benchmark.plan import LEAST_ROUNDS, Contender, Plan, Ratio, Timing, matrix_rate
 from convsmith.config.compose import Job, compose
@@ -21,17 +22,20 @@ from convsmith.core.devices import device_name
 from convsmith.core.files import write_json
 from convsmith.core.messages import UserError, info, show_fields, show_table, suggest
 from convsmith.core.processes import cause_of_death, start_process
-from convsmith.core.schema import OneOrMore, Schema
+from convsmith.core.schema import OneOrMore, PathText, Schema
 from convsmith.data.datasets.folders import FilesConfig
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import task_outputs
 from convsmith.runs.result import provenance
 from convsmith.training.inputs import check_network
 
+_OVERHEAD_ROUNDS = 3
+
 
 class Options(Schema):
     contenders: OneOrMore[str]
-    measure: Literal["step", "input"]
+    measure: Literal["step", "input", "overhead"]
+    against: PathText | None
     rounds: PositiveInt | None
     interval: PositiveFloat
     minutes: PositiveFloat
@@ -52,6 +56,8 @@ def check(job: Job, options: Options) -> None:
     check_network(config)
     if config.trainer.world_size > 1:
         raise UserError("task=benchmark times one device. Leave trainer.devices and trainer.num_nodes at 1.")
+    if options.against and not (options.measure == "overhead" and Path(options.against, "src/convsmith").is_dir()):
+        raise UserError("task.against names another checkout of convsmith, for task.measure=overhead.")
     if options.measure == "step" and any(options.table[name].loop == "peer" for name in options.contenders):
         with torch.device("meta"):
             peer_network(config.with_num_classes().network)
@@ -60,7 +66,27 @@ def check(job: Job, options: Options) -> None:
 def run(job: Job, options: Options) -> None:
     source = "benchmark", job.request.without("run_dir").arguments()
     with task_outputs(job.config.run_dir, "benchmark", source, ["benchmark.json"]) as folder:
-        _benchmark(job, options, folder)
+        (_overhead if options.measure == "overhead" else _benchmark)(job, options, folder)
+
+
+def _overhead(job: Job, options: Options, folder: Path) -> None:
+    overrides = job.request.only("data", "data.", "recipe.", "trainer.").overrides
+    checkouts = {"ours": None} | ({"other": Path(options.against)} if options.against else {})
+    rounds: dict[str, list[dict[str, float]]] = {name: [] for name in checkouts}
+    for number in range(options.rounds or _OVERHEAD_ROUNDS):
+        for name in reversed(checkouts) if number % 2 else checkouts:
+            rounds[name].append(measure_overhead(overrides, checkouts[name]))
+            info(f"Round {number + 1}, {name}: done")
+    rows = []
+    for key, text in MEASURES.items():
+        medians = {name: statistics.median(one[key] for one in found) for name, found in rounds.items()}
+        ratio = {"ratio": medians["ours"] / medians["other"]} if options.against else {}
+        rows.append({"measure": text, **medians, **ratio})
+    info()
+    show_table(rows)
+    origin = provenance(Ranks(job.config.trainer.device()), job.config.trainer.training_precision())
+    found = {"command": job.request.arguments(), "measures": rows, "rounds": rounds, "provenance": origin}
+    write_json(folder / "benchmark.json", found)
 
 
 def _benchmark(job: Job, options: Options, folder: Path) -> None:

@@ -26,20 +26,23 @@ def run(job: Job, _: object) -> None:
     parts, classes = _images(trained)
     config, network = trained.config, trained.network
     output = make_folder(config.run_dir, "features") / FEATURES
-    features, rows = [], []
+    features, rows = np.empty((0, 0), np.float32), []
     for images, splits in parts:
         for batch, inputs in each_batch(network, images, config, Ranks(config.trainer.device()), skip_unreadable=True):
-            features.append(_pooled_features(network, inputs).cpu().numpy())
+            found = _pooled_features(network, inputs).cpu().numpy()
+            if not rows:
+                features = np.empty((sum(len(part) for part, _ in parts), found.shape[1]), found.dtype)
+            features[len(rows) : len(rows) + len(found)] = found
             rows += [(images.name(index), images.labels[index], splits[index]) for index in batch.indices]
     if not rows:
         raise UserError("No image could be read.")
     files, labels, splits = map(np.array, zip(*rows, strict=True))
-    arrays: dict[str, Any] = {"features": np.concatenate(features), "files": files}
+    arrays: dict[str, Any] = {"features": features[: len(rows)], "files": files}
     if classes:
         arrays |= {"labels": labels, "classes": np.array(classes), "splits": splits}
     with atomic(output) as file:
         np.savez(file, **arrays)
-    info(f"Wrote {output}: {features[0].shape[1]:,} features of {len(rows):,} images, as {', '.join(arrays)}")
+    info(f"Wrote {output}: {features.shape[1]:,} features of {len(rows):,} images, as {', '.join(arrays)}")
 
 
 def _images(trained: TrainedModel) -> tuple[list[tuple[ImageSet, np.ndarray]], list[str] | None]:
