@@ -137,9 +137,11 @@ def _backward(loss, *_, **__):
             inputs = [given.get(slot) for slot in range(len(node._input_metadata))]
             outputs = (node.apply if hasattr(node, "_forward_cls") else node)(*inputs)
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        for position, (child, slot) in enumerate(node.next_functions):
-            if child is None:
-                continue
+        edges = [(position, *edge) for position, edge in enumerate(node.next_functions) if edge[0] is not None]
+        if hasattr(node, "_forward_cls"):  # its arguments that are no tensors have an output, and no edge
+            positions = [position for position, needed in enumerate(node.needs_input_grad) if needed]
+            edges = [(position, *edge[1:]) for position, edge in zip(positions, edges, strict=True)]
+        for position, child, slot in edges:
             if position < len(outputs) and (gradient := outputs[position]) is not None:
                 wanted = child._input_metadata[slot]
                 gradient = gradient.sum_to_size(wanted.shape).to(wanted.dtype)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from convsmith import create_model
 from convsmith.core.devices import DTYPES, tf32_convolutions
 from convsmith.evaluation.loop import place
+from convsmith.methods.orthogonalizing import Orthogonalizer
 from tests.support import (
     EVERYTHING_RANDOM,
     FOLDER,
@@ -96,18 +97,29 @@ def test_each_precision_learns(precision):
         "activation_checkpointing=true",
         "compile=true",
         "compile=reduce-overhead",
+        "pad_widths=true compile=reduce-overhead",
         "compile=true activation_checkpointing=true",
     ],
 )
 def test_a_fast_path_takes_eagers_steps(accelerator, path):
     if "cpu" in accelerator and path.endswith("overhead"):
         pytest.skip("CUDA graphs need a GPU")
-    depth = 26 if " " in path else 8  # enough units for checkpoints to nest
+    depth = 26 if path.endswith(" activation_checkpointing=true") else 8  # enough units for checkpoints to nest
     steps = *TINY, *EXACT, accelerator, f"model.depth={depth}", "conv=steerable", "trainer.limit_train_batches=3"
     steps += "trainer.pad_widths=false", "recipe.lr=0.01"
     succeed(*steps, "run_dir=eager")
     succeed(*steps, *(f"trainer.{key}" for key in path.split()), "run_dir=fast")
     assert_close_runs("fast", "eager")
+
+
+@pytest.mark.gpu
+def test_muons_cuda_graph_gives_eagers_updates():
+    like = [torch.empty(shape, device="cuda") for shape in ((8, 3, 3, 3), (40, 10), (16, 8, 1, 1))]
+    scales, coefficients = torch.ones(3, device="cuda"), [(3.4445, -4.7750, 2.0315)] * 4
+    eager, graphed = (Orthogonalizer(like, scales, coefficients, 1e-7, as_graph=graph) for graph in (False, True))
+    for _ in range(3):
+        updates = list(map(torch.randn_like, like))
+        torch.testing.assert_close(graphed(updates), eager(updates))
 
 
 def assert_close_runs(found, expected):

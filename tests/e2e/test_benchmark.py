@@ -6,7 +6,7 @@ import torch
 
 from convsmith.benchmark.peers import peer_network
 from convsmith.models.classifier import build_on_meta, count_parameters
-from tests.support import SMALL, config_of, refuse, succeed
+from tests.support import REPOSITORY, SMALL, config_of, refuse, succeed
 
 QUICK = ("task=benchmark", *SMALL, "recipe.batch_size=4", "task.rounds=1", "task.steps=2", "data.workers=0")
 
@@ -36,3 +36,22 @@ def test_a_peer_is_the_same_size(overrides):
 
 def test_a_network_without_a_peer_is_refused():
     assert "task.contenders=[ours]" in refuse("task=benchmark", "model=alexnet")
+
+
+@pytest.mark.slow
+def test_the_overhead_is_measured_against_another_checkout():
+    succeed(
+        "task=benchmark",
+        "task.measure=overhead",
+        "data=digits",
+        "task.rounds=1",
+        f"task.against={REPOSITORY}",
+        "run_dir=out",
+    )
+    rows = json.loads(Path("out/benchmark.json").read_text())["measures"]
+    assert len(rows) == 5 and all(row["ratio"] == pytest.approx(row["ours"] / row["other"]) for row in rows)
+    assert rows[2]["ratio"] == pytest.approx(1, abs=0.1)  # the memory
+
+
+def test_what_is_no_checkout_is_refused():
+    assert "task.against" in refuse("task=benchmark", "task.measure=overhead", "task.against=nowhere")

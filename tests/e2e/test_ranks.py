@@ -101,3 +101,29 @@ if trainer.is_global_zero:
     found = json.loads(Path("found.json").read_text())
     assert [found["train/loss"], found["test/loss"]] == pytest.approx(seeded["losses"][-1], rel=DRIFT)
     assert (found["step"], found["test/samples"], found["predicted"], found["val/samples"]) == (30, 359, 359, 70)
+
+
+COUNTING = """
+import torch.distributed as dist
+from lightning.pytorch import Callback
+class Count(Callback):
+    def on_train_start(self, trainer, module):
+        self.blocking, self.by_step = 0, []
+        for name in ("all_reduce", "all_gather", "all_gather_object", "broadcast", "broadcast_object_list", "barrier"):
+            def counted(*arguments, exchange=getattr(dist, name), **keywords):
+                self.blocking += not keywords.get("async_op")
+                return exchange(*arguments, **keywords)
+            setattr(dist, name, counted)
+    def on_train_batch_end(self, trainer, module, *_):
+        self.by_step.append(self.blocking)
+        open(f"counts{trainer.global_rank}", "w").write(str(self.by_step))
+"""
+
+
+def test_an_ordinary_step_waits_for_nothing_but_its_gradients():
+    Path("counting.py").write_text(COUNTING)
+    steps = "recipe.epochs=1", "trainer.limit_train_batches=6", "trainer.devices=2"
+    finish(launch(*TINY, *steps, "+callbacks.count._target_=counting.Count"))
+    for rank in (0, 1):
+        counts = json.loads(Path(f"counts{rank}").read_text())
+        assert len(counts) == 6 and counts[-1] == counts[0] > 0

@@ -107,7 +107,7 @@ def test_ranks_stop_together_and_resume_exactly(ranks):
     run = *RUN, f"trainer.devices={ranks}", "trainer.accumulate=2"
     succeed(*run, "run_dir=whole")
     out, errors = finish(start(*run, "run_dir=run", **fault(step=5, rank=1, signal=15, target="parent")), 143)
-    assert (step_of("run"), out.count("resume="), errors) == (5, 1, "")
+    assert (step_of("run"), out.count("resume="), errors) == (6, 1, "")  # the news travels during a step
     finish(start("resume=run", **fault(step=9, rank=1, signal=9, target="parent")), -9)  # and no rank is left
     succeed("resume=run")
     assert_same_run("whole", "run")

@@ -9,7 +9,19 @@ import yaml
 
 from convsmith.tasks import dispatch
 from tests.e2e.wandb_files import offline_runs
-from tests.support import TINY, finish, launch, result_of, rows_of, succeed
+from tests.support import (
+    EVERYTHING_RANDOM,
+    SMALL,
+    TINY,
+    assert_same_run,
+    checkpoint_of,
+    finish,
+    launch,
+    result_of,
+    rows_of,
+    succeed,
+    write_plugin,
+)
 
 SHORT = (*TINY, "trainer.limit_train_batches=4")
 
@@ -78,3 +90,45 @@ def test_each_job_is_composed_once(monkeypatch):
     monkeypatch.setattr("convsmith.sweeps.multirun.run_jobs", lambda jobs: [job.write_note(0) for job in jobs])
     succeed("-m", *SHORT, "seed=0,1,2")
     assert [request.value("seed") for request in composed] == ["0", "1", "2"]
+
+
+def test_a_job_gives_the_bits_that_it_gives_alone_whatever_ran_before_it():
+    keys = *SHORT, *EVERYTHING_RANDOM
+    finish(launch("-m", *keys, "optimizer=muon,sgd", "trainer.deterministic=true,false", "run_dir=sweep"))
+    finish(launch(*keys, "optimizer=sgd", "run_dir=alone"))
+    assert_same_run("sweep/3", "alone")
+    assert all(Path(f"sweep/{job}/{name}.png").is_file() for job in range(4) for name in ("curves", "confusion"))
+
+
+def test_a_job_that_is_killed_takes_no_other_with_it():
+    fault = json.dumps({"step": 6, "signal": 9, "argument": "seed=2"})
+    _, errors = finish(launch("-m", *SHORT, "seed=0,1,2,3", "run_dir=sweep", FAULT=fault), 1)
+    assert "seed=2 was killed" in errors and not left_behind()
+    assert [row["status"] == "finished" for row in rows_of("sweep/summary.csv")] == [True, True, False, True]
+    assert checkpoint_of("sweep/2")["global_step"] == 4
+
+
+def test_a_job_never_sees_what_anothers_plugin_has_changed():
+    plugin = write_plugin("""
+@convsmith.register("loss")
+def counted(step):
+    torch.steps_seen = getattr(torch, "steps_seen", 0) + 1
+    assert torch.steps_seen < 12
+    return nn.functional.cross_entropy(step.logits, step.targets)""")
+    succeed("-m", plugin, *SHORT, "loss=counted", "seed=0,1,2", "run_dir=sweep")
+    assert [row["status"] for row in rows_of("sweep/summary.csv")] == ["finished"] * 3
+
+
+def test_a_workers_loader_forks_and_leaves_nothing_behind_when_it_is_killed():
+    plugin = write_plugin("""
+from PIL import Image
+@convsmith.register("data")
+def mine():
+    items = [(Image.new("RGB", (70 + n, 70), (9 * n, 0, 0)), n % 2) for n in range(24)]
+    return dict(train=items[:20], test=items[20:])""")
+    Path("statistics.py").write_text("raise SystemExit('a file of the user was imported')")
+    keys = plugin, *SMALL, "data=mine", "data.image_size=16", "data.workers=1", "recipe.epochs=1", "recipe.batch_size=4"
+    fault = json.dumps({"step": 2, "signal": 9, "argument": "seed=0"})
+    finish(launch("-m", *keys, "seed=0,1", "run_dir=sweep", FAULT=fault), 1)
+    assert [row["status"] == "finished" for row in rows_of("sweep/summary.csv")] == [False, True]
+    assert not left_behind()

@@ -31,7 +31,9 @@ def test_a_changed_default_reruns_nothing_and_reaches_no_new_job(change_defaults
     succeed(*SWEEP, "seed=0")
     change_defaults("recipe/digits.yaml", "lr: 0.05", "lr: 0.5")
     planned = []
-    monkeypatch.setattr("convsmith.sweeps.jobs._start", lambda job, *_: planned.append(job) or job.write_note(0))
+    monkeypatch.setattr(
+        "convsmith.sweeps.jobs._Slot.start", lambda _, job: planned.append(job) or job.write_note(0) or []
+    )
     out = succeed(*SWEEP, "seed=0,1", "conv=standard,steerable")
     assert "keeps its recipe.lr=0.05" in out
     assert [job.arguments and "++recipe.lr=0.05" in job.arguments for job in planned] == [None, True, True, True]

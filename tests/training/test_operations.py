@@ -49,8 +49,6 @@ def optimizer_of(*overrides):
 @pytest.mark.parametrize("optimizer", ["muon", "muon_normalized"])
 @pytest.mark.parametrize(("model", "most"), [("pyramidnet_fast", 80), ("pyramidnet_bottleneck", 500)])
 def test_muon_takes_few_operations(optimizer, model, most):
-    if (optimizer, model) == ("muon", "pyramidnet_fast"):
-        most += 20  # it has a fifth iteration
     assert operations_of(optimizer_of(f"model={model}", f"optimizer={optimizer}")[1].step) <= most
 
 
@@ -69,6 +67,35 @@ def test_padding_takes_the_same_few_operations_at_any_depth():
         return counts[0] - counts[1]
 
     assert more_for_padding(56) <= max(0, more_for_padding(20)) <= 30
+
+
+def penalized(network, loss):
+    gradients = torch.autograd.grad(loss, list(network.parameters()), create_graph=True)
+    return sum(gradient.square().sum() for gradient in gradients)
+
+
+def delete(network):
+    network.backbone.units()[1].deleted = True
+
+
+def reshape(network):
+    branch = network.backbone.units()[1].branch
+    torch.manual_seed(0)
+    branch.conv1 = nn.Conv2d(branch.conv1.in_channels, branch.conv1.out_channels, 1, 2, bias=False).double()
+
+
+@pytest.mark.parametrize("change", [penalized, delete, reshape, lambda network: network.freeze("stage1")])
+def test_padding_changes_no_gradient_whatever_is_done_to_the_network(change):
+    images, found = torch.randn(4, 3, 8, 8, dtype=torch.float64), []
+    for padded in (True, False):
+        network = network_of("model=pyramidnet", "model.depth=8", "model.alpha=9", f"trainer.pad_widths={padded}")[0]
+        network.double()(images)
+        if change is not penalized:
+            change(network)
+        loss = network(images).square().sum()
+        (penalized(network, loss) if change is penalized else loss).backward()
+        found.append(([weight.grad for weight in network.parameters()], list(network.buffers())))
+    torch.testing.assert_close(*found)
 
 
 def test_matrices_of_any_sizes_come_out_as_each_would_alone():

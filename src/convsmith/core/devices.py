@@ -4,6 +4,7 @@ import gc
 import os
 import platform
 import re
+import subprocess
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from pathlib import Path
 import torch
 
 from convsmith.core.messages import first_line
-from convsmith.core.processes import peak_resident_megabytes
+from convsmith.core.processes import give_back_memory, peak_resident_megabytes
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -123,6 +124,21 @@ def as_in_a_new_process() -> Iterator[None]:
         yield
     gc.collect()
     torch.cuda.empty_cache()
+    give_back_memory()
+
+
+def has_room_for_another_job(device: torch.device) -> bool:
+    """For a job that has done its computing. A GPU in exclusive mode takes only one process."""
+    if device.type != "cuda":
+        return True
+    torch.cuda.empty_cache()
+    holds_little = torch.cuda.memory_reserved(device) < torch.cuda.get_device_properties(device).total_memory / 50
+    return holds_little and _compute_modes() == {"Default"}
+
+
+@cache
+def _compute_modes() -> set[str]:
+    return set(subprocess.getoutput("nvidia-smi --query-gpu=compute_mode --format=csv,noheader").split())
 
 
 def has_native_bf16(device: torch.device) -> bool:

@@ -62,6 +62,15 @@ def keep_freed_memory() -> bool:
     return bool(libc.mallopt(_M_MMAP_MAX, 0) and libc.mallopt(_M_TRIM_THRESHOLD, -1))
 
 
+def give_back_memory() -> None:
+    """Undoes `keep_freed_memory`, for a process that lives on after its work."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 65536)  # glibc's defaults
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 1024)
+        libc.malloc_trim(0)
+
+
 def peak_resident_megabytes() -> float:
     if sys.platform == "linux":  # there, getrusage starts from the peak of the parent
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
@@ -87,9 +96,14 @@ def when_device_is_free(tell: Callable[[], None]) -> None:
     _WAITING_FOR_THE_DEVICE.append(tell)
 
 
+def is_a_worker() -> bool:
+    return bool(_WAITING_FOR_THE_DEVICE)
+
+
 def device_is_free() -> None:
     """This job will compute no more."""
     for tell in _WAITING_FOR_THE_DEVICE:
+        give_back_memory()
         tell()
 
 

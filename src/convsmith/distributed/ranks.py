@@ -84,9 +84,9 @@ class Ranks:
 class LateNews:
     """The largest of the ranks' numbers, one call late. They travel while a step is computed, so nobody waits."""
 
-    def __init__(self, ranks: Ranks, count: int) -> None:
+    def __init__(self, ranks: Ranks) -> None:
         self.ranks = ranks
-        self._shared = torch.zeros(count, dtype=torch.int64)
+        self._shared = torch.zeros(0, dtype=torch.int64)
         self._sending: dist.Work | None = None
 
     def exchange(self, *mine: int, unknown: int = 0) -> list[int]:

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from convsmith.layers.repacking import Repacking, copies_of
 from convsmith.layers.steerable import SteerableConv2d
@@ -37,7 +36,7 @@ def run_padded(layer: nn.Module, x: Tensor, multiple: int, ready: Padded) -> Ten
 
     Its padded tensors are `ready`, unless a compiler fuses the padding, or the pass is one that is repeated.
     """
-    tensors = ready.get(layer, {}) if ready else {}
+    tensors = ready.get(layer, {}) if ready else {}  # a compiler must not look the layer up
     pads_itself = not tensors
     if pads_itself:
         shapes = padded_shapes(layer, x.shape[1], multiple)
@@ -144,11 +143,18 @@ class _PadWeights(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, padding: _Padding, *weights: Tensor) -> tuple[Tensor, ...]:
         ctx.repacking, padded = padding.repacking(weights), padding.pad(weights)
+        ctx.shapes = [weight.shape for weight in weights]
         frozen = [tensor for tensor, needed in zip(padded, ctx.needs_input_grad[1:], strict=True) if not needed]
         ctx.mark_non_differentiable(*frozen)
+        ctx.set_materialize_grads(False)
         return tuple(padded)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *copies_of(ctx.repacking.unpad(gradients))
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        """A layer that is frozen or did not run gets no gradient."""
+        if torch.is_grad_enabled():  # for second derivatives, which the buffers would lose
+            pairs = zip(gradients, ctx.shapes, strict=True)
+            return None, *(None if whole is None else whole[tuple(map(slice, shape))] for whole, shape in pairs)
+        present = [stale if new is None else new for new, stale in zip(gradients, ctx.repacking.padded, strict=True)]
+        found = copies_of(ctx.repacking.unpad(present))
+        return None, *(None if whole is None else true for whole, true in zip(gradients, found, strict=True))

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024), in two forms. A step takes the same few operations for any number of layers."""
+"""Muon (Jordan et al., 2024), in two forms. All layers take their step together, in few operations."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -67,9 +67,11 @@ class BatchedMuon(torch.optim.Optimizer):
 
     def orthogonalized(self, updates: list[Tensor], weights: list[Tensor], group: Group) -> list[Tensor]:
         ids = list(map(id, weights))
-        if self._orthogonalizers.get(id(group), ([],))[0] != ids:  # the first step, or other layers have gradients
-            self._orthogonalizers[id(group)] = ids, self.create_orthogonalizer(weights, group)
-        return self._orthogonalizers[id(group)][1](updates)
+        its_ids, orthogonalizer = self._orthogonalizers.get(id(group), ([], None))
+        if orthogonalizer is None or its_ids != ids:  # other layers have gradients now
+            orthogonalizer = self.create_orthogonalizer(weights, group)
+            self._orthogonalizers[id(group)] = ids, orthogonalizer
+        return orthogonalizer(updates)
 
     def _adam_step(self, weights: list[Tensor], rates: list[float], settings: Group) -> None:
         count, mean, square = self.adam_keys

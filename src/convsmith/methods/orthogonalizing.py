@@ -9,7 +9,8 @@ from torch import Tensor
 from convsmith.layers.repacking import Repacking
 
 Size = tuple[int, int]  # the shorter side, and the longer
-_LEAST_BATCHES, _MOST_BATCHES = 4, 20  # each takes 13 operations or more a step; with fewer, more is padding
+# An iteration on a batch takes three operations. With fewer batches, more of the work is on padding.
+_ITERATIONS_OF_A_SMALL_NETWORK, _MOST_BATCHES = 16, 20
 
 
 def size_of(weight: Tensor) -> Size:
@@ -18,7 +19,7 @@ def size_of(weight: Tensor) -> Size:
     return min(rows, columns), max(rows, columns)
 
 
-def batches_of(sizes: Sequence[Size]) -> list[list[int]]:
+def batches_of(sizes: Sequence[Size], steps: int) -> list[list[int]]:
     """The places of the matrices that are padded to one size. The two batches that waste least are joined, in turn."""
     batches: dict[Size, list[int]] = {}
     for place, size in enumerate(sizes):
@@ -33,7 +34,7 @@ def batches_of(sizes: Sequence[Size]) -> list[list[int]]:
     def waste(pair: tuple[Size, Size]) -> int:
         return sum(work(joined(pair), len(batches[size])) - work(size, len(batches[size])) for size in pair)
 
-    while len(batches) > min(_MOST_BATCHES, max(_LEAST_BATCHES, len(sizes) // 4)):
+    while len(batches) > min(_MOST_BATCHES, max(1, _ITERATIONS_OF_A_SMALL_NETWORK // max(1, steps), len(sizes) // 4)):
         ordered = sorted(batches)  # the best pair lies close together in this order, and trying all would take seconds
         near = (pair for start in range(len(ordered)) for pair in combinations(ordered[start : start + 6], 2))
         pair = min(dict.fromkeys(near), key=waste)
@@ -65,7 +66,7 @@ class Orthogonalizer:
         as_graph: bool = False,
     ) -> None:
         sizes = list(map(size_of, like))
-        batches = batches_of(sizes)
+        batches = batches_of(sizes, len(coefficients))
         shapes = [(len(batch), *map(max, zip(*(sizes[place] for place in batch), strict=True))) for batch in batches]
 
         def corners(padded: list[Tensor]) -> list[Tensor]:

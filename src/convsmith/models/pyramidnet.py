@@ -136,12 +136,14 @@ class PyramidUnit(ResidualUnit):
 
 class PyramidNet(ResidualNet):
     is_padded = False
+    _multiple = 1  # to which `_plan` pads; 1 if every layer pads itself
     _plan: PaddingPlan | None = None
+    _planned: Sequence[object] = ()  # the layers that it was made for, and their shapes
 
     def forward(self, x: Tensor) -> Tensor:
         self.step_aside_for_hooks()
         x = self.stem(x)
-        plan = None if torch.compiler.is_compiling() or x.is_meta else self._plan
+        plan = None if torch.compiler.is_compiling() or x.is_meta else self._current_plan()
         with plan.filling(self._padded) if plan else nullcontext():
             x = self.stages(x)
         if self.is_padded and x.shape[1] > self.out_channels:
@@ -156,12 +158,24 @@ class PyramidNet(ResidualNet):
         self.is_padded = execution.pad_widths_to > 1
         super().apply_execution(execution)
         self._padded: Padded = {}
-        multiple, units = execution.pad_widths_to, [unit for unit in self.modules() if isinstance(unit, PyramidUnit)]
-        for unit in units:
-            unit.padded = self._padded
-        inputs = [units[0].in_channels, *(multiple * math.ceil(unit.out_channels / multiple) for unit in units[:-1])]
-        branches = zip((unit.branch.children() for unit in units), inputs, strict=True)
-        self._plan = PaddingPlan(branches, multiple) if self.is_padded and not execution.recompute_activations else None
+        self._multiple, self._planned = 1 if execution.recompute_activations else execution.pad_widths_to, ()
+
+    def _current_plan(self) -> PaddingPlan | None:
+        """It is made anew if a layer has been replaced or reshaped since the last pass."""
+        if self._multiple == 1:
+            return None
+        units = [unit for stage in self.stages for unit in stage.children() if isinstance(unit, PyramidUnit)]
+        if any(unit.deleted for unit in units):
+            return None
+        layers = (layer for unit in units for layer in unit.branch._modules.values() if layer is not None)
+        present = [(layer, [p.shape for p in layer._parameters.values() if p is not None]) for layer in layers]
+        if present != self._planned:
+            for unit in units:
+                unit.padded = self._padded
+            widths = (unit.out_channels + -unit.out_channels % self._multiple for unit in units[:-1])
+            branches = zip((unit.branch.children() for unit in units), [units[0].in_channels, *widths], strict=True)
+            self._plan, self._planned = PaddingPlan(branches, self._multiple), present
+        return self._plan
 
 
 def pyramidnet(config: PyramidNetConfig, spec: NetworkSpec) -> ResidualNet:

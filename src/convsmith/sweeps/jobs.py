@@ -71,16 +71,16 @@ def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = 
     waiting, logged = list(jobs), len(environments) > 1  # their output would interleave
     started: set[Any] = set()  # a worker must get a signal once, however many jobs it has had
     with defer_signals(started) as received, ExitStack() as stack:
-        slots = [stack.enter_context(closing(_Slot(variables, warm, logged))) for variables in environments]
-        while any(slot.running for slot in slots) or (waiting and not received):
-            if waiting and not received and (slot := next((slot for slot in slots if slot.is_free), None)):
+        places = [stack.enter_context(closing(_Slot(variables, warm, logged))) for variables in environments]
+        while any(slot.running for slot in places) or (waiting and not received):
+            if waiting and not received and (slot := next((slot for slot in places if slot.is_free), None)):
                 if waiting[0].arguments is not None:
                     slot.warm_up()
                 if not received:
                     started.update(slot.start(waiting.pop(0)))
                 continue
             time.sleep(0.01)
-            for job, code in (ended for slot in slots for ended in slot.collect()):
+            for job, code in (ended for slot in places for ended in slot.collect()):
                 job.write_note(code)
                 if code and not received:
                     _show_failure(job, code, logged)
@@ -99,16 +99,20 @@ class _Slot:
 
     @property
     def is_free(self) -> bool:
-        return len(self.running) < 2 and all(getattr(process, "device_is_free", False) for _, process in self.running)
+        only_drawing = [isinstance(process, Worker) and process.device_is_free for _, process in self.running]
+        return only_drawing in ([], [True])
 
     def _idle_worker(self) -> Worker | None:
-        idle = (one for one in self._workers if one.can_take_more and one.returncode is not None and one.is_alive)
-        return next(idle, None)
+        return next((worker for worker in self._workers if worker.is_alive and not worker.is_busy), None)
 
     def warm_up(self) -> None:
         """The first worker takes seconds."""
         if self.warm and not self._idle_worker():
-            self._workers.append(Worker(self.environment))
+            try:
+                self._workers.append(Worker(self.environment))
+            except (OSError, EOFError) as error:
+                warn(f"No warm worker can start ({error}), so each job takes some seconds longer.")
+                self.warm = False
 
     def start(self, job: SweepJob) -> list[Any]:
         """Returns the process that runs it, if it needs one."""
@@ -131,7 +135,7 @@ class _Slot:
             self.running.remove((job, process))
             if pipe := getattr(process, "stdin", None):
                 pipe.close()
-        for worker in [worker for worker in self._workers if not worker.is_alive and worker.returncode is not None]:
+        for worker in [worker for worker in self._workers if not (worker.is_alive or worker.is_busy)]:
             self._workers.remove(worker)
             worker.close()
         return [(job, code) for job, _, code in ended]

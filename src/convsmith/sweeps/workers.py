@@ -26,13 +26,15 @@ from convsmith.core.registry import REGISTRY
 from convsmith.core.signals import STOP_SIGNALS
 
 _CONTEXT = multiprocessing.get_context("forkserver")
+_SERVER_HAS_DIED = 255  # the exit code that multiprocessing then gives every worker, though they live on
 _READY, _DEVICE_IS_FREE = "ready", "the device is free"
 
 
 def warm_up() -> None:
     """Starts the server, if it is not running. It imports PyTorch while the sweep checks its jobs."""
     _CONTEXT.set_forkserver_preload(["convsmith.sweeps.preload"])
-    with _environment(child_environment()):
+    safe_path = {"PYTHONSAFEPATH": "1"}  # or a user's random.py would be imported for the standard library's
+    with _environment(child_environment(safe_path)), suppress(OSError):  # as when TMPDIR is too long for a socket
         forkserver.ensure_running()
 
 
@@ -61,43 +63,46 @@ class Worker:
         finally:
             sys.modules["__main__"] = main
         theirs.close()
-        self.can_take_more, self.device_is_free = True, False
-        self.returncode: int | None = 0
-        with suppress(EOFError):  # `poll` will find that it has died
-            self.connection.recv()
+        self.is_busy, self.device_is_free, self._has_hung_up = False, False, False
+        self._last_word: tuple[int, bool] | None = None  # the job's exit code, and whether the worker goes on
+        self.connection.recv()
 
     def start(self, arguments: Sequence[str], output: IO[bytes] | None) -> None:
-        self.returncode, self.device_is_free = None, False
+        self.is_busy, self.device_is_free, self._last_word = True, False, None
         with suppress(OSError):
             self.connection.send(list(arguments))
             for stream in (output.fileno(),) * 2 if output else (1, 2):
                 send_handle(self.connection, stream, self._process.pid)
 
     def poll(self) -> int | None:
-        """The job's exit code, once it has ended."""
+        """The job's exit code, once it has ended. A worker that ends with it has freed its memory by then."""
         # Asked first: it may say its last word and end between the two questions. Its death need not close the pipe,
         # which its loader's processes hold too.
         exit_code = self._process.exitcode
-        with suppress(EOFError, OSError):
-            while self.returncode is None and self.connection.poll():
+        try:
+            while self.connection.poll():
                 if (message := self.connection.recv()) == _DEVICE_IS_FREE:
                     self.device_is_free = True
                 else:
-                    self.returncode, self.can_take_more = message
-        if self.returncode is None and exit_code is not None:
-            self.returncode, self.can_take_more = exit_code, False
-        return self.returncode
+                    self._last_word = message
+        except (EOFError, OSError):
+            self._has_hung_up = True
+        code, goes_on = self._last_word or (exit_code, False)
+        has_ended = exit_code is not None and (exit_code != _SERVER_HAS_DIED or self._has_hung_up)
+        self.is_busy = not (goes_on or has_ended)
+        return None if self.is_busy else code
 
     @property
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
     def send_signal(self, number: int) -> None:
-        if self.returncode is None and self._process.pid:
+        if self.is_busy and self._process.pid:
             with suppress(ProcessLookupError):
                 os.kill(self._process.pid, number)
 
     def close(self) -> None:
+        self.send_signal(signal.SIGTERM)  # a job is left only if the sweep itself has failed
         self.connection.close()
         self._process.join()
 
@@ -105,7 +110,9 @@ class Worker:
 def _serve(connection: Connection, environment: Mapping[str, str]) -> None:
     """The worker's side: runs each command that it is sent, as a new process would."""
     import torch
+    from threadpoolctl import threadpool_limits
 
+    multiprocessing.set_start_method(None, force=True)  # a loader's processes start as they do outside a sweep
     for number in STOP_SIGNALS:  # between jobs there is nothing to save
         signal.signal(number, signal.SIG_DFL)
     threading.Thread(target=_die_with_the_sweep, daemon=True).start()
@@ -113,6 +120,7 @@ def _serve(connection: Connection, environment: Mapping[str, str]) -> None:
     os.environ.update(environment)
     if threads := os.environ.get("OMP_NUM_THREADS"):
         torch.set_num_threads(int(threads.partition(",")[0]))
+        threadpool_limits(torch.get_num_threads(), "blas")  # NumPy's
     # Past this limit PyTorch would run a job eagerly, because of the networks that earlier jobs have compiled.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
     when_device_is_free(lambda: connection.send(_DEVICE_IS_FREE))
@@ -128,6 +136,7 @@ def _run_next_job(connection: Connection) -> bool:
     from convsmith.core.devices import as_in_a_new_process
 
     arguments = connection.recv()
+    sys.argv[1:] = arguments  # which wandb records
     for stream in (1, 2):
         os.dup2(received := recv_handle(connection), stream)
         os.close(received)
@@ -141,7 +150,7 @@ def _run_next_job(connection: Connection) -> bool:
         code = 1
     sys.stdout.flush()
     sys.stderr.flush()
-    request = Request(tuple(arguments))
+    request = Request(tuple(arguments))  # loggers keep a service or a run of their own in the process
     others_code = REGISTRY.named or REGISTRY.packages or request.only("callbacks.", "logger", "logger.").overrides
     as_good_as_new = code == 0 and not others_code and not any(text.startswith("--config-dir") for text in arguments)
     connection.send((code, as_good_as_new))

@@ -30,7 +30,7 @@ class RunCheckpoint(Checkpoint):
     def __init__(self, record: RunRecord, ranks: Ranks, signals: list[int]) -> None:
         self.record, self.signals = record, signals
         self.settings = record.config.trainer
-        self.ranks, self.news = ranks, LateNews(ranks, 2)
+        self.ranks, self.news = ranks, LateNews(ranks)
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
         self.saved_step = trainer.global_step
@@ -39,6 +39,7 @@ class RunCheckpoint(Checkpoint):
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         """By now the step before has been logged, and a finished epoch evaluated. All ranks stop together."""
         due = time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes
+        # A wish to save is sent as the first step that was not saved, so that it can be told from a fulfilled one.
         signal, due_since = self.news.exchange(max(self.signals, default=0), self.saved_step + 1 if due else 0)
         if signal or due_since > self.saved_step:  # late news of a save that has been made asks for none
             self.save(trainer)
@@ -79,14 +80,15 @@ class UnreadableImages(Callback):
 
     def __init__(self, checkpoint: RunCheckpoint) -> None:
         self.checkpoint, self.record, self.ranks = checkpoint, checkpoint.record, checkpoint.ranks
-        self.news = LateNews(self.ranks, 1)
+        self.news = LateNews(self.ranks)
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Batch, batch_idx: int) -> None:
         skipped = self.record.history.skipped
         mine = [fault for fault in batch.broken if fault not in skipped]
         # The ranks tell each other of the next batch, so that they need not wait for an answer about this one.
-        (expected,) = self.news.exchange(any(fault not in skipped for fault in batch.broken_next), unknown=1)
-        if not (expected if self.ranks.world_size > 1 else mine):
+        (announced,) = self.news.exchange(any(fault not in skipped for fault in batch.broken_next), unknown=1)
+        # A single rank needs no warning, and an epoch may begin with another batch than was announced.
+        if not (mine if self.ranks.world_size == 1 else announced or batch_idx == 0):
             return
         if not (fresh := [fault for faults in self.ranks.all_gather(mine) for fault in faults]):
             return
@@ -119,7 +121,7 @@ class FiniteLoss(Callback):
 
     def __init__(self, record: RunRecord, ranks: Ranks) -> None:
         self.config, self.folder, self.ranks = record.config, record.folder, ranks
-        self.news = LateNews(ranks, 1)
+        self.news = LateNews(ranks)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         # Reading the loss waits for a GPU, so there it is read when the loggers read it anyway.

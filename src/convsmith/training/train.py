@@ -5,17 +5,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 
 import numpy as np
-import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
 from convsmith.config.root import read_config, write_config
+from convsmith.core.devices import has_room_for_another_job
 from convsmith.core.files import write_file
 from convsmith.core.messages import Aborted, Interrupted, Resumable, UserError, first_line, info, memory_advice
 from convsmith.core.plugins import plugin_sources
-from convsmith.core.processes import command_line, device_is_free
+from convsmith.core.processes import command_line, device_is_free, is_a_worker
 from convsmith.core.seeding import seed_generators
 from convsmith.core.signals import defer_signals
 from convsmith.distributed.ranks import Ranks
@@ -121,8 +121,8 @@ def _finish(
         fields = final_fields(scores, other_sizes)
         show_result(record.result("finished", **fields), scores, other_sizes, names)
         info(f"Wrote {record.folder}")
-        torch.cuda.empty_cache()
-        device_is_free()
+        if is_a_worker() and has_room_for_another_job(ranks.device):
+            device_is_free()
         write_error_files(record.folder, predictions, images, names, config.data.eval_transform())
         return record.write("finished", **fields)
 

@@ -6,9 +6,10 @@ dawdle: a file to create; from then on each step takes five seconds, unless SLUR
 hang: a file to create, before it blocks where no Python signal handler runs.
 """
 
+import collections
 import ctypes
-import itertools
 import json
+import multiprocessing
 import os
 import resource
 import sys
@@ -30,18 +31,20 @@ def strike():
         libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
         libc.pthread_mutex_lock(mutex), libc.pthread_mutex_lock(mutex)
     elif "signal" in FAULT:
-        os.kill({"self": os.getpid(), "parent": os.getppid(), "group": 0}[FAULT.get("target", "self")], FAULT["signal"])
+        parent = getattr(multiprocessing.parent_process(), "pid", os.getppid())
+        os.kill({"self": os.getpid(), "parent": parent, "group": 0}[FAULT.get("target", "self")], FAULT["signal"])
         time.sleep(0.5)  # for a parent to pass it on
     else:
         raise ArithmeticError("planted fault")
 
 
 def at(count):
-    calls, dawdles = itertools.count(1), False
+    calls, dawdles = collections.Counter(), False  # by command, since a sweep's worker runs several
 
     def hook(*_):
         nonlocal dawdles
-        if next(calls) == count:
+        calls[tuple(sys.argv)] += 1
+        if calls[tuple(sys.argv)] == count and FAULT.get("argument", sys.argv[0]) in sys.argv:
             dawdles = strike()
         if dawdles:
             time.sleep(5)
@@ -49,9 +52,8 @@ def at(count):
     return hook
 
 
-is_product = any(Path(word).name in ("convsmith", "src.run") for word in sys.orig_argv)
-is_rank = os.environ.get("RANK", "0") == str(FAULT.get("rank", 0))
-if is_product and is_rank and FAULT.get("argument", sys.orig_argv[0]) in sys.orig_argv:
+is_product = any(Path(word).name in ("convsmith", "src.run") or "convsmith.sweeps" in word for word in sys.orig_argv)
+if is_product and os.environ.get("RANK", "0") == str(FAULT.get("rank", 0)):
     if "fsync" in FAULT:
         os.fsync = at(FAULT["fsync"])
     if "step" in FAULT:

@@ -15,6 +15,7 @@ from convsmith.data.identity import cache_folder, key_of
 from convsmith.data.image_set import ArraySource, ImageSet
 
 Decoded = tuple[ImageSet, list[str]]  # all rows of an array, and what is to be said of its files
+_LAYOUT = 1  # raise it when the file, the order or the keys change
 _LEAST_BYTES_KEPT = 16 * 2**20
 
 
@@ -33,7 +34,7 @@ class _MappedSource(ArraySource):
 
 def decoded_once(files: Sequence[Path], split: str, decode: Callable[[], Decoded]) -> Decoded:
     """What `decode` makes of these files. It is called again once any of them may have changed."""
-    path = cache_folder() / f"{key_of(os.fsencode(files[0].absolute())):016x}-{split}.images"
+    path = cache_folder() / f"{key_of(os.fsencode(files[0].absolute())):016x}-{split}-{_LAYOUT}.images"
     stamp = [
         (found.st_size, found.st_mtime_ns, found.st_ctime_ns) for found in map(os.stat, filter(Path.exists, files))
     ]
