@@ -11,6 +11,7 @@ PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 COMMANDS = [line for page in PAGES for line in re.findall(r"(?m)^python -m src\.run (.*)", page.read_text())]
 
 
+@pytest.mark.slow
 def test_the_table_of_networks_is_current():
     generator = runpy.run_path(str(REPOSITORY / "docs/generate.py"))
     assert generator["page"]() == generator["PAGE"].read_text(), "run `make docs`"

@@ -36,6 +36,7 @@ def left_behind():
         time.sleep(0.2)
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_on_one_rank_stops_no_other(capfd):
     sweep = *SHORT, "seed=0,1", "trainer.devices=2", "logger=wandb", "hydra.sweep.dir=sweep", "-m"
     _, errors = finish(launch(*sweep, FAULT=json.dumps({"step": 6, "rank": 1, "argument": "seed=0"})), 1)
@@ -72,6 +73,7 @@ def test_submitits_local_executor_runs_a_ddp_sweep(tasks):
     assert result_of("sweep/0")["provenance"]["hardware"]["ranks"] == 2
 
 
+@pytest.mark.slow
 def test_optuna_holds_out_validation_images_and_minimises_their_error():
     sweeper = (
         "hydra/sweeper=optuna",
@@ -119,6 +121,7 @@ def counted(step):
     assert [row["status"] for row in rows_of("sweep/summary.csv")] == ["finished"] * 3
 
 
+@pytest.mark.slow
 def test_a_workers_loader_forks_and_leaves_nothing_behind_when_it_is_killed():
     plugin = write_plugin("""
 from PIL import Image

@@ -39,6 +39,7 @@ def test_the_teacher_is_known_by_content_and_never_saved_again(digits_run):
     succeed("resume=run", "recipe.epochs=3", "loss.teacher=moved.ckpt")
 
 
+@pytest.mark.slow
 def test_another_projects_weights_teach_once_their_network_is_named():
     import timm
 

@@ -187,6 +187,7 @@ def test_a_registered_model_and_unit_take_every_conv_and_head(conv):
             assert any(name.endswith("coefficients") for name in built.state_dict()) == (conv == "steerable")
 
 
+@pytest.mark.slow
 def test_a_unit_gets_a_budget_shakedrop_a_sweep_over_its_keys_and_lesions():
     unit = MINE, *SHORT, "model=pyramidnet", "model.depth=8", "model.unit=gated", "model.parameters=3e4"
     succeed("-m", *unit, "recipe.shakedrop=0.5", "model.kernel=1,5", "run_dir=sweep")

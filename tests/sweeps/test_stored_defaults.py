@@ -50,6 +50,7 @@ def test_an_edited_file_of_ones_own_is_another_job():
     assert [read_config(Path("sweep", row["folder"])).recipe.lr for row in rows_of("sweep/summary.csv")] == [0.1, 0.2]
 
 
+@pytest.mark.slow
 def test_a_file_that_replaces_ours_is_used_and_shows_in_the_experiments_report():
     succeed(*SWEEP)
     Path("mine/recipe").mkdir(parents=True)

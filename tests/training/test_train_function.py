@@ -228,6 +228,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_step(capsys):
     assert checkpoint_of("run")["global_step"] == 23 and "from the last checkpoint" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_parallel_jobs_share_a_new_mlflow_store():
     store = f"logger.tracking_uri=sqlite:///{Path('mlflow.db').absolute()}"
     for job in [launch(*TINY, "logger=mlflow", store, "trainer.limit_train_batches=1", f"run_dir={n}") for n in "ab"]:

@@ -13,6 +13,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
+from matplotlib.patches import Rectangle
 from torch import Tensor, nn
 
 from convsmith.core.figures import figure, series
@@ -134,12 +135,11 @@ def _against(layers: Sequence[Filters], basis: Tensor, counts: Sequence[int]) ->
     ]
 
 
-def _tile(axes: Axes, pixels: Tensor, energy: float) -> None:
-    limit = float(pixels.abs().max())
-    axes.imshow(pixels.numpy(), cmap="RdBu_r", vmin=-limit, vmax=limit)
-    axes.set(xticks=[], yticks=[])
-    axes.set_xlabel(f"{100 * energy:.1f}%", fontsize=7, labelpad=1)
-    axes.spines[:].set(visible=True, linewidth=0.4)
+def _tile(sheet: Axes, left: float, bottom: float, pixels: Tensor, energy: float) -> None:
+    limit, side = float(pixels.abs().max()), 0.44
+    sheet.imshow(pixels.numpy(), "RdBu_r", vmin=-limit, vmax=limit, extent=(left, left + side, bottom, bottom + side))
+    sheet.add_artist(Rectangle((left, bottom), side, side, fill=False, linewidth=0.4))
+    sheet.text(left + side / 2, bottom - 0.03, f"{100 * energy:.1f}%", fontsize=7, ha="center", va="top")
 
 
 def draw_components(path: Path, title: str, layers: Sequence[Filters], basis: Tensor, basis_name: str) -> None:
@@ -157,12 +157,13 @@ def draw_components(path: Path, title: str, layers: Sequence[Filters], basis: Te
         canvas.set_layout_engine("none")  # a deep network has hundreds of tiles, too many to lay out by constraints
         width, height = canvas.get_size_inches()
         canvas.suptitle(title, y=1 - 0.1 / height)
+        sheet = canvas.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(0, height), autoscale_on=False)  # in inches
+        sheet.set_axis_off()  # axes for each tile would take ten times as long
         for row, (name, layer, filters) in enumerate(rows):
-            bottom = (height - 0.88 - 0.66 * row) / height
-            canvas.text(1.85 / width, bottom + 0.22 / height, name[-34:], ha="right", va="center", fontsize=7)
+            bottom = height - 0.88 - 0.66 * row
+            sheet.text(1.85, bottom + 0.22, name[-34:], ha="right", va="center", fontsize=7)
             for column, energy in enumerate(layer.energies(filters).tolist()):
-                place = (1.95 + 0.55 * column) / width, bottom, 0.44 / width, 0.44 / height
-                _tile(canvas.add_axes(place), filters[column], energy)
+                _tile(sheet, 1.95 + 0.55 * column, bottom, filters[column], energy)
         axes = canvas.add_axes((1.95 / width, 0.42 / height, 2.1 / width, 0.08 / height))
         bar = canvas.colorbar(ScalarMappable(Normalize(-1, 1), "RdBu_r"), axes, orientation="horizontal")
         bar.set_label("Weight, over the filter's largest", fontsize=7, labelpad=1)

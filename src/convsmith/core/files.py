@@ -115,7 +115,7 @@ def check_yaml(text: bytes, source: object) -> None:
     values = 0  # with every alias expanded
     open_nodes: list[tuple[str | None, int]] = []  # each with its anchor, and the values before it
     sizes: dict[str | None, int] = {}
-    for event in yaml.parse(text, yaml.SafeLoader):
+    for event in yaml.parse(text, yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, values))
             sizes[event.anchor] = _MOST_VALUES  # an alias inside its own anchor never ends
@@ -129,7 +129,7 @@ def check_yaml(text: bytes, source: object) -> None:
             raise UserError(f"{source} holds more than {_MOST_VALUES:,} values with its aliases expanded.")
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
         if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last in silence

@@ -7,7 +7,7 @@ halving does to an image, and the difference between the two most similar of the
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import combinations
 
 import numpy as np
@@ -37,41 +37,59 @@ def with_copies(parts: Sequence[ImageSet]) -> list[ImageSet]:
         part = int(np.searchsorted(starts, firsts[number], "right")) - 1
         return parts[part].source.preview(int(parts[part].rows[firsts[number] - starts[part]]))
 
-    cache = cache_folder() / f"{key_of(keys):016x}-copies.npy"
-    try:
-        least_copy = np.load(cache)
-    except (OSError, ValueError, EOFError):
-        least_copy = _least_copies(open_image, len(keys))
-        if len(keys) >= _LEAST_IMAGES_CACHED:
-            with suppress(UserError), atomic(cache, shared=True) as file:
-                np.save(file, least_copy)
-    copies = np.split(keys[least_copy][places], starts[1:-1])
+    def find() -> np.ndarray:
+        signatures = np.empty(len(keys), _SIGNATURE)
+        for part in parts:  # each is kept apart, since a test set is compared with several others
+            numbers = np.unique(np.searchsorted(keys, part.keys))
+            signatures[numbers] = _cached(keys[numbers], "hashes", partial(_signatures, open_image, numbers))
+        return _least_copies(open_image, signatures)
+
+    copies = np.split(keys[_cached(keys, "copies", find)][places], starts[1:-1])
     return [replace(part, copies=found) for part, found in zip(parts, copies, strict=True)]
 
 
-def _least_copies(open_image: Callable[[int], Image.Image], count: int) -> np.ndarray:
+def _cached(keys: np.ndarray, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """For something that follows from the content of the images with these keys."""
+    path = cache_folder() / f"{key_of(keys):016x}-{name}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.asarray(np.load(path))
+    values = compute()
+    if len(keys) >= _LEAST_IMAGES_CACHED:
+        with suppress(UserError), atomic(path, shared=True) as file:
+            np.save(file, values)
+    return values
+
+
+def _reduced(image: Image.Image) -> Image.Image:
+    return image.resize((min(image.width, _SIDE), min(image.height, _SIDE)), Image.Resampling.LANCZOS)
+
+
+def _signatures(open_image: Callable[[int], Image.Image], numbers: np.ndarray) -> np.ndarray:
+    def signature(place: int) -> tuple[object, object, bool]:
+        try:
+            return (*_hashes_and_thumbnail(_reduced(open_image(int(numbers[place])))), True)
+        except BrokenImage:  # training and evaluation report those
+            return 0, 0, False
+
+    return np.fromiter(in_threads(signature, len(numbers), "Looking for copies"), _SIGNATURE, len(numbers))
+
+
+def _least_copies(open_image: Callable[[int], Image.Image], signatures: np.ndarray) -> np.ndarray:
     """For each image, the lowest number among its copies and theirs."""
     from scipy.cluster.hierarchy import DisjointSet
 
     @lru_cache(maxsize=4096)
     def reduced(number: int) -> Image.Image:
-        image = open_image(number)
-        return image.resize((min(image.width, _SIDE), min(image.height, _SIDE)), Image.Resampling.LANCZOS)
+        return _reduced(open_image(number))
 
-    def signature(number: int) -> tuple[object, object, bool]:
-        try:
-            return (*_hashes_and_thumbnail(reduced(number)), True)
-        except BrokenImage:  # training and evaluation report those
-            return 0, 0, False
-
-    pairs = candidate_pairs(np.fromiter(in_threads(signature, count, "Looking for copies"), _SIGNATURE, count))
+    pairs = candidate_pairs(signatures)
     sets = DisjointSet(np.unique(pairs).tolist())
     for one, other in pairs.tolist():
         if sets.connected(one, other) or not show_one_picture(reduced(one), reduced(other)):
             continue
         if not _differ_in_a_spot(open_image(one), open_image(other)):
             sets.merge(one, other)
-    least = np.arange(count)
+    least = np.arange(len(signatures))
     for members in sets.subsets():
         least[list(members)] = min(members)
     return least

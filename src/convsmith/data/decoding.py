@@ -1,5 +1,7 @@
 """Turning image files into RGB pixels, and what shows only then: which are broken, and which shape they have."""
 
+import statistics
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +22,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG200
 
 _TAG = ExifTags.Base
 _WHITE_IS_ZERO, _PLANAR, _SIGNED = 0, 2, 2  # values of TIFF's tags
+_TIMED, _LEAST_SECONDS_IN_THREADS = 16, 1e-3  # on smaller images, threads spend their time handing over the lock
 _SAMPLE = 101
 _PREVIEW = 128  # pixels at least
 
@@ -148,9 +151,18 @@ def in_threads(work: Callable[[int], T], count: int, label: str) -> Iterable[T]:
     """`work` for each number below `count`, with a progress bar. Pillow releases the interpreter lock as it decodes."""
 
     def results() -> Iterator[T]:
+        seconds = []
+        for number in range(min(count, _TIMED)):
+            start = time.perf_counter()
+            found = work(number)
+            seconds.append(time.perf_counter() - start)
+            yield found
+        if count <= _TIMED or statistics.median(seconds) < _LEAST_SECONDS_IN_THREADS:
+            yield from map(work, range(_TIMED, count))
+            return
         with ThreadPoolExecutor(cores()) as pool:
-            for start in range(0, count, 1024):
-                yield from pool.map(work, range(start, min(start + 1024, count)))
+            for first in range(_TIMED, count, 1024):
+                yield from pool.map(work, range(first, min(first + 1024, count)))
 
     return progress(results(), label, count)
 
