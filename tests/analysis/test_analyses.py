@@ -12,6 +12,7 @@ from convsmith.data.transforms import Normalize
 from tests.support import TINY, call, checkpoint_of, config_of, refuse, result_of, rows_of, succeed
 
 
+@pytest.mark.slow
 def test_filter_energy_against_a_direct_projection_and_an_svd(digits_run):
     succeed("task=filters", f"checkpoint=[{digits_run},{digits_run}/checkpoints/last.ckpt]", "run_dir=out")
     weights = [
@@ -26,6 +27,7 @@ def test_filter_energy_against_a_direct_projection_and_an_svd(digits_run):
     assert Path("out/components_3x3_by_layer.pdf").is_file() and Path("out/energy_3x3.png").is_file()
 
 
+@pytest.mark.slow
 def test_a_dct_heads_fc6_lies_in_its_basis():
     network = "model=pyramidnet", "model.depth=8", "head=dct", "head.order=1", "head.width=8"
     torch.save(create_model("pyramidnet", *network).state_dict(), "w.pth")

@@ -11,7 +11,8 @@ import torch
 
 from tests.support import REPOSITORY, checkpoint_of, result_of, succeed
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available() or not torch.version.cuda, reason="needs CUDA's build alone")
+_CANNOT_BE_FAKED = torch.cuda.is_available() or not torch.version.cuda
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(_CANNOT_BE_FAKED, reason="needs CUDA's build alone")]
 
 STEPS = "data=digits recipe.epochs=1 recipe.batch_size=4 trainer.limit_train_batches=3 trainer.limit_val_batches=2"
 PYRAMID = "model=pyramidnet model.depth=8 model.alpha=12"

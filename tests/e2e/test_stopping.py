@@ -136,6 +136,7 @@ def test_kill_9_at_twenty_random_moments():
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.slow
 def test_a_second_ctrl_c_ends_a_hung_run(uninterrupted, ranks):
     process = launch(*RUN, f"trainer.devices={ranks}", "run_dir=run", **fault(step=14, hang="hung"))
     wait_for("hung", process)

@@ -54,6 +54,7 @@ def test_a_job_that_fails_on_one_rank_stops_no_other(capfd):
     assert [row["n"] for row in rows_of("sweep/report/report.csv")] == ["2"]
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_sweep_saves_its_job_and_starts_no_other():
     Path("mine/head").mkdir(parents=True)
     Path("mine/head/mine.yaml").write_text("defaults: [linear, _self_]\nname: mine\n")
@@ -102,6 +103,7 @@ def test_a_job_gives_the_bits_that_it_gives_alone_whatever_ran_before_it():
     assert all(Path(f"sweep/{job}/{name}.png").is_file() for job in range(4) for name in ("curves", "confusion"))
 
 
+@pytest.mark.slow
 def test_a_job_that_is_killed_takes_no_other_with_it():
     fault = json.dumps({"step": 6, "signal": 9, "argument": "seed=2"})
     _, errors = finish(launch("-m", *SHORT, "seed=0,1,2,3", "run_dir=sweep", FAULT=fault), 1)
@@ -110,6 +112,7 @@ def test_a_job_that_is_killed_takes_no_other_with_it():
     assert checkpoint_of("sweep/2")["global_step"] == 4
 
 
+@pytest.mark.slow
 def test_a_job_never_sees_what_anothers_plugin_has_changed():
     plugin = write_plugin("""
 @convsmith.register("loss")

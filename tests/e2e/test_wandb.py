@@ -81,6 +81,7 @@ def test_the_default_logger_leaves_no_wandb_files(digits_run):
     assert not list(digits_run.rglob("*wandb*"))
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_leaves_the_run_offline(monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -66,6 +66,7 @@ def test_blurred_pools_keep_their_output_size(side):
 
 
 @pytest.mark.parametrize("network", [TINY[:3], ("model=timm", "model.arch=test_efficientnet", "data.image_size=32")])
+@pytest.mark.slow
 def test_edits_survive_saving_loading_and_export(network):
     plugins = f"plugins=[{REPOSITORY}/examples/swish.py]"
     edits = "activation=swish", "norm=layer", "surgery=blur_pool", "conv=steerable", "recipe.ema=0.5"
@@ -80,6 +81,7 @@ def test_edits_survive_saving_loading_and_export(network):
     assert "surgery=blur_pool" in refuse("task=compress", plugins, "checkpoint=run")
 
 
+@pytest.mark.slow
 def test_a_trained_network_is_edited_for_fine_tuning(digits_run):
     still = "recipe.lr=0", "recipe.epochs=1", "trainer.limit_train_batches=1"
     succeed(f"checkpoint={digits_run}", "activation=gelu", *still, "run_dir=first")

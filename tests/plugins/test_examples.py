@@ -20,6 +20,7 @@ def test_every_group_has_a_short_example_and_a_row_in_the_docs():
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+@pytest.mark.slow
 def test_an_example_trains_and_its_checkpoint_scores_the_same(file):
     chosen = re.match(rf'""".*\d{{4}}.*: plugins={file.name} (.*)"""', file.read_text())[1].split()
     model = () if chosen[0].startswith("model=") else ("model=resnet", "model.depth=8")

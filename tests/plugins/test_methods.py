@@ -91,6 +91,7 @@ def test_a_mean_counts_as_a_loss_for_each_image_does(layout):
     torch.testing.assert_close(*(checkpoint_of(run)["state_dict"] for run in ("ours", "mine")), atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_loss_with_parameters_and_a_rank_without_images_and_synchronised_ema():
     few = "recipe.batch_size=6", "data.val_fraction=0.99", "recipe.sync_batchnorm=true", "recipe.ema=0.5"
     succeed(*TINY, *few, MINE, "loss=auxiliary", "trainer.devices=3", "run_dir=run")

@@ -164,6 +164,7 @@ def test_the_printed_command_resumes_exactly_and_a_changed_plugin_is_refused(plu
     assert result_of("run")["plugins"] == result_of(plugin_run)["plugins"] != {}
 
 
+@pytest.mark.slow
 def test_a_plugins_network_is_evaluated_analysed_and_exported(plugin_run):
     picture((9, 9, 9)).save("x.png")
     for task, *more in (["evaluate"], ["summary"], ["filters"], ["predict", "input=x.png"], ["export"]):
@@ -199,6 +200,7 @@ def test_a_unit_gets_a_budget_shakedrop_a_sweep_over_its_keys_and_lesions():
 
 
 @pytest.mark.parametrize("side", [12, 70])
+@pytest.mark.slow
 def test_a_registered_data_set_trains_on_two_ranks(side):
     data = write_arrays(side)
     config = config_of(MINE, *data)

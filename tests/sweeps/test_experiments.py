@@ -179,6 +179,7 @@ def test_a_report_keeps_data_sets_apart_and_counts_a_copy_once(photos_run):
 
 
 @pytest.mark.parametrize("task", ["train", "evaluate"])
+@pytest.mark.slow
 def test_a_sweep_is_finished_only_for_the_same_images_and_weights(photos, photos_run, task):
     shutil.copytree(photos, "tree"), shutil.copy(photos_run / "checkpoints/last.ckpt", "w.ckpt")
     sweep = "-m", f"task={task}", "checkpoint=w.ckpt", "data.root=tree", "recipe.epochs=1", "run_dir=sweep"

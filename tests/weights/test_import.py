@@ -158,6 +158,7 @@ def test_a_small_network_stays_small_on_large_images(digits_run):
     ],
     ids=["pyramid", "without final bn", "resnet"],
 )
+@pytest.mark.slow
 def test_a_shakedrop_network_is_the_same_under_any_recipe(network):
     succeed(
         *network,

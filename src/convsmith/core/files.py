@@ -115,7 +115,9 @@ def check_yaml(text: bytes, source: object) -> None:
     values = 0  # with every alias expanded
     open_nodes: list[tuple[str | None, int]] = []  # each with its anchor, and the values before it
     sizes: dict[str | None, int] = {}
-    for event in yaml.parse(text, yaml.CSafeLoader):
+    # libyaml is ten times as quick, but gives up on many brackets before it has reported them.
+    parser = yaml.CSafeLoader if text.count(b"[") + text.count(b"{") < 500 else yaml.SafeLoader
+    for event in yaml.parse(text, parser):
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, values))
             sizes[event.anchor] = _MOST_VALUES  # an alias inside its own anchor never ends
