@@ -84,7 +84,7 @@ def test_a_users_own_ddp_trainer_is_the_commands():
     seeded = V1["seeded"]["two_ranks"]
     script = f"""
 import json, torch, convsmith, lightning as L
-module, data = convsmith.configure(*{seeded["overrides"]})
+module, data = convsmith.configure(*{seeded["overrides"]}, "recipe.statistics_images=0")
 trainer = L.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, enable_progress_bar=False)
 trainer.fit(module, datamodule=data)
 found = {{"train/loss": float(trainer.callback_metrics["train/loss"]), "step": trainer.global_step}}
