@@ -26,7 +26,8 @@ def run(job: Job, _: object) -> None:
     parts, classes = _images(trained)
     config, network = trained.config, trained.network
     output = make_folder(config.run_dir, "features") / FEATURES
-    features, rows = np.empty((0, 0), np.float32), []
+    features = np.empty((0, 0), np.float32)
+    rows: list[tuple[str, int, str]] = []
     for images, splits in parts:
         for batch, inputs in each_batch(network, images, config, Ranks(config.trainer.device()), skip_unreadable=True):
             found = _pooled_features(network, inputs).cpu().numpy()
