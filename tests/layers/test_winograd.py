@@ -23,3 +23,14 @@ def test_it_is_for_wide_layers_in_fp32():
     assert not winograd_pays(x[:, :16], weight[:, :16]) and not winograd_pays(x[..., :7], weight)
     with torch.autocast("cpu"):
         assert not winograd_pays(x, weight)
+
+
+def test_second_derivatives_are_a_direct_convolutions():
+    x, weight = torch.randn(2, 3, 8, 8, requires_grad=True), torch.randn(5, 3, 3, 3, requires_grad=True)
+
+    def of_a_penalty(output):
+        gradients = torch.autograd.grad(output.square().mean(), (x, weight), create_graph=True)
+        return torch.autograd.grad(sum(gradient.square().sum() for gradient in gradients), (x, weight))
+
+    found, wanted = of_a_penalty(winograd_conv(x, weight)), of_a_penalty(torch.conv2d(x, weight, padding=1))
+    torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-4)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 _LEAST_CHANNELS = 56, 96  # on the narrower and the wider side; with fewer, the transforms cost what the rest saves
 _MOST_THREADS = 4  # the chunks are too small to keep more busy
@@ -57,9 +57,12 @@ class _Winograd(torch.autograd.Function):
         return _convolve(x, weight)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for second derivatives, which the tiles would lose
+            return conv2d_input(x.shape, weight, gradient, padding=1), conv2d_weight(
+                x, weight.shape, gradient, padding=1
+            )
         of_input = _convolve(gradient, weight.flip(2, 3).transpose(0, 1)) if ctx.needs_input_grad[0] else None
         return of_input, _filter_gradient(x, gradient) if ctx.needs_input_grad[1] else None
 
