@@ -21,10 +21,14 @@ Padded = dict[nn.Module, dict[str, Tensor]]  # likewise, the tensors of each lay
 _STATISTICS = ("running_mean", "running_var")
 
 
+def padded_width(channels: int, multiple: int) -> int:
+    return channels + -channels % multiple
+
+
 def padded_shapes(layer: nn.Module, channels: int, multiple: int) -> Shapes:
     """For an input of `channels`. Empty if the layer needs no padding."""
     if isinstance(layer, nn.Conv2d | SteerableConv2d):
-        sides = layer.out_channels + -layer.out_channels % multiple, channels
+        sides = padded_width(layer.out_channels, multiple), channels
         return {"weight": (*sides, *layer.kernel_size)} if sides != (layer.out_channels, layer.in_channels) else {}
     if isinstance(layer, nn.BatchNorm2d) and channels > layer.num_features:
         return dict.fromkeys(("weight", "bias", *_STATISTICS), (channels,))
@@ -80,7 +84,7 @@ class PaddingPlan:
             for layer in layers:
                 shapes |= {(layer, name): shape for name, shape in padded_shapes(layer, channels, multiple).items()}
                 if isinstance(layer, nn.Conv2d | SteerableConv2d):
-                    channels = layer.out_channels + -layer.out_channels % multiple
+                    channels = padded_width(layer.out_channels, multiple)
         self.weights = _Padding({key: shape for key, shape in shapes.items() if key[1] not in _STATISTICS})
         self.statistics = _Padding({key: shape for key, shape in shapes.items() if key[1] in _STATISTICS})
         self.norms: list[Any] = list(dict.fromkeys(layer for layer, _ in self.statistics.shapes))

@@ -17,7 +17,7 @@ from convsmith.core.messages import UserError
 from convsmith.core.registry import OUR_UNITS
 from convsmith.layers.blocks import HalvingPool, bare_conv, bn_relu, conv_bn, imagenet_stem
 from convsmith.layers.norm import CpuSyncBatchNorm
-from convsmith.layers.padded import Padded, PaddingPlan, run_padded
+from convsmith.layers.padded import Padded, PaddingPlan, padded_width, run_padded
 from convsmith.layers.shortcuts import Shortcut, add_leading, add_widened, widen
 from convsmith.models.backbone import Execution, ResidualNet, ResidualUnit, registered_branch, units_per_stage
 from convsmith.models.configs import LARGEST_SMALL_IMAGE, FastPyramidNetConfig, Growth, PyramidNetConfig
@@ -123,7 +123,7 @@ class PyramidUnit(ResidualUnit):
     def forward(self, x: Tensor) -> Tensor:
         multiple = self.execution.pad_widths_to
         if self.deleted:
-            return widen(self.shortcut(x), multiple * math.ceil(self.out_channels / multiple))
+            return widen(self.shortcut(x), padded_width(self.out_channels, multiple))
         if multiple == 1:
             branch = self.branch(x)
         else:
@@ -172,7 +172,7 @@ class PyramidNet(ResidualNet):
         if present != self._planned:
             for unit in units:
                 unit.padded = self._padded
-            widths = (unit.out_channels + -unit.out_channels % self._multiple for unit in units[:-1])
+            widths = (padded_width(unit.out_channels, self._multiple) for unit in units[:-1])
             branches = zip((unit.branch.children() for unit in units), [units[0].in_channels, *widths], strict=True)
             self._plan, self._planned = PaddingPlan(branches, self._multiple), present
         return self._plan

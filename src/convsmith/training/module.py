@@ -118,9 +118,10 @@ class ClassifierModule(LightningModule):
             if self.recipe.sync_batchnorm and self.trainer.world_size > 1:
                 convert_sync_batchnorm(self.network, on_gpu=device.type == "cuda")
                 self.network.freeze(self.recipe.freeze)  # the new layers too
+        needs_plain_weights = may_take_views(callbacks)
         for network in {self.network, self.evaluated}:
             place(network, self.config, device)
-            if may_take_views(callbacks):
+            if needs_plain_weights:
                 network.to(memory_format=torch.contiguous_format)
         if stage == "fit" and hardware.compile not in (False, "auto"):  # the command has replaced auto by its choice
             compiled = compile_forward(self._forward_for_loss, hardware.compile)

@@ -40,7 +40,7 @@ from convsmith.formats.data import seen_by
 from convsmith.formats.migrations import migrate_checkpoint
 from convsmith.formats.plugins import changed_plugins, recorded_plugins
 from convsmith.weights.cards import CARD, ModelCard, find_card
-from convsmith.weights.foreign import flatten
+from convsmith.weights.foreign import flatten, last_layers_outputs
 
 FORMAT = "convsmith"
 DATA = "ImageDataModule"  # where Lightning keeps its state
@@ -166,8 +166,7 @@ def read_weights(source: str | Path, key: str | None = None) -> Weights:
     if not (isinstance(stored, dict) and stored.get("format") == FORMAT):
         if not (tensors := dict(flatten(stored))):
             raise UserError(f"{path} holds no state_dict.")
-        outputs = [len(tensor) for name, tensor in tensors.items() if tensor.ndim > 1 and name.endswith("weight")]
-        return Weights(str(source), path, tensors, card=find_card(path, stored, outputs[-1] if outputs else 0), key=key)
+        return Weights(str(source), path, tensors, card=find_card(path, stored, last_layers_outputs(tensors)), key=key)
     if key is not None:
         raise UserError(f"{path} is convsmith's own, and holds one network. Leave checkpoint_key out.")
     checkpoint = migrate_checkpoint(stored, path)

@@ -42,9 +42,8 @@ class DatasetSource(Source):
         vars(self).update(state)
         self.datasets = self.config.create_datasets()
         count = len(self.content_keys)
-        checked = np.unique(np.linspace(0, count - 1, _ROWS_CHECKED, dtype=int)).tolist()
         if len(self.datasets[self.split]) == count and all(
-            key_of(self.open(row).tobytes()) == self.content_keys[row] for row in checked
+            key_of(self.open(row).tobytes()) == self.content_keys[row] for row in _rows_to_check(count)
         ):
             return
         everywhere = ((split, row) for split, dataset in self.datasets.items() for row in range(len(dataset)))
@@ -69,6 +68,10 @@ class DatasetSource(Source):
 
     def keys(self, sampled: bool) -> np.ndarray:
         return self.content_keys
+
+
+def _rows_to_check(count: int) -> list[int]:
+    return list(np.unique(np.linspace(0, count - 1, _ROWS_CHECKED, dtype=int)).tolist())
 
 
 def class_names_by_row(dataset: Any, labels: set[int]) -> list[dict[int, str]]:
@@ -104,7 +107,7 @@ def _wrapped_by(dataset: Any) -> Any:
     from torch.utils.data import Dataset
 
     held = (value for value in getattr(dataset, "__dict__", {}).values() if isinstance(value, Dataset))
-    rows = np.unique(np.linspace(0, len(dataset) - 1, _ROWS_CHECKED, dtype=int)).tolist()
+    rows = _rows_to_check(len(dataset))
     for inner in held:
         if isinstance(inner, Sized) and len(inner) == len(dataset):
             items = (inner[row] for row in rows)
