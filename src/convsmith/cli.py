@@ -14,9 +14,8 @@ from convsmith.config.request import GROUPS, Request
 from convsmith.core.files import HOME
 from convsmith.core.messages import info
 from convsmith.core.plugins import load_plugins
-from convsmith.core.processes import cores, keep_freed_memory, run_as_process
+from convsmith.core.processes import cores, give_back_memory, keep_freed_memory, run_as_process
 from convsmith.core.registry import OUR_UNITS
-from convsmith.sweeps.workers import warm_up
 
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _EXAMPLES = """\
@@ -74,6 +73,8 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
 
     only_prints = given.info or given.cfg or given.package or given.resolve or request.value("task.dry_run") == "true"
     if (sweeping or request.value("task") == "sweep") and not (only_prints or request.has("hydra/launcher")):
+        from convsmith.sweeps.workers import warm_up
+
         warm_up()
     # Imported here, so that --help need not wait for them. PyTorch comes later still, once the config is valid.
     from convsmith.config.show import show_config, show_info
@@ -106,4 +107,5 @@ def main(arguments: Sequence[str] | None = None, has_parent: bool = False) -> in
     """Returns the exit code. A process that `has_parent` leaves the time limit and a second Ctrl-C to that."""
     gc.set_threshold(*gc.get_threshold()[:2], 500)  # full collections, which find nothing, are a fifth of the imports
     atexit.register(gc.freeze)  # a last collection of all that PyTorch imported would hold up the exit for seconds
+    atexit.register(give_back_memory)  # PyTorch's libraries read another 130 MB as they unload
     return run_as_process(partial(_run, arguments), has_parent)

@@ -139,7 +139,7 @@ def _job(typed: Request, merged: Request, was_trained_with: Sequence[str] = ()) 
     if merged.value("recipe") != STORED:
         _fit_recipe_to_optimizer(typed, values["recipe"], values["optimizer"])
         if merged.has("recipe.epochs"):
-            values["recipe"]["full_epochs"] = _compose_part(merged.only("recipe"))["recipe"].get("epochs")
+            values["recipe"]["full_epochs"] = compose_values(merged.only("recipe"))["recipe"].get("epochs")
     if monitors_validation(values["callbacks"]) and not (values["data"].get("val_fraction") or typed.has("resume")):
         if typed.has("data.val_fraction"):
             raise UserError("A callback watches validation images, and data.val_fraction=0 leaves none.")
@@ -221,7 +221,7 @@ def _survey(values: str, _part: int) -> tuple[int, int]:
 
 def _default_recipe(request: Request) -> object:
     """The model's recipe for this data, or else the data's own."""
-    values = _compose_part(request.only(*_DECIDING_THE_RECIPE))
+    values = compose_values(request.only(*_DECIDING_THE_RECIPE))
     data, by_data = values["data"], values["model"].get("recipes")
     by_data = by_data if isinstance(by_data, dict) else {}
     for name in (data.get("name"), _BENCHMARKS.get((str(data.get("recipe")), data.get("edition")))):
@@ -230,14 +230,3 @@ def _default_recipe(request: Request) -> object:
     if data.get("recipe") == "folder" and request.value("checkpoint") not in (None, "null"):
         return "finetune"
     return by_data.get("other", data.get("recipe"))
-
-
-def _compose_part(request: Request) -> dict[str, Any]:
-    """A sweep asks the same for each of its jobs, and our own files do not change meanwhile."""
-    is_recipe_alone = request == request.only("recipe")
-    has_parts = not is_recipe_alone and any(REGISTRY.choices(group) for group in ("model", "data"))
-    may_change = request.config_dirs or has_parts or any(override.endswith(STORED) for override in request.overrides)
-    return compose_values(request) if may_change else _compose_our_files(request)
-
-
-_compose_our_files = cache(compose_values)

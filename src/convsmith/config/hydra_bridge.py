@@ -18,6 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from convsmith.config.remembered import composed_once
 from convsmith.config.request import GROUPS, Request, escape_interpolations
 from convsmith.config.root import Config
 from convsmith.core import registry
@@ -29,6 +30,7 @@ from convsmith.core.schema import as_list
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 STORED = "_stored"
+_IN_THE_STORE: dict[str, str] = {}  # what we gave Hydra's ConfigStore, by the override that chooses it
 _KEYS_OF_ANY_MODEL = ("unit", "width_multiplier", "parameters", "flops")
 
 
@@ -76,11 +78,16 @@ def hydra_for(request: Request) -> Iterator[Hydra]:
         GlobalHydra.instance().hydra = theirs
 
 
+def _store(name: str, node: dict[str, Any], group: str | None = None) -> None:
+    ConfigStore.instance().store(name, node, group)
+    _IN_THE_STORE[f"{group}={name}"] = repr(node)
+
+
 def with_stored(request: Request, stored: Mapping[str, Any]) -> Request:
     """The request with `stored` groups in place of the files that would be chosen."""
     for group, values in stored.items():
         values = {key: value for key, value in values.items() if key != "defaults"}  # with it, Hydra would read files
-        ConfigStore.instance().store(STORED, as_literal(values), group)
+        _store(STORED, as_literal(values), group)
         request = request.then(f"{group}={STORED}")
     return request
 
@@ -91,6 +98,10 @@ def compose_values(request: Request) -> dict[str, Any]:
         group, _, choice = override.partition("=")
         if group in GROUPS and re.fullmatch(r"[\w.-]+", choice) and choice not in (STORED, *request.choices(group)):
             raise UserError(f"There is no {group}={choice}. {suggest(choice, request.choices(group))}")
+    return composed_once(request, _IN_THE_STORE, _compose_values)
+
+
+def _compose_values(request: Request) -> dict[str, Any]:
     with hydra_for(request) as hydra:
 
         def compose(overrides: tuple[str, ...]) -> dict[str, Any]:
@@ -143,16 +154,15 @@ def _unknown_key(key: str, values: dict[str, Any]) -> UserError:
 def offer_parts(request: Request) -> Request:
     """Loads the request's plugins, and tells Hydra of every part. Returns the request as Hydra needs it."""
     load_plugins(request.plugins())
-    store = ConfigStore.instance().store
     defaults = {name: group.default for name, group in registry.GROUPS.items() if group.default}
     for group in ("schedule", "metric"):  # `fill_named_parts` fills these in
-        store("_unnamed", {}, group)
+        _store("_unnamed", {}, group)
         defaults[group] = "_unnamed"
-    store("parts", {"defaults": [{group: name} for group, name in defaults.items()]})
+    _store("parts", {"defaults": [{group: name} for group, name in defaults.items()]})
     for group in (name for name, row in registry.GROUPS.items() if not row.chosen_by):
         for name, part in REGISTRY.choices(group).items():
             node = config_class(group, part.kind).settings | as_literal(part.default_config())
-            store(name, node | {"default_lr": _default_lr(part)} if group == "optimizer" else node, group)
+            _store(name, node | {"default_lr": _default_lr(part)} if group == "optimizer" else node, group)
 
     # No file need have these keys, so Hydra is told to add them. `check_parts` refuses those that are wrong.
     unit_keys = [key for part in REGISTRY.choices("unit").values() for key in part.defaults]

@@ -20,6 +20,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import IO
 
+from convsmith.config.remembered import COMPOSED
 from convsmith.config.request import Request
 from convsmith.core.processes import child_environment, when_device_is_free
 from convsmith.core.registry import REGISTRY
@@ -70,7 +71,7 @@ class Worker:
     def start(self, arguments: Sequence[str], output: IO[bytes] | None) -> None:
         self.is_busy, self.device_is_free, self._last_word = True, False, None
         with suppress(OSError):
-            self.connection.send(list(arguments))
+            self.connection.send((list(arguments), COMPOSED))
             for stream in (output.fileno(),) * 2 if output else (1, 2):
                 send_handle(self.connection, stream, self._process.pid)
 
@@ -135,7 +136,9 @@ def _run_next_job(connection: Connection) -> bool:
     """Returns whether this process is as good as new."""
     from convsmith.core.devices import as_in_a_new_process
 
-    arguments = connection.recv()
+    arguments, composed = connection.recv()
+    COMPOSED.clear()
+    COMPOSED.update(composed)
     sys.argv[1:] = arguments  # which wandb records
     for stream in (1, 2):
         os.dup2(received := recv_handle(connection), stream)
