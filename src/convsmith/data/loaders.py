@@ -190,7 +190,7 @@ class TrainLoader:
     """One epoch's batches. They come from one stream for the whole run, so the workers never pause between epochs."""
 
     def __init__(self, reader: ResidentReader | DecodingReader, sampler: TrainingSampler) -> None:
-        self.reader = reader
+        self.reader: ResidentReader | DecodingReader | None = reader  # None frees the images, for good
         self.sampler = sampler
         self._stream: Generator[Batch, None, None] | None = None
         self._next_step = 0  # of the stream
@@ -204,6 +204,7 @@ class TrainLoader:
         step = self.sampler.epoch * len(self) + first
         if self._stream is None or step != self._next_step:
             self.close()
+            assert self.reader is not None
             self._stream = self.reader.read(self.sampler.batches(step, sys.maxsize, *rank_and_world_size()))
             if rank_and_world_size()[1] > 1 and isinstance(self.reader, DecodingReader):
                 self._stream = _looking_ahead(self._stream)

@@ -165,7 +165,8 @@ def _columns(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 def draw_curves(path: Path, title: str, rows: Sequence[Mapping[str, float]]) -> None:
     epochs = [row["epoch"] for row in rows]
     marker = "o" if len(rows) <= 30 else ""
-    with figure(path, 10, 3.2, pdf=False) as canvas:
+    with figure(path, 10, 3.2, pdf=False, layout=False) as canvas:  # finding a layout would draw it twice
+        canvas.subplots_adjust(left=0.07, right=0.99, bottom=0.14, top=0.88, wspace=0.3)
         canvas.suptitle(title)
         loss, error, rate = canvas.subplots(1, 3)
         for axes, metric in ((loss, "loss"), (error, "top1_error")):

@@ -60,6 +60,8 @@ class ImageDataModule(LightningDataModule):
     def teardown(self, stage: Any = None) -> None:
         if self._train_loader is not None:
             self._train_loader.close()
+            if stage == "fit":  # a Trainer keeps its loaders long after its last step
+                self._train_loader.reader = None
 
     on_exception: Any = teardown
 
