@@ -240,3 +240,26 @@ def test_the_header_gives_the_rate_that_is_used():
     out = succeed(*TINY, "recipe=fast_digits", "recipe.epochs=1", "trainer.log_every_n_steps=1", "run_dir=run")
     peak = max(float(row["value"]) for row in rows_of("run/log.csv") if row["metric"] == "trainer/lr")
     assert f"rate {peak:.4g} " in out and peak == pytest.approx(0.25)
+
+
+def test_steps_without_idle_hooks_give_the_same_run_and_logs(monkeypatch):
+    from lightning.pytorch import Callback
+    from lightning.pytorch.loops import _TrainingEpochLoop
+
+    whole_steps, advance = [], _TrainingEpochLoop.advance
+    monkeypatch.setattr(_TrainingEpochLoop, "advance", lambda *given: whole_steps.append(advance(*given)))
+    settings = *TINY, "trainer.log_every_n_steps=10", "recipe.clip_grad_norm=0.1", "logger=tensorboard"
+    convsmith.train(*settings, "run_dir=short")
+    assert len(whole_steps) == 8  # each epoch's first and last, and four that are logged
+    convsmith.train(*settings, "run_dir=whole", callbacks=[Callback()])
+    assert len(whole_steps) == 8 + 46
+    assert_same_run("short", "whole")
+
+    def logged(folder):
+        events = EventAccumulator(str(next(Path(folder).rglob("events.*")).parent)).Reload()
+        return {
+            tag: [(e.step, e.tensor_proto) for e in events.Tensors(tag)] for tag in ("train/loss_step", "trainer/lr")
+        }
+
+    assert logged("short") == logged("whole")
+    assert len(logged("short")["train/loss_step"]) == 4

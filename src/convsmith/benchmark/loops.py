@@ -68,7 +68,8 @@ def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
         config, _ = choose_fast_path(config, module.network, Ranks(watch.device), steps=10**9)
         module.config = config
     record = RunRecord(scratch, config, splits, datamodule.sampler, History("", provenance=[{}]))
-    trainer = create_trainer(record, Ranks(watch.device), [], [LocalLogger(scratch, 0)], [_Timer(watch)])
+    trainer = create_trainer(record, Ranks(watch.device), [], [LocalLogger(scratch, 0)], [])
+    trainer.callbacks.insert(-1, _Timer(watch))  # type: ignore[attr-defined]  # a user's would lengthen the steps
     trainer.limit_val_batches = 0
     with suppress(_Timed):
         trainer.fit(module, datamodule=datamodule)

@@ -55,7 +55,8 @@ def execution(config: Config, device: torch.device) -> Execution:
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode in fp32, whatever the precision of training, with steerable filters built once."""
     modes, device = {layer: layer.training for layer in network.modules()}, next(network.parameters()).device
-    network.eval()
+    if any(modes.values()):  # inside Lightning's evaluation none is, and this runs for every batch
+        network.eval()
     try:
         with torch.no_grad(), torch.autocast(device.type, enabled=False), tf32_convolutions(False):
             hold_filters(network, True)
@@ -63,7 +64,8 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     finally:
         hold_filters(network, False)
         for layer, training in modes.items():
-            layer.training = training
+            if layer.training != training:
+                layer.training = training
 
 
 def each_batch(

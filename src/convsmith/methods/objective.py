@@ -57,6 +57,12 @@ class Objective(nn.Module):
             self.loss = config.part("loss").bind()
             self.schedule = config.schedule.bind()
 
+    @property
+    def augmentation_draws(self) -> bool:
+        """Whether `augment` may use random numbers."""
+        is_plain = self.config.part("augment").is_default
+        return bool(self.recipe.lighting or self.recipe.cutout or self.mix.methods or not is_plain)
+
     def augment(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The recipe's augmentations of a normalized batch, and then the `augment` group's."""
         if self.recipe.lighting:

@@ -56,3 +56,40 @@ class DefaultStreamDDP(DDPStrategy):
 
     def _setup_model(self, model: Module) -> DistributedDataParallel:
         return DistributedDataParallel(model, self.determine_ddp_device_ids(), **self._ddp_kwargs)
+
+
+def shorten_ordinary_steps(trainer: Trainer) -> None:
+    """Lightning spends a quarter of a short step on hooks that do nothing, and on gathering metrics that are not there.
+
+    A step that it would not log calls only `on_train_batch_start`, `training_step` and `on_train_batch_end`. So this
+    is for a Trainer with no profiler, whose callbacks have no other hook within a step.
+    """
+    loop = trainer.fit_loop.epoch_loop
+    whole_step, counters, optimization = loop.advance, loop.batch_progress, loop.manual_optimization
+
+    def advance(data_fetcher: Any) -> None:
+        is_logged = (trainer.global_step + 1) % trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
+        index = counters.current.ready
+        if is_logged or loop.restarting or not 0 < index < trainer.num_training_batches - 1:
+            whole_step(data_fetcher)
+            return
+        module, callbacks = trainer.lightning_module, trainer.callbacks  # type: ignore[attr-defined]
+        batch, *_ = next(data_fetcher)
+        counters.increment_ready()
+        for callback in callbacks:
+            callback.on_train_batch_start(trainer, module, batch, index)
+        counters.increment_started()
+        optimization.on_run_start()  # from here on, the optimizer's step counts as a global one
+        trainer.callbacks = []  # type: ignore[attr-defined]
+        try:
+            outputs = {"loss": trainer.strategy.training_step(batch, index)}
+        finally:
+            trainer.callbacks = callbacks  # type: ignore[attr-defined]
+            optimization.on_run_end()
+        counters.increment_processed()
+        for callback in callbacks:
+            callback.on_train_batch_end(trainer, module, outputs, batch, index)
+        module.on_train_batch_end(outputs, batch, index)
+        counters.increment_completed()
+
+    loop.advance = advance  # type: ignore[method-assign]

@@ -188,7 +188,8 @@ class ClassifierModule(LightningModule):
         world_size, objective, total = self.trainer.world_size, self.build_objective(), batch.total
         self.trainer.optimizers[0].zero_grad()
         torch.clear_autocast_cache()  # it would hand SAM's second pass the weights of the first
-        self._seed(stream=1, rank=self.global_rank)
+        if objective.augmentation_draws:
+            self._seed(stream=1, rank=self.global_rank)
         images, labels = self.normalize(batch.pixels), batch.labels
         if len(labels) == 1:  # unreadable files can leave one image, on which BatchNorm cannot train
             images, labels = images[:0], labels[:0]

@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.record import RunRecord
 from convsmith.training.callbacks import EpochRecorder, FiniteLoss, OrderedSums, RunCheckpoint, UnreadableImages
-from convsmith.training.lightning_internals import DefaultStreamDDP, leave_signals_alone
+from convsmith.training.lightning_internals import DefaultStreamDDP, leave_signals_alone, shorten_ordinary_steps
 from convsmith.training.progress import Progress
 from convsmith.weights.files import write_checkpoint
 
@@ -78,6 +78,8 @@ def create_trainer(
         enable_autolog_hparams=False,  # each logger has the config in the form that suits it
     )
     leave_signals_alone(trainer)
+    if not (more_callbacks or settings.profiler or settings.fast_dev_run):
+        shorten_ordinary_steps(trainer)
     return trainer
 
 
