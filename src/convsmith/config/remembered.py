@@ -20,18 +20,19 @@ _MAY_VARY = re.compile(r"\$\{(?!by_size:|by_unit:|safe_flip:|safe_shift:|model\.
 
 
 def composed_once(request: Request, parts: Mapping[str, str], compose: Callable[[Request], Values]) -> Values:
-    """What `compose` gives for `request`. It is called again once a file of conf/ or a chosen part has changed.
+    """What `compose` gives for `request`. It is called again once a file of conf/ or a part has changed.
 
     Args:
         request: Those with folders of the user's own are never remembered.
-        parts: The config of each part that has no file, as text, by the override that chooses it.
+        parts: The config of each part that has no file, as text, that the request could choose.
         compose: Asks Hydra.
     """
     of_one_job = [match for text in request.overrides if (match := _OF_ONE_JOB.fullmatch(text))]
     shared = replace(request, overrides=tuple(text for text in request.overrides if not _OF_ONE_JOB.fullmatch(text)))
-    files = {str(file): file.read_bytes() for file in (HOME / "conf").rglob("*.yaml")}
-    inputs = ascii((shared.overrides, [parts.get(text.lstrip("+")) for text in shared.overrides], files))
-    if request.config_dirs or _MAY_VARY.search(inputs) or shared.only("seed", "run_dir").overrides:
+    files = {str(file): file.read_bytes() for file in (HOME / "conf").rglob("[!.]*.yaml")}
+    inputs = ascii((shared.overrides, parts, files))
+    has_other_files = request.config_dirs or request.has("hydra.searchpath")
+    if has_other_files or _MAY_VARY.search(inputs) or shared.only("seed", "run_dir").overrides:
         return compose(request)
 
     key = hashlib.sha256(inputs.encode()).hexdigest()

@@ -6,7 +6,7 @@ They are plain iterables, since Lightning would give a `DataLoader` its own samp
 import atexit
 import signal
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -189,8 +189,9 @@ def _looking_ahead(batches: Generator[Batch, None, None]) -> Generator[Batch, No
 class TrainLoader:
     """One epoch's batches. They come from one stream for the whole run, so the workers never pause between epochs."""
 
-    def __init__(self, reader: ResidentReader | DecodingReader, sampler: TrainingSampler) -> None:
-        self.reader: ResidentReader | DecodingReader | None = reader  # None frees the images, for good
+    def __init__(self, new_reader: Callable[[], ResidentReader | DecodingReader], sampler: TrainingSampler) -> None:
+        self.new_reader = new_reader
+        self.reader: ResidentReader | DecodingReader | None = new_reader()  # None frees the images until they are read
         self.sampler = sampler
         self._stream: Generator[Batch, None, None] | None = None
         self._next_step = 0  # of the stream
@@ -204,7 +205,7 @@ class TrainLoader:
         step = self.sampler.epoch * len(self) + first
         if self._stream is None or step != self._next_step:
             self.close()
-            assert self.reader is not None
+            self.reader = self.reader or self.new_reader()
             self._stream = self.reader.read(self.sampler.batches(step, sys.maxsize, *rank_and_world_size()))
             if rank_and_world_size()[1] > 1 and isinstance(self.reader, DecodingReader):
                 self._stream = _looking_ahead(self._stream)

@@ -1,5 +1,6 @@
 """The one LightningDataModule, for every data set."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -34,8 +35,8 @@ class ImageDataModule(LightningDataModule):
             raise UserError("There are no validation images. Hold some out with data.val_fraction=0.1.")
 
     def train_dataloader(self) -> TrainLoader:
-        reader = create_reader(self.splits.training_images, self.transform, self._device, self._workers)
-        self._train_loader = TrainLoader(reader, self.sampler)
+        new_reader = partial(create_reader, self.splits.training_images, self.transform, self._device, self._workers)
+        self._train_loader = TrainLoader(new_reader, self.sampler)
         return self._train_loader
 
     def val_dataloader(self) -> list[EvalLoader]:

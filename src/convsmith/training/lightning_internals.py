@@ -80,9 +80,11 @@ def shorten_ordinary_steps(trainer: Trainer) -> None:
             callback.on_train_batch_start(trainer, module, batch, index)
         counters.increment_started()
         optimization.on_run_start()  # from here on, the optimizer's step counts as a global one
-        trainer.callbacks = []  # type: ignore[attr-defined]
+        trainer.callbacks = []  # type: ignore[attr-defined]  # which spares the hooks of the backward pass and the step
         try:
             outputs = {"loss": trainer.strategy.training_step(batch, index)}
+        except StopIteration as error:  # Lightning would take it for the epoch's end
+            raise RuntimeError("StopIteration was raised inside a training step.") from error
         finally:
             trainer.callbacks = callbacks  # type: ignore[attr-defined]
             optimization.on_run_end()

@@ -78,7 +78,9 @@ def create_trainer(
         enable_autolog_hparams=False,  # each logger has the config in the form that suits it
     )
     leave_signals_alone(trainer)
-    if not (more_callbacks or settings.profiler or settings.fast_dev_run):
+    # Installed packages can add callbacks too.
+    has_ours_alone = len(trainer.callbacks) == len(callbacks) + 1  # type: ignore[attr-defined]
+    if has_ours_alone and not (settings.profiler or settings.fast_dev_run):
         shorten_ordinary_steps(trainer)
     return trainer
 
