@@ -7,6 +7,9 @@ fit: crop             # crop, pad, squash, or auto: pad if most images are over 
 auto_fit: null        # what auto chose; training fills it in
 class_names: null     # readable names, by label; the data's own by default
 val_fraction: 0.0     # the share of the training images held out for tuning; auto: 0.1, or the data's own
+train_fraction: 1.0   # the share of each class that trains; a smaller one lies inside each larger
+folds: null           # cross-validation: a fold is the test set, or the validation set if the data has its own test images
+fold: 0               # which of them, from 0
 split_seed: 0         # decides held-out images, whatever the run's seed
 upright: true         # apply the EXIF orientation of image files
 workers: null         # loader processes per rank; the rank's cores by default, at most 16

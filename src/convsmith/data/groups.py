@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -64,14 +64,8 @@ def held_out_groups(labels: np.ndarray, keys: np.ndarray, units: np.ndarray, sha
     `units` are the joined groups. They come in a random order, and one is taken if that brings the classes nearer to
     their shares. scikit-learn's StratifiedGroupKFold would allow only shares of 1/k, and takes minutes for many groups.
     """
-    from scipy.sparse import csr_matrix
-
-    counts = csr_matrix((np.ones(len(labels), np.int64), (units, labels)))  # of each class in each unit
-    starts, classes, numbers = counts.indptr.tolist(), counts.indices.tolist(), counts.data.tolist()
-    totals, held = np.bincount(labels).tolist(), [0] * counts.shape[1]
-
-    def members(unit: int) -> list[tuple[int, int]]:
-        return [(classes[place], numbers[place]) for place in range(starts[unit], starts[unit + 1])]
+    members, totals = _counting_members(labels, units), np.bincount(labels).tolist()
+    held = [0] * len(totals)
 
     def cost(unit: int) -> float:
         """How much taking it adds to the sum of (held - wanted)² / total over the classes."""
@@ -79,7 +73,7 @@ def held_out_groups(labels: np.ndarray, keys: np.ndarray, units: np.ndarray, sha
             return np.inf
         return sum(count * ((2 * held[label] + count) / totals[label] - 2 * share) for label, count in members(unit))
 
-    order, taken = _shuffled(units, keys, salt), np.zeros(counts.shape[0], bool)
+    order, taken = _shuffled(units, keys, salt), np.zeros(units.max() + 1, bool)
     for unit in order:
         if cost(unit) < 0:
             taken[unit] = True
@@ -89,6 +83,43 @@ def held_out_groups(labels: np.ndarray, keys: np.ndarray, units: np.ndarray, sha
         nearest = min(order, key=cost)
         taken[nearest] = cost(nearest) < np.inf
     return taken[units]
+
+
+def folds_of(labels: np.ndarray, keys: np.ndarray, units: np.ndarray, count: int, salt: object) -> np.ndarray:
+    """Each image's fold. The largest `units` come first, and each goes to the fold that has least of its classes."""
+    members, totals, sizes = _counting_members(labels, units), np.bincount(labels).tolist(), np.bincount(units).tolist()
+    held, filled, chosen = [[0] * len(totals) for _ in range(count)], [0] * count, np.empty(len(sizes), int)
+    for unit in sorted(_shuffled(units, keys, salt), key=lambda unit: -sizes[unit]):
+        classes = members(unit)
+        overlaps = [sum(number * fold[label] / totals[label] for label, number in classes) for fold in held]
+        *_, best = min(zip(overlaps, filled, range(count), strict=True))
+        chosen[unit] = best
+        filled[best] += sizes[unit]
+        for label, number in classes:
+            held[best][label] += number
+    return np.asarray(chosen[units])
+
+
+def _counting_members(labels: np.ndarray, units: np.ndarray) -> Callable[[int], list[tuple[int, int]]]:
+    """A function from a unit to its classes, each with its number of images there."""
+    from scipy.sparse import csr_matrix
+
+    counts = csr_matrix((np.ones(len(labels), np.int64), (units, labels)))
+    starts, classes, numbers = counts.indptr.tolist(), counts.indices.tolist(), counts.data.tolist()
+    return lambda unit: [(classes[place], numbers[place]) for place in range(starts[unit], starts[unit + 1])]
+
+
+def places_in_classes(labels: np.ndarray, keys: np.ndarray, units: np.ndarray, salt: object) -> np.ndarray:
+    """For each image, how far into its class it comes, from 0 to 1, when the `units` are in a random order.
+
+    A unit's images share the mean of their places. The first unit of each class has 0, so no share lacks a class.
+    """
+    turns = np.argsort(_shuffled(units, keys, salt))[units]
+    order, totals = np.lexsort((turns, labels)), np.bincount(labels)
+    ranks = np.argsort(order) - (np.cumsum(totals) - totals)[labels]  # within the class
+    of_units = np.bincount(units, (ranks + 0.5) / totals[labels]) / np.bincount(units)
+    of_units[units[ranks == 0]] = 0
+    return np.asarray(of_units[units])
 
 
 def _shuffled(units: np.ndarray, keys: np.ndarray, salt: object) -> list[int]:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from convsmith.core.messages import UserError
 from convsmith.data.class_names import match_names
-from convsmith.data.groups import Groups, held_out_groups, join
+from convsmith.data.groups import Groups, held_out_groups, join, places_in_classes
 from convsmith.data.identity import MOST_BYTES_READ_WHOLE, key_of, no_keys
 from convsmith.data.seen import SeenImages
 
@@ -146,6 +146,10 @@ class ImageSet:
         # An array's rows cannot be renamed, so their numbers identify them.
         identities = distinct.names() if isinstance(self.source, ArraySource) else distinct.pictures.tolist()
         return self.parted(draw_held_out(distinct.labels, identities, fraction, (purpose, seed))[copy_of])
+
+    def fraction(self, share: float, seed: int) -> Self:
+        """About this share of each class, with whole groups and copies. It lies inside that of any larger share."""
+        return self.take(places_in_classes(self.labels, self.keys, self.units(), ("fraction", seed)) < share)
 
     def names(self) -> list[str]:
         return [self.name(index) for index in range(len(self))]

@@ -78,7 +78,7 @@ def load_training_splits(job: Job, last: Weights | None = None) -> Splits:
 
 def _trained_on_benchmark(weights: Weights, data: DataConfig) -> KnownImages:
     """A benchmark's checkpoints list no images, so its split is made again. Only validation images need this."""
-    if not (data.is_benchmark and data.val_fraction and weights.config):
+    if not (data.is_benchmark and (data.val_fraction or data.folds) and weights.config):
         return KnownImages()
     its_data = Config.from_stored(weights.config, weights.source).data
     if its_data.name != data.name or (weights.seen and len(weights.seen.train.keys)):

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from convsmith.core.messages import NoTrainingImages, UserError, counted
 from convsmith.core.processes import cores
@@ -15,6 +15,7 @@ from convsmith.core.schema import Fraction, Incidental, PathText, ProperFraction
 from convsmith.data.class_names import are_numbers, in_trainers_order, match_names
 from convsmith.data.copies import with_copies
 from convsmith.data.decoding import Decoder
+from convsmith.data.groups import folds_of
 from convsmith.data.image_set import ArraySource, FileIndex, ImageSet, Splits
 from convsmith.data.leaks import (
     note_on_copies,
@@ -57,9 +58,20 @@ class DataConfig(PartConfig):
     max_unreadable: Incidental[Fraction] = 0.01
     near_copies: bool = True
     class_order: Literal["text", "number"] | None = None
+    train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    fold: NonNegativeInt = 0
     preprocessing_keys: ClassVar[tuple[str, ...]] = (*_RESIZING, "mean", "std", "class_names", "bit_depth")
     numbers_are_outputs: ClassVar[bool] = False  # whether the label 7 is the output 7 of weights without class names
     usual_sizes: ClassVar[Sequence[int] | None] = None  # the numbers of training and test images, for estimates
+
+    @model_validator(mode="after")
+    def _check_fold(self) -> Self:
+        if self.fold and not self.folds:
+            raise UserError("data.fold needs data.folds, the number of folds.")
+        if self.folds and self.fold >= self.folds:
+            raise UserError(f"There is no data.fold={self.fold}: {self.folds} folds go from 0 to {self.folds - 1}.")
+        return self
 
     @property
     def place(self) -> str:
@@ -82,7 +94,8 @@ class DataConfig(PartConfig):
 
     def for_fine_tuning(self, same_images: bool) -> dict[str, Any]:
         """The values that a new run takes from its starting weights' data."""
-        return self.model_dump(mode="json")
+        all_images = {} if same_images else {"train_fraction": 1.0, "folds": None, "fold": 0}
+        return self.model_dump(mode="json") | all_images
 
     @property
     def evaluation_size(self) -> int:
@@ -127,6 +140,14 @@ class DataConfig(PartConfig):
     def hold_out(self, images: ImageSet, fraction: float, purpose: str) -> tuple[ImageSet, ImageSet]:
         return images.split(fraction, self.split_seed, purpose)
 
+    def hold_out_fold(self, images: ImageSet) -> tuple[ImageSet, ImageSet]:
+        """The other folds, and `data.fold`."""
+        assert self.folds is not None
+        folds = folds_of(images.labels, images.keys, images.units(), self.folds, ("fold", self.split_seed))
+        if len(np.unique(folds)) < self.folds:
+            raise UserError(f"{self.place} has too few images or groups for data.folds={self.folds}.")
+        return images.parted(folds == self.fold)
+
     def identity(self, fingerprint: str | None) -> str | None:
         """What a report knows this data by, given a result's fingerprint. None matches any."""
         return fingerprint
@@ -144,7 +165,12 @@ class DataConfig(PartConfig):
         index = self.with_copies(index.identified(seen.sampled if seen and not training else None))
         seen = seen or SeenImages()
         train, test = index.train, index.test
-        if test is None:
+        if seen.same_place and (self.folds or self.train_fraction < 1):  # the run's own test images, and no unused ones
+            whole = False
+        if test is None and self.folds and not whole:
+            assert train is not None
+            train, test = self.hold_out_fold(train)
+        elif test is None:
             assert train is not None
             share = self.test_share(index, training)
             train, test = self.hold_out(train, 1 if whole else share, "test")
@@ -158,14 +184,25 @@ class DataConfig(PartConfig):
             return with_overlaps(without_learned(splits, known, seen, self.place), seen, self.near_copies)
         assert train is not None
         learned = with_all_tied_to(seen.learned, index, seen, self.near_copies)
-        if splits.held_out and index.train and learned.holds(test).all():  # the draw has missed all that is unseen
+        # The draw may have missed all that is unseen. A fold cannot be drawn again, since folds must be disjoint.
+        if splits.held_out and index.train and not self.folds and learned.holds(test).all():
             unseen = index.train.take(~learned.holds(index.train))
             if len(unseen) and len(test := self.hold_out(unseen, self.test_share(index, training), "test")[1]):
                 train, splits = index.train.without(test.keys), replace(splits, test=test)
         splits = self.with_validation(replace(splits, train=train), learned, seen)
+        splits = self._with_fraction(splits)
         splits = replace(splits, seen=seen_in_training(splits, learned, seen))
         splits = self.for_training(splits, learned | KnownImages(train.keys), seen)
         return with_overlaps(splits, seen, self.near_copies)
+
+    def _with_fraction(self, splits: Splits) -> Splits:
+        """Validation and test images are the same at any `train_fraction`."""
+        if self.train_fraction == 1:
+            return splits
+        images = splits.training_images
+        kept = images.fraction(self.train_fraction, self.split_seed)
+        reason = f"data.train_fraction={self.train_fraction:g}: {len(kept):,} of {len(images):,} training images"
+        return replace(splits, train=kept, departures=(*splits.departures, reason))
 
     def with_copies(self, index: FileIndex) -> FileIndex:
         """The identified images with their near copies, unless a pack knows them or the split is a benchmark's."""
@@ -194,7 +231,14 @@ class DataConfig(PartConfig):
             f"The starting weights or the teacher have learned from every image in {self.place} that could serve for "
             "validation. Train them with the same data.val_fraction, add new images, or do without validation."
         )
-        if own is not None:
+        is_fold = bool(self.folds) and not splits.held_out
+        if is_fold and self.val_fraction not in (0, "auto"):
+            raise UserError(
+                f"{self.place} has its own test images, so the fold validates. Leave data.val_fraction out."
+            )
+        if is_fold and own is not None:
+            splits = replace(splits, notes=(*splits.notes, "the fold validates, and not the data's own images"))
+        elif own is not None:
             if self.val_fraction not in (0, "auto"):
                 raise UserError(f"{self.place} has validation images of its own. Leave data.val_fraction out.")
             val = own.without(np.concatenate([images.keys, splits.test.keys]))
@@ -206,20 +250,21 @@ class DataConfig(PartConfig):
             notes = [f"{repeats} also in another split, or learned from, and left out"] if len(val) < len(own) else []
             return replace(splits, val=val, notes=(*splits.notes, *notes))
         fraction = 0.1 if self.val_fraction == "auto" else self.val_fraction
-        if not fraction:
+        if not (fraction or is_fold):
             return splits
-        train, val = self.hold_out(images, fraction, "validation")
+        train, val = self.hold_out_fold(images) if is_fold else self.hold_out(images, fraction, "validation")
         if not len(val):
             raise UserError(f"{too_few(train)} None can be held out for data.val_fraction.")
         if learned.holds(val).any():
             # The usual draw comes first, since it finds the validation images of the earlier run again.
             val, unseen = val.take(~learned.holds(val)), images.take(~learned.holds(images))
-            if len(unseen) and not len(val):
+            if len(unseen) and not (len(val) or is_fold):
                 val = self.hold_out(unseen, fraction, "validation")[1]
             if not len(val):
                 raise UserError(all_learned)
             train = images.without(val.keys)
-        reason = f"{len(val):,} training images were held out for validation"
+        held = f"one of {self.folds} folds was" if is_fold else f"{len(val):,} training images were"
+        reason = f"{held} held out for validation"
         return replace(splits, train=train, val=val, departures=(*splits.departures, reason))
 
     def output_classes(self, index: FileIndex, known: list[str] | None, count: int) -> list[str]:
