@@ -94,14 +94,14 @@ def test_a_report_says_whether_each_row_beats_the_baseline(fake_runs, digits_run
 
 
 def test_a_tuning_sweep_is_ranked_by_validation_and_not_by_test(fake_runs, monkeypatch):
-    monkeypatch.setattr("convsmith.tasks.report._FIGURES", {})
+    monkeypatch.setattr("convsmith.reports.page._FIGURES", {})
     fake_runs(0.1, [1.0], validation={"top1_error": 9.0}), fake_runs(0.2, [2.0], validation={"top1_error": 8.0})
     assert "Validation error" in succeed("task=report", "input=mine")
     assert [row["row"] for row in rows_of("mine/report/report.csv")] == ["recipe.lr=0.2", "recipe.lr=0.1"]
 
 
 def test_a_repeated_sweep_finds_its_jobs_wherever_values_are_added(monkeypatch):
-    monkeypatch.setattr("convsmith.tasks.report._FIGURES", {})
+    monkeypatch.setattr("convsmith.reports.page._FIGURES", {})
     sweep = "-m", *TINY, "recipe.epochs=1", "trainer.limit_train_batches=1", "run_dir=sweep"
     succeed(*sweep, "recipe.lr=0.2")
     first = Path("sweep/0/result.json").read_bytes()

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from convsmith.config import compose
 from convsmith.config.root import read_config
 from tests.support import REPOSITORY, TINY, rows_of, succeed
 
@@ -21,10 +20,9 @@ def change_defaults(monkeypatch):
         path = Path("home/conf", file)
         path.write_text(path.read_text().replace(old, new))
         monkeypatch.setattr("convsmith.config.hydra_bridge.HOME", Path("home").absolute())
-        compose._compose_our_files.cache_clear()
+        monkeypatch.setattr("convsmith.config.remembered.HOME", Path("home").absolute())
 
-    yield change
-    compose._compose_our_files.cache_clear()
+    return change
 
 
 def test_a_changed_default_reruns_nothing_and_reaches_no_new_job(change_defaults, monkeypatch):

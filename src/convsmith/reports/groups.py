@@ -1,4 +1,4 @@
-"""Grouping runs into the rows of a table, and comparing each row with its baseline."""
+"""Grouping runs into the rows of a table."""
 
 import math
 import re
@@ -11,14 +11,13 @@ from pathlib import Path
 from convsmith.config.request import Request, key_of
 from convsmith.core.fingerprint import METRIC, describe, differences
 from convsmith.core.intervals import Difference
-from convsmith.core.messages import UserError, suggest
+from convsmith.reports.folds import with_folds_pooled
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
 from convsmith.runs.result import Result, StoredRun, read_run
 from convsmith.sweeps.experiment import Experiment, Published, Setting
 
 _LONGEST_NAME = 100
-_MOST_SEEDS = 100
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Estimate:
 @dataclass(frozen=True)
 class Comparison:
     baseline: str
-    difference: Difference | None  # of the top-1 errors
+    difference: Difference | None  # in its group's metric
     verdict: str
 
 
@@ -55,6 +54,10 @@ class Group:
     qualifier: str = ""  # where a row has several groups
     settings: str = ""  # all that differs from other rows, where its name may be short of that
     notes: list[str] = field(default_factory=list)  # for its remarks
+    cell: dict[str, str] = field(default_factory=dict)  # its value of each key that was swept
+    metric: str = "top1_error"  # in which it is compared
+    split: str = "test"  # the images whose scores its results hold
+    tuned: str = ""
 
     @property
     def name(self) -> str:
@@ -110,6 +113,8 @@ class Group:
             parts.append("best epoch, chosen on test data, as published")
         if not self.comparable:
             parts.append(f"not comparable: {', '.join(self.all_departures)}")
+        if (config := next((run.config for run in self.finished if run.folds), None)) and config.data.folds:
+            parts.append(f"each seed pools {len(self.finished[0].folds)} of {config.data.folds} folds")
         parts += [f"no mean of {name}, whose code differs between the seeds" for name in self.edited_metrics]
         return "; ".join([*self.notes, *parts, *self.unlike_the_authors])
 
@@ -240,7 +245,8 @@ def _departures(run: StoredRun, meant: Request) -> list[str]:
 
 def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     """Runs share a row when they differ in the seed alone. Rows that all have a validation error are ranked by it."""
-    swept = {key for run in runs if run.note for key in run.note.swept_keys()} - {"seed"}
+    runs = with_folds_pooled(runs)
+    swept = [*dict.fromkeys(key for run in runs if run.note for key in run.note.swept_keys() if key != "seed")]
     begun = [run for run in runs if run.config]
     configs = [run.config for run in begun if run.config]
     # A key that a sweep varied tells its rows apart even if no config has it any more.
@@ -248,6 +254,7 @@ def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     apart = [Request(tuple(run.note.command)).only(*gone).overrides if run.note else () for run in begun]
     rows = group_by_method(configs, swept, apart)
     groups = _named_as_swept([Group(name, [begun[i] for i in places], settings=text) for name, text, places in rows])
+    groups = [replace(group, cell=_cell(group.runs[0], swept)) for group in groups]
     by_note = {run.note.row: group for group in groups for run in group.runs if run.note}
     for run in (run for run in runs if not run.config):  # it has not begun, or is damaged
         row = run.note.row if run.note else run.folder.name
@@ -265,6 +272,12 @@ def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     return groups
 
 
+def _cell(run: StoredRun, keys: Sequence[str]) -> dict[str, str]:
+    """Empty unless the run's command has all these keys."""
+    command = Request(tuple(run.note.command if run.note else ()))
+    return {key: str(command.value(key)).strip("'") for key in keys} if all(map(command.has, keys)) else {}
+
+
 def _named_as_swept(groups: list[Group]) -> list[Group]:
     """What one sweep's command varied is the shortest name. Rows of several commands may differ in more."""
     if len({run.note and run.note.sweep for group in groups for run in group.runs}) > 1:
@@ -274,74 +287,3 @@ def _named_as_swept(groups: list[Group]) -> list[Group]:
     if len(set(names) - {""}) < len(groups) or max(map(len, names), default=0) > _LONGEST_NAME:
         return groups
     return [replace(group, row=name) for group, name in zip(groups, names, strict=True)]
-
-
-def compared(groups: Sequence[Group], chosen: str | None) -> list[Group]:
-    """The groups with their comparisons. `chosen` is the baseline of all, in place of each one's own."""
-    names = list(dict.fromkeys(name for group in groups for name in (group.row, group.name)))
-    if chosen is not None and chosen not in names:
-        raise UserError(f"task.baseline: there is no row '{chosen}'. {suggest(chosen, names[:12], 0.9)}")
-    groups = [replace(group, comparison=_compare(group, chosen or group.baseline, groups)) for group in groups]
-    return [_with_note_on_images(group, groups) for group in groups]
-
-
-def _with_note_on_images(group: Group, groups: Sequence[Group]) -> Group:
-    """A reader compares the rows of a table even without a baseline. Those of different data sets say so already."""
-    if not group.finished or group.comparison:
-        return group
-    mine = group.finished[0]
-    names = {other.name: other.finished[0] for other in groups if other.finished}
-    first = next(
-        name
-        for name, run in names.items()
-        if run.config and mine.config and run.config.data.name == mine.config.data.name
-    )
-    if _same_test_images(mine, names[first]):
-        return group
-    return replace(group, notes=[*group.notes, f"tested on other images than {first}"])
-
-
-def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Comparison | None:
-    if name is None or name in (group.row, group.name) or not group.values():
-        return None
-    candidates = [other for other in groups if name in (other.row, other.name) and other.size == group.size]
-    candidates = [other for other in candidates if other.values()]
-    if not candidates:
-        return Comparison(name, None, f"{name} has no finished run")
-    # A row that was run on several data sets has a group for each.
-    identity = group.finished[0].data_identity
-    baseline = next((other for other in candidates if other.finished[0].data_identity == identity), candidates[0])
-    if not _same_test_images(group.finished[0], baseline.finished[0]):
-        return Comparison(name, None, f"tested on other images than {name}")
-    if group.at_best_epoch != baseline.at_best_epoch:
-        baseline = replace(baseline, published=group.published)  # so that both are read at the same kind of epoch
-    if not baseline.values():
-        return Comparison(name, None, f"{name} has no metrics.csv")
-    difference = Difference.of(group.values(), baseline.values())
-    return Comparison(name, difference, _verdict(difference, name, min(len(group.values()), len(baseline.values()))))
-
-
-def _same_test_images(one: StoredRun, other: StoredRun) -> bool:
-    """By their fingerprints, or where a result has none, by the data's name and place."""
-    if not (one.result and other.result and one.config and other.config):
-        return False
-    if one.result.samples != other.result.samples:
-        return False
-    if one.result.test_fingerprint and other.result.test_fingerprint:
-        return one.result.test_fingerprint == other.result.test_fingerprint
-    data, its_data = one.config.data, other.config.data
-    return data.name == its_data.name and (
-        data.is_benchmark or (data.location, data.split_seed) == (its_data.location, its_data.split_seed)
-    )
-
-
-def _verdict(difference: Difference, baseline: str, seeds: int) -> str:
-    if difference.low is None or difference.high is None or difference.samples_needed is None:
-        return "one seed gives no interval" if seeds < 2 else "all seeds scored alike, which gives no interval"
-    if difference.high < 0:
-        return f"better than {baseline}"
-    if difference.low > 0:
-        return f"worse than {baseline}"
-    needed = difference.samples_needed
-    count = f"over {_MOST_SEEDS}" if needed > _MOST_SEEDS else f"about {needed}"
-    return f"cannot be told from {baseline}; {count} seeds each would settle it"

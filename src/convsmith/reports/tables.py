@@ -7,7 +7,8 @@ from typing import Any
 from convsmith.core.messages import duration
 from convsmith.reports.groups import Estimate, Group
 
-_OUR_COLUMNS = {"top1_error": "top1", "top5_error": "top5", "mean_class_error": "mean_class"}
+_OUR_COLUMNS = {"top1_error": "top1", "top5_error": "top5", "mean_class_error": "mean_class", "loss": "loss"}
+_METRIC_NAMES = {"top1_error": "top-1 {} error", "mean_class_error": "mean class {} error", "loss": "{} loss"}
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # after a row's \\ these would be read as its options
@@ -24,6 +25,33 @@ _LATEX = {
     "α": r"$\alpha$",
     "σ": r"$\sigma$",
 }
+
+
+def is_in_percent(metric: str) -> bool:
+    return metric in _OUR_COLUMNS and metric != "loss"
+
+
+def metric_name(metric: str, split: str) -> str:
+    """As it stands in a sentence."""
+    return _METRIC_NAMES[metric].format(split) if metric in _METRIC_NAMES else f"{split} {metric}"
+
+
+def metric_label(metric: str, split: str) -> str:
+    """As it stands on an axis."""
+    name = metric_name(metric, split)
+    return name[0].upper() + name[1:] + (" (%)" if is_in_percent(metric) else "")
+
+
+def metric_style(metric: str) -> str:
+    return ".2f" if is_in_percent(metric) else ".4f" if metric == "loss" else ".4g"
+
+
+def spread(mean: float | None, deviation: float | None, style: str = ".2f") -> str:
+    return " ± ".join(format(value, style) for value in (mean, deviation) if value is not None)
+
+
+def signed(value: float | None, style: str = ".2f") -> str:
+    return "" if value is None else format(value, f"+{style}").replace("-", "−")
 
 
 def numbers(groups: Sequence[Group]) -> list[dict[str, Any]]:
@@ -64,20 +92,17 @@ def _numbers(group: Group, columns: dict[str, str]) -> dict[str, Any]:
         "baseline_high": difference and difference.high,
         "verdict": comparison and comparison.verdict,
         "settings": group.settings,
+        **({"tuned": group.tuned} if group.tuned else {}),
     }
 
 
 def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
     """The rows as text, without the columns that say nothing."""
 
-    def spread(mean: float | None, deviation: float | None, style: str = ".2f") -> str:
-        return " ± ".join(format(value, style) for value in (mean, deviation) if value is not None)
-
-    def signed(value: float | None) -> str:
-        return "" if value is None else f"{value:+.2f}".replace("-", "−")
+    style = metric_style(groups[0].metric)
 
     def against_baseline(difference: float | None, low: float | None, high: float | None) -> str:
-        return signed(difference) + ("" if low is None else f" ({signed(low)} to {signed(high)})")
+        return signed(difference, style) + ("" if low is None else f" ({signed(low, style)} to {signed(high, style)})")
 
     registered = _registered_metrics(groups)
     rows = [
@@ -86,9 +111,11 @@ def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
             "Parameters": f"{row['parameters']:,}" if row["parameters"] else "",
             "MFLOPs": f"{row['flops'] / 1e6:,.1f}" if row["flops"] else "",
             "Time": duration(row["seconds"]) if row["seconds"] else "",
+            "Tuned": row.get("tuned", ""),
             "n": str(row["n"]),
             "Validation error (%)": spread(row["val_top1_mean"], row["val_top1_deviation"]),
             "Top-1 error (%)": spread(row["top1_mean"], row["top1_deviation"]),
+            "Loss": spread(row["loss_mean"], row["loss_deviation"], ".4f"),
             "Against baseline": against_baseline(row["baseline_difference"], row["baseline_low"], row["baseline_high"]),
             "Verdict": row["verdict"] or "",
             "Published": spread(row["published_top1"], row["published_deviation"]),
@@ -112,7 +139,7 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(rows: Sequence[dict[str, str]]) -> str:
-    rule = [":--" if key in ("Row", "Verdict", "Remarks") else "--:" for key in rows[0]]
+    rule = [":--" if key in ("Row", "Tuned", "Verdict", "Remarks") else "--:" for key in rows[0]]
     lines = [list(map(markdown_text, rows[0])), rule, *([markdown_text(cell) for cell in row.values()] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 import torch
@@ -35,6 +36,7 @@ from convsmith.runs.folder import METRICS, RESULT
 
 Status = Literal["finished", "interrupted", "failed"]
 NOTE = "job.json"
+DIVERGED = "The loss became NaN or infinite"  # begins the error of such a run
 _NO_RUNS_INSIDE = ("wandb", "checkpoints", "plugins", "tensorboard")
 _STOPPED = (None, 0, *STOP_EXIT_CODES)
 
@@ -92,6 +94,10 @@ class Result(BaseModel):
         if size is not None:
             return {name: value for name, value in self.other_sizes.get(str(size), {}).items() if name != "samples"}
         return {name: value for name in OUR_METRICS if (value := getattr(self, name)) is not None} | self.metrics
+
+    @property
+    def diverged(self) -> bool:
+        return (self.error or "").startswith(DIVERGED)
 
     @property
     def no_better_than_guessing(self) -> bool:
@@ -215,9 +221,12 @@ class StoredRun:
     config: Config | None = None
     note: JobNote | None = None
     fault: str | None = None
+    folds: tuple["StoredRun", ...] = ()  # if it stands for the runs of one seed on several folds
 
     def curve(self, column: str) -> list[float]:
         """A column of metrics.csv, by epoch; empty if it cannot be read."""
+        if self.folds:
+            return list(map(fmean, zip(*(fold.curve(column) for fold in self.folds), strict=False)))
         try:
             with (self.folder / METRICS).open(encoding="utf-8-sig", newline="") as file:
                 return [float(row[column]) for row in csv.DictReader(file)]

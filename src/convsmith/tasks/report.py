@@ -1,29 +1,22 @@
 """task=report"""
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from convsmith.config.compose import Job
 from convsmith.config.sections import WandbConfig
-from convsmith.core.files import write_csv, write_file
 from convsmith.core.messages import UserError, counted, info, show_table, warn
 from convsmith.core.schema import Name, Schema
-from convsmith.reports.groups import Group, compared, experiment_groups, sweep_groups
-from convsmith.reports.plots import draw_error_against, draw_mean_curves, draw_seeds
-from convsmith.reports.tables import for_reading, latex, markdown, markdown_text, numbers
+from convsmith.reports.baselines import compared
+from convsmith.reports.grid import grid_table
+from convsmith.reports.groups import Group, experiment_groups, sweep_groups
+from convsmith.reports.page import FILES, write_page
+from convsmith.reports.tables import for_reading, numbers
 from convsmith.runs.folder import require_no_run, task_outputs
 from convsmith.runs.result import find_runs
 from convsmith.sweeps.experiment import COPY, Experiment, find_experiment, read_experiment
 
 _EXPLANATION = "Test errors after the last epoch: the mean ± the sample deviation of n runs."
 _ON_BASELINES = "Brackets hold Welch's 95% interval. Of many equal rows, one in twenty will seem to differ by chance."
-_FIGURES: dict[str, Callable[[Path, Sequence[Group]], bool]] = {
-    "seeds": draw_seeds,
-    "curves": draw_mean_curves,
-    "error_against_parameters": partial(draw_error_against, "parameters"),
-    "error_against_flops": partial(draw_error_against, "flops"),
-}
 
 
 class Options(Schema):
@@ -37,8 +30,7 @@ def run(job: Job, options: Options) -> None:
     require_no_run(folder)
     # A report inside its sweep's folder stays that sweep's wherever the two are moved.
     origin = "report", "." if folder.parent == source else source.resolve()
-    patterns = ["report.md", "report.csv", "report.tex", *(f"{name}.p[nd][gf]" for name in _FIGURES)]
-    with task_outputs(folder, "report", origin, patterns):
+    with task_outputs(folder, "report", origin, FILES):
         _write(job, source, experiment, groups, folder)
 
 
@@ -46,32 +38,21 @@ def _write(job: Job, source: Path, experiment: Experiment | None, groups: list[G
     for fault in dict.fromkeys(run.fault for group in groups for run in group.runs if run.fault):
         warn(f"Left out: {fault}")
 
-    figures = []
-    for name, draw in _FIGURES.items():
-        if draw(folder / f"{name}.png", groups):
-            figures.append(folder / f"{name}.png")
-    rows, readable = numbers(groups), for_reading(groups)
-    scores = sorted({name for group in groups for result in group.results for name in result.higher_is_better})
     about = [experiment.source and f"Source: {experiment.source}", experiment.note] if experiment else []
-    page = [
-        f"# {markdown_text(experiment.title if experiment else source.name)}",
-        *(markdown_text(text) for text in about if text),
-        f"{_EXPLANATION} {_ON_BASELINES}" if any(group.comparison for group in groups) else _EXPLANATION,
-        *([markdown_text(f"Higher is better in {', '.join(scores)}.")] if scores else []),
-        markdown(readable).rstrip(),
-        *(f"![{path.stem.replace('_', ' ')}]({path.name})" for path in figures),
-    ]
-    write_file(folder / "report.md", "\n\n".join(page) + "\n")
-    write_file(folder / "report.tex", latex(readable))
-    write_csv(folder / "report.csv", rows)
-    show_table(readable)
+    explanation = f"{_EXPLANATION} {_ON_BASELINES}" if any(group.comparison for group in groups) else _EXPLANATION
+    title = experiment.title if experiment else source.name
+    figures = write_page(folder, title, [*filter(None, about), explanation], groups)
+    show_table(for_reading(groups))
+    if grid := grid_table(groups):
+        info()
+        show_table(grid)
     if experiment and experiment.note:
         info(experiment.note)
     if isinstance(job.config.logger, WandbConfig):
         from convsmith.training.loggers.wandb import RunLogger
 
         logger = RunLogger(job.config, folder)
-        logger.log_report(rows, figures)
+        logger.log_report(numbers(groups), figures)
         logger.finish(0, {})
 
 

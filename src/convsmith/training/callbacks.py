@@ -18,6 +18,7 @@ from convsmith.distributed.ranks import LateNews, Ranks
 from convsmith.methods.wrappers import learned_tensors
 from convsmith.runs.folder import BEST, LAST
 from convsmith.runs.record import History, RunRecord
+from convsmith.runs.result import DIVERGED
 from convsmith.training.progress import show_epoch
 
 
@@ -146,7 +147,7 @@ class FiniteLoss(Callback):
         epoch = (trainer.global_step - 1) // trainer.num_training_batches + 1
         suspects = [part.label for part in self.config.parts if part.needs_plugin or part.its_group == "loss"]
         return self.ranks.shared_error(
-            f"The loss became NaN or infinite in epoch {epoch}, by step {trainer.global_step}, with "
+            f"{DIVERGED} in epoch {epoch}, by step {trainer.global_step}, with "
             f"{', '.join(suspects)}. Any checkpoint in {self.folder} is from before that. "
             "Lower recipe.lr, or set recipe.warmup or recipe.clip_grad_norm."
         )

@@ -1,0 +1,92 @@
+"""Pooling the folds of a cross-validation. They share training images, so a seed's folds count as one sample."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from convsmith.config.request import Request, key_of
+from convsmith.core.fingerprint import differences
+from convsmith.runs.result import StoredRun, fields_of_scores
+
+FOLD = "data.fold"
+
+
+def with_folds_pooled(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """One run for each seed of a method that was run on several folds. A seed that lacks one is `incomplete`."""
+    methods: dict[object, list[StoredRun]] = {}
+    for place, run in enumerate(runs):
+        methods.setdefault(_method(run) or place, []).append(run)
+    found = []
+    for members in methods.values():
+        folds = {run.config.data.fold for run in members if run.config}
+        if len(folds) < 2:
+            found += members
+            continue
+        for seed in dict.fromkeys(run.config.seed for run in members if run.config):
+            found += _pool_seed([run for run in members if run.config and run.config.seed == seed], len(folds))
+    return found
+
+
+def _method(run: StoredRun) -> str | None:
+    """What the folds and seeds of one row share. None if the run has no folds."""
+    if not (run.config and run.config.data.folds):
+        return None
+    settings = {key: value for key, value in run.config.method().items() if key not in (FOLD, "seed")}
+    return repr((sorted(settings.items()), run.config.data.location))
+
+
+def _pool_seed(runs: Sequence[StoredRun], count: int) -> list[StoredRun]:
+    finished = [run for run in runs if run.status == "finished"]
+    by_fold = {run.config.data.fold: run for run in reversed(finished) if run.config}
+    chosen = [by_fold[fold] for fold in sorted(by_fold)]
+    codes = [run.result.code or {} for run in chosen if run.result]
+    is_whole = len(chosen) == count and not any(differences(codes[0], code) for code in codes)
+    others = []
+    for run in (run for run in runs if not (is_whole and run in chosen)):
+        status = run.status if run not in finished else "incomplete" if run in chosen else "repeated"
+        others.append(replace(_without_fold(run), status=status))
+    return [pooled(chosen), *others] if is_whole else others
+
+
+def _without_fold(run: StoredRun) -> StoredRun:
+    assert run.config is not None
+    note = run.note and run.note.model_copy(
+        update={
+            "row": " ".join(word for word in run.note.row.split(" ") if key_of(word) != FOLD),
+            "command": list(Request(tuple(run.note.command)).without(FOLD).overrides),
+        }
+    )
+    return replace(run, config=run.config.changed(data={"fold": 0}), note=note)
+
+
+def pooled(folds: Sequence[StoredRun]) -> StoredRun:
+    """The finished runs of one seed as one. Each fold counts by its number of scored images."""
+    if len(folds) == 1:
+        return folds[0]
+    results = [run.result for run in folds if run.result]
+    tested = {result.test_fingerprint: result.samples for result in results}  # one set, if the data has its own
+    validations = [result.validation for result in results if result.validation]
+    guesses = [{"error": result.guessing_error or 100, "samples": result.samples} for result in results]
+    fields = {
+        **fields_of_scores(_weighted([result.scores() | {"samples": result.samples} for result in results])),
+        "samples": sum(tested.values()),
+        "guessing_error": _weighted(guesses)["error"],
+        "validation": _weighted(validations) if len(validations) == len(results) else None,
+        "other_sizes": {},
+        "seconds": sum(result.seconds or 0 for result in results),
+        "departures": list(dict.fromkeys(text for result in results for text in result.departures)),
+        "data_fingerprint": _joined(result.data_fingerprint for result in results),
+        "test_fingerprint": _joined(tested) if len(tested) > 1 else results[0].test_fingerprint,
+    }
+    return replace(_without_fold(folds[0]), result=results[0].model_copy(update=fields), folds=tuple(folds))
+
+
+def _weighted(scores: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    total = sum(one["samples"] for one in scores)
+    names = [name for name in scores[0] if all(name in one for one in scores)]
+    return {name: sum(one[name] * one["samples"] for one in scores) / total for name in names} | {"samples": total}
+
+
+def _joined(fingerprints: Iterable[str | None]) -> str:
+    return hashlib.blake2b(ascii(list(fingerprints)).encode(), digest_size=16).hexdigest()
