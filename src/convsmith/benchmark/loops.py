@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +26,7 @@ from convsmith.data.loaders import create_reader
 from convsmith.data.pack import read_pack, write_pack
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import execution, place
-from convsmith.models.classifier import build_on_meta
+from convsmith.models.classifier import build_on_meta, count_parameters
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
@@ -35,7 +36,7 @@ from convsmith.training.trainer import create_trainer
 
 _MOST_PACKED = 2000
 _PROCESS_MEGABYTES = 1000
-_STARTUP_SECONDS = 10
+_STARTUP_SECONDS = 2  # in a warm worker
 _SLOW_STEP_SECONDS = 0.5  # a larger batch is not tried
 _TIMED_SECONDS = 0.5
 
@@ -69,7 +70,8 @@ def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
         module.config = config
     record = RunRecord(scratch, config, splits, datamodule.sampler, History("", provenance=[{}]))
     trainer = create_trainer(record, Ranks(watch.device), [], [LocalLogger(scratch, 0)], [])
-    trainer.callbacks.insert(-1, _Timer(watch))  # type: ignore[attr-defined]  # a user's would lengthen the steps
+    # Added only now, since a Trainer that is given a user's callback does not shorten its steps.
+    trainer.callbacks.insert(-1, _Timer(watch))  # type: ignore[attr-defined]
     trainer.limit_val_batches = 0
     with suppress(_Timed):
         trainer.fit(module, datamodule=datamodule)
@@ -130,15 +132,13 @@ class Cost:
     megabytes: float
 
 
-def estimate_cost(config: Config) -> Cost:
+def estimate_cost(config: Config, sizes: Sequence[int] | None = None) -> Cost:
+    """`sizes` are the numbers of training and of scored images, if the data has been read."""
     config = config.with_num_classes()
-    trainer, recipe, precision = config.trainer, config.recipe, config.trainer.training_precision()
+    trainer, recipe = config.trainer, config.recipe
     size, ranks = totals(config.network, config.data.image_size), trainer.world_size
-    activation_bytes = _kept_values(config) * DTYPES[precision].itemsize
-    images_at_once = recipe.batch_size / ranks / trainer.accumulate
-    megabytes = _PROCESS_MEGABYTES + (12 * size["parameters"] + 1.3 * images_at_once * activation_bytes) / 2**20
-
-    if (sizes := config.data.usual_sizes) is None:
+    megabytes = estimate_megabytes(config)
+    if (sizes := sizes or config.data.usual_sizes) is None:
         return Cost(size["parameters"], None, megabytes)
     images, test_images = sizes
     steps = images / recipe.batch_size
@@ -152,6 +152,14 @@ def estimate_cost(config: Config) -> Cost:
     # A forward pass is a third of a step.
     testing = test_images / recipe.batch_size / (6 if recipe.sam else 3)
     return Cost(size["parameters"], _STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)
+
+
+def estimate_megabytes(config: Config) -> float:
+    """On one device: the process, the weights with their gradients and momentum, and what the backward pass keeps."""
+    trainer, parameters = config.trainer, count_parameters(build_on_meta(config.network))
+    activation_bytes = _kept_values(config) * DTYPES[trainer.training_precision()].itemsize
+    images_at_once = config.recipe.batch_size / trainer.world_size / trainer.accumulate
+    return _PROCESS_MEGABYTES + (12 * parameters + 1.3 * images_at_once * activation_bytes) / 2**20
 
 
 def _step_seconds(config: Config, batch: int) -> float:

@@ -31,7 +31,7 @@ from convsmith.models.configs import LARGEST_SMALL_IMAGE
 
 STORED = "_stored"
 _IN_THE_STORE: dict[str, str] = {}  # what we gave Hydra's ConfigStore, by the override that chooses it
-_KEYS_OF_ANY_MODEL = ("unit", "width_multiplier", "parameters", "flops")
+KEYS_OF_ANY_MODEL = ("unit", "width_multiplier", "parameters", "flops")
 
 
 def _by_size(small: Any, large: Any, *, _root_: DictConfig) -> Any:
@@ -98,7 +98,8 @@ def compose_values(request: Request) -> dict[str, Any]:
         group, _, choice = override.partition("=")
         if group in GROUPS and re.fullmatch(r"[\w.-]+", choice) and choice not in (STORED, *request.choices(group)):
             raise UserError(f"There is no {group}={choice}. {suggest(choice, request.choices(group))}")
-    return composed_once(request, _IN_THE_STORE, _compose_values)
+    offered = (name for name in sorted(_IN_THE_STORE) if not name.endswith(STORED) or name in request.overrides)
+    return composed_once(request, {name: _IN_THE_STORE[name] for name in offered}, _compose_values)
 
 
 def _compose_values(request: Request) -> dict[str, Any]:
@@ -166,7 +167,7 @@ def offer_parts(request: Request) -> Request:
 
     # No file need have these keys, so Hydra is told to add them. `check_parts` refuses those that are wrong.
     unit_keys = [key for part in REGISTRY.choices("unit").values() for key in part.defaults]
-    added = request.only(*(f"model.{key}" for key in (*_KEYS_OF_ANY_MODEL, *unit_keys)), "schedule.", "metric.")
+    added = request.only(*(f"model.{key}" for key in (*KEYS_OF_ANY_MODEL, *unit_keys)), "schedule.", "metric.")
     forced = {text: f"++{text.lstrip('+')}" for text in added.overrides if not text.startswith("~")}
     return replace(request, overrides=tuple(forced.get(text, text) for text in request.overrides))
 

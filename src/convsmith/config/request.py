@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -134,6 +134,12 @@ class Request:
         if sweeping and request.has("hydra.sweep.dir"):
             return request.without("hydra.run.dir")
         return request.without("hydra.run.dir").then(f"run_dir={request.value('hydra.run.dir')}")
+
+    @classmethod
+    def of_arguments(cls, arguments: Sequence[str]) -> Self:
+        """The one that has these `arguments`."""
+        folders = [text.partition("=")[2] for text in arguments if text.startswith("--config-dir=")]
+        return cls(tuple(text for text in arguments if not text.startswith("--config-dir=")), tuple(folders))
 
     def has(self, key: str) -> bool:
         return self.value(key) is not None

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
@@ -15,7 +15,13 @@ from convsmith.core.schema import Schema, as_list, validate
 COPY = "experiment.yaml"  # in a sweep's folder
 
 RowName = Annotated[str, Field(min_length=1, max_length=100, strict=False, coerce_numbers_to_str=True)]
+Match = Literal["parameters", "flops", "none"]
 Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+def slug_of(name: str) -> str:
+    """A row's name as part of a folder's."""
+    return re.sub(r"[^\w.+-]+", "_", name).strip("._").lower() or "row"
 
 
 class Published(Schema):
@@ -40,11 +46,12 @@ class Row(Schema):
     published_last_epoch: Published | None = None  # where `published` is a best epoch's
     published_at: dict[PositiveInt, Published] = Field(default_factory=dict)  # by test size
     authors: Setting = Setting()  # adds to the experiment's
+    match: Match | None = None  # for task=compare, in place of task.match
     series: str | None = None  # rows of one series are joined by a line in the figure of error against parameters
 
     @property
     def slug(self) -> str:
-        return re.sub(r"[^\w.+-]+", "_", self.name).strip("._").lower() or "row"
+        return slug_of(self.name)
 
     def folder_name(self, seed: int) -> str:
         return f"{self.slug}-seed{seed}"
@@ -57,7 +64,8 @@ class Experiment(Schema):
     note: str | None = None
     authors: Setting = Setting()
     baseline: RowName | None = None  # the row that the others are compared with
-    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = Field(default_factory=lambda: [0, 1, 2])
+    compare: dict[str, Any] = Field(default_factory=dict)  # keys of task=compare, where the command gives no others
     plugins: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     overrides: list[str] = Field(default_factory=list)
     rows: Annotated[list[Row], Field(min_length=1)]

@@ -5,8 +5,8 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -64,36 +64,59 @@ def slots(count: int | str, devices: int, gpus: int) -> list[dict[str, str]]:
 
 
 def run_jobs(jobs: Sequence[SweepJob], environments: Sequence[dict[str, str]] = ({},), warm: bool = True) -> None:
-    """Runs as many jobs at a time as there are `environments`. A failure is shown at once, and the others go on.
+    """Runs as many jobs at a time as there are `environments`. A failure is shown at once, and the others go on."""
+    with closing(JobRunner(environments, warm)) as runner:
+        for job, code in runner.run(jobs):
+            if code:
+                show_failure(job, code, runner.logged)
 
-    Unless they are `warm`, each starts a new interpreter, which is quicker for a process that runs only one.
+
+class JobRunner:
+    """Keeps its workers from one list of jobs to the next, until it is closed.
+
+    Args:
+        environments: One for each job that runs at a time.
+        warm: If not, each job starts a new interpreter, which is quicker for a process that runs only one.
+        quiet: Whether the terminal hears nothing of the jobs.
     """
-    waiting, logged = list(jobs), len(environments) > 1  # their output would interleave
-    started: set[Any] = set()  # a worker must get a signal once, however many jobs it has had
-    with defer_signals(started) as received, ExitStack() as stack:
-        places = [stack.enter_context(closing(_Slot(variables, warm, logged))) for variables in environments]
-        while any(slot.running for slot in places) or (waiting and not received):
-            if waiting and not received and (slot := next((slot for slot in places if slot.is_free), None)):
-                if waiting[0].arguments is not None:
-                    slot.warm_up()
-                if not received:
-                    started.update(slot.start(waiting.pop(0)))
-                continue
-            time.sleep(0.01)
-            for job, code in (ended for slot in places for ended in slot.collect()):
-                job.write_note(code)
-                if code and not received:
-                    _show_failure(job, code, logged)
-    if received:
-        raise Interrupted(deciding_signal(received))
+
+    def __init__(self, environments: Sequence[dict[str, str]], warm: bool = True, quiet: bool = False) -> None:
+        self.logged = quiet or len(environments) > 1  # their output would interleave
+        self._slots = [_Slot(variables, warm, self.logged, quiet) for variables in environments]
+
+    def run(self, jobs: Iterable[SweepJob]) -> Iterator[tuple[SweepJob, int]]:
+        """Each job with its exit code, as it ends. The next is taken from `jobs` only once a slot is free."""
+        waiting, any_left = iter(jobs), True
+        started: set[Any] = set()  # a worker must get a signal once, however many jobs it has had
+        with defer_signals(started) as received:
+            while any(slot.running for slot in self._slots) or (any_left and not received):
+                if any_left and not received and (slot := next((slot for slot in self._slots if slot.is_free), None)):
+                    job = next(waiting, None)
+                    any_left = job is not None
+                    if job and job.arguments is not None:
+                        slot.warm_up()
+                    if job and not received:
+                        started.update(slot.start(job))
+                    continue
+                time.sleep(0.01)
+                for ended, code in (pair for slot in self._slots for pair in slot.collect()):
+                    ended.write_note(code)
+                    if not received:
+                        yield ended, code
+        if received:
+            raise Interrupted(deciding_signal(received))
+
+    def close(self) -> None:
+        for slot in self._slots:
+            slot.close()
 
 
 class _Slot:
     """The place of one job that computes. Beside it, the job before may still be drawing its figures."""
 
-    def __init__(self, environment: dict[str, str], warm: bool, logged: bool) -> None:
+    def __init__(self, environment: dict[str, str], warm: bool, logged: bool, quiet: bool) -> None:
         self.environment = {**environment, "WANDB_RUN_ID": None}  # or every job would log into that one run
-        self.warm, self.logged = warm, logged
+        self.warm, self.logged, self.quiet = warm, logged, quiet
         self.running: list[tuple[SweepJob, Worker | subprocess.Popen[bytes]]] = []
         self._workers: list[Worker] = []
 
@@ -120,7 +143,8 @@ class _Slot:
             info(f"== {job.note.name}: finished already")
             job.write_note(0)
             return []
-        info(f"== {job.note.name}")
+        if not self.quiet:
+            info(f"== {job.note.name}")
         job.write_note(None)
         with (job.folder / "output.log").open("ab") if self.logged else nullcontext() as log:
             if worker := self._idle_worker():
@@ -145,7 +169,7 @@ class _Slot:
             worker.close()
 
 
-def _show_failure(job: SweepJob, code: int, logged: bool) -> None:
+def show_failure(job: SweepJob, code: int, logged: bool) -> None:
     if logged:
         warn("\n".join((job.folder / "output.log").read_text(errors="replace").splitlines()[-8:]))
     warn(f"The job {job.note.name} {cause_of_death(code)}")

@@ -107,6 +107,8 @@ def multirun(request: Request, check: Check) -> None:
     """Checks every job, finds each its folder, and has Hydra launch those that are not finished."""
     if request.has("resume"):
         raise UserError("To go on with a sweep, repeat its command with run_dir= set to its folder, without resume=.")
+    if request.value("task") == "compare":
+        raise UserError("task=compare reads lists such as conv=standard,steerable itself. Leave -m out.")
     require_one_task("-m")
     typed = request
     if request.has("run_dir"):
@@ -127,7 +129,7 @@ def multirun(request: Request, check: Check) -> None:
         combinations = []
         if not tunes:
             listed = [f"{key}={values}" for key, values in (settings.sweeper.params or {}).items()]
-            combinations = _combinations(parser, [*listed, *swept])
+            combinations = combinations_of(parser, [*listed, *swept])
         folder = Path(settings.sweep.dir).expanduser().absolute()
 
     earlier = folder_before_requeue(typed, folder)
@@ -167,7 +169,7 @@ def multirun(request: Request, check: Check) -> None:
             raise UserError(f"{first_line(error)} Its log is in {jobs.folder / '.submitit'}.") from error
 
 
-def _combinations(parser: OverridesParser, swept: list[str]) -> list[list[str]]:
+def combinations_of(parser: OverridesParser, swept: list[str]) -> list[list[str]]:
     overrides = parser.parse_overrides(swept)
     for override in overrides:
         if override.is_sweep_override() and not override.is_discrete_sweep():

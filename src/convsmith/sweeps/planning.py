@@ -76,10 +76,7 @@ class Planner:
                 self._inputs.require_as_trained(job, stored)
                 return SweepJob(folder, note, None)
             request = job.request.then(f"resume={quoted(folder)}")
-        if isinstance(logger := job.config.logger, ServiceConfig):
-            group, run_name = logger.group or self.folder.name, logger.run_name or note.name
-            request = request.then(f"logger.group={quoted(group)}", f"logger.run_name={quoted(run_name)}")
-        return SweepJob(folder, note, request.arguments())
+        return SweepJob(folder, note, request.then(*logger_names(job.config, self.folder.name, note)).arguments())
 
     def _plan_task(self, job: Job, stored: StoredRun, note: JobNote) -> SweepJob:
         folder, before = stored.folder, stored.note
@@ -132,6 +129,13 @@ class Planner:
         for key in sorted(differences.keys() - self._kept_defaults):
             info(f"This sweep keeps its {key}={differences[key][1]}. Today's default is {differences[key][0]}.")
         self._kept_defaults |= differences.keys()
+
+
+def logger_names(config: Config, group: str, note: JobNote) -> list[str]:
+    """The overrides that name a job and its sweep in a logger, where the user has not."""
+    if not isinstance(logger := config.logger, ServiceConfig):
+        return []
+    return [f"logger.group={quoted(logger.group or group)}", f"logger.run_name={quoted(logger.run_name or note.name)}"]
 
 
 def _conflicts(run: StoredRun, job: Job) -> dict[str, tuple[Any, Any]]:
