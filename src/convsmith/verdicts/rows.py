@@ -1,0 +1,119 @@
+"""The rows of a comparison, from a command's lists of values or from an experiment file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from convsmith.config.hydra_bridge import KEYS_OF_ANY_MODEL, compose_values, fill_named_parts, hydra_for, offer_parts
+from convsmith.config.request import GROUPS, Request, key_of
+from convsmith.core.messages import UserError, counted
+from convsmith.reports.folds import FOLD
+from convsmith.sweeps.experiment import Experiment, Match
+from convsmith.sweeps.multirun import combinations_of
+
+MOST_ROWS = 100
+# Keys that choose a part, and where that part's own keys stand.
+_CHOOSERS = {**{group: f"{group}." for group in GROUPS}, "model.unit": "model.", "recipe.schedule": "schedule."}
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    request: Request
+    baseline: str | None  # None if it is only compared with
+    compared: frozenset[str]  # the keys that it is there to compare, which are never tuned or matched
+    match: Match
+    cell: dict[str, str] = field(default_factory=dict)  # its value of each list
+    folds: tuple[int, ...] | None = None  # None for all that there are
+
+
+def typed_rows(typed: Request, match: Match) -> list[Row]:
+    """Every combination of the lists' values. That of their first values is the baseline."""
+    lists, folds = _lists(typed), _folds(typed)
+    if not lists:
+        raise UserError("task=compare needs a key with several values, as in conv=standard,steerable, or experiment=.")
+    keys = list(map(key_of, lists))
+    combinations = combinations_of(OverridesParser.create(), lists)
+    _require_few(len(combinations))
+    shared = typed.without(*keys, FOLD)
+    rows: dict[str, Row] = {}
+    for chosen in combinations:
+        cell = {key_of(text): text.partition("=")[2].strip("'") for text in chosen}
+        name, baseline = " ".join(map("=".join, cell.items())), next(iter(rows), None)
+        if name in rows:
+            raise UserError(f"The row {name} is there twice. To try the baseline against itself, compare seed=0,1000.")
+        rows[name] = Row(name, shared.then(*chosen), baseline, frozenset(keys), match, cell, folds)
+    return _with_own_keys_alone(list(rows.values()), shared, keys)
+
+
+def _lists(typed: Request) -> list[str]:
+    """The overrides with several values. Folds are pooled, so a list of them makes no rows."""
+    with hydra_for(typed):  # which words a parser's error
+        parser = OverridesParser.create()
+        return [text for text in typed.without(FOLD).overrides if parser.parse_override(text).is_sweep_override()]
+
+
+def _folds(typed: Request) -> tuple[int, ...] | None:
+    if not typed.has(FOLD):
+        return None
+    with hydra_for(typed):
+        values = [
+            Request(tuple(one)).parsed(FOLD)
+            for one in combinations_of(OverridesParser.create(), [*typed.only(FOLD).overrides])
+        ]
+    if not all(type(value) is int for value in values):
+        raise UserError(f"{FOLD} takes whole numbers, as in {FOLD}=0,1. Without it, all folds are pooled.")
+    return tuple(dict.fromkeys(values))
+
+
+def _with_own_keys_alone(rows: Sequence[Row], shared: Request, compared: Sequence[str]) -> list[Row]:
+    """With `conv=standard,steerable conv.order=2`, the key goes to the row whose part has it."""
+    prefixes = [_CHOOSERS[key] for key in compared if key in _CHOOSERS]
+    optional = list(map(key_of, shared.only(*prefixes).overrides))
+    if not optional:
+        return list(rows)
+    lacking = [{key for key in optional if not _is_setting(key, values)} for values in map(_default_values, rows)]
+    mistyped = set.intersection(*lacking)  # they stay: + adds them, or they get the usual error
+    return [
+        replace(row, request=row.request.without(*(keys - mistyped))) for row, keys in zip(rows, lacking, strict=True)
+    ]
+
+
+def _default_values(row: Row) -> dict[str, Any]:
+    values = compose_values(offer_parts(row.request.only("plugins", *_CHOOSERS)))
+    fill_named_parts(values)
+    return values
+
+
+def _is_setting(key: str, values: dict[str, Any]) -> bool:
+    group, name, *_ = key.split(".")
+    return name in values[group] or (group == "model" and name in KEYS_OF_ANY_MODEL)
+
+
+def experiment_rows(experiment: Experiment, typed: Request, match: Match) -> list[Row]:
+    """A row compares the keys that it sets otherwise than its baseline. That is the first row, by default."""
+    if lists := _lists(typed):
+        raise UserError(f"experiment= gives the rows, so {lists[0]} cannot. Add rows to the file, or give one value.")
+    _require_few(len(experiment.rows))
+    shared = typed.without(FOLD) if typed.has("seed") else typed.without(FOLD).then(f"seed={min(experiment.seeds)}")
+    requests = {row.name: experiment.request(row, shared) for row in experiment.rows}
+    named = {row.name: row.baseline or experiment.baseline for row in experiment.rows}
+    rows = []
+    for row in experiment.rows:
+        baseline = named[row.name] or (None if row.name in named.values() else experiment.rows[0].name)
+        baseline = None if baseline == row.name else baseline
+        request = requests[row.name]
+        theirs = requests[baseline or row.name]
+        compared = frozenset(key for key in map(key_of, row.overrides) if request.value(key) != theirs.value(key))
+        folds = _folds(typed if typed.has(FOLD) else request)
+        rows.append(Row(row.name, request.without(FOLD), baseline, compared, row.match or match, folds=folds))
+    if not any(row.baseline for row in rows):
+        raise UserError("task=compare needs an experiment with two rows or more.")
+    return rows
+
+
+def _require_few(count: int) -> None:
+    if count > MOST_ROWS:
+        raise UserError(f"This comparison has {counted(count, 'row')}, and the limit is {MOST_ROWS}.")
