@@ -1,0 +1,124 @@
+"""The runs of a comparison's folder. A run is found by its method and seed, so any later comparison can use it."""
+
+import secrets
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convsmith.config.request import quoted
+from convsmith.config.root import CONFIG
+from convsmith.evaluation.metrics import registered_metrics
+from convsmith.runs.folder import PLUGINS, RESULT
+from convsmith.runs.result import JobNote, StoredRun, fields_of_scores, find_runs
+from convsmith.sweeps.experiment import slug_of
+from convsmith.sweeps.jobs import SweepJob
+from convsmith.sweeps.planning import logger_names
+from convsmith.verdicts.methods import Method, identity_of
+
+_LONGEST_SLUG = 60
+
+
+@dataclass(frozen=True)
+class Run:
+    """One that a comparison needs."""
+
+    method: Method
+    seed: int
+    label: str
+    split: str  # whose scores it is for
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._token = folder, secrets.token_hex(4)
+        self._runs: dict[tuple[str, int], dict[Path, StoredRun]] = {}  # by identity and seed, with any code
+        self._claimed: set[Path] = set()
+        for run in find_runs(folder):
+            self.add(run)
+
+    def add(self, run: StoredRun) -> None:
+        if run.config and run.result:
+            self._runs.setdefault((identity_of(run, run.result), run.config.seed), {})[run.folder] = run
+
+    def find(self, run: Run) -> StoredRun | None:
+        """Finished or not. The most advanced one, if there are several."""
+        candidates = self._runs.get((run.method.identity, run.seed), {}).values()
+        return max(
+            (one for one in candidates if one.result and run.method.has_code(one.result.code)),
+            key=_has_ended,
+            default=None,
+        )
+
+    def has_ended(self, run: Run) -> bool:
+        return (stored := self.find(run)) is not None and _has_ended(stored)
+
+    def has_diverged(self, run: Run) -> bool:
+        stored = self.find(run)
+        return bool(stored and stored.result and stored.result.diverged)
+
+    def seconds(self, method: Method) -> float | None:
+        """Those of a finished run's epochs."""
+        runs = (
+            run for (identity, _), runs in self._runs.items() if identity == method.identity for run in runs.values()
+        )
+        return next((run.result.seconds for run in runs if run.result and run.result.status == "finished"), None)
+
+    def job_for(self, run: Run) -> SweepJob:
+        """The job that begins it in a new folder, or goes on with it."""
+        stored, request = self.find(run), run.method.request.then(f"seed={run.seed}")
+        note = JobNote(row=run.label, seed=run.seed, command=list(request.overrides), sweep=self._token)
+        folder = stored.folder if stored else self._new_folder(run)
+        place = f"{'resume' if stored else 'run_dir'}={quoted(folder)}"
+        names = logger_names(run.method.config, self.folder.parent.name, note)
+        return SweepJob(folder, note, request.then(place, *names).arguments())
+
+    def _new_folder(self, run: Run) -> Path:
+        name = f"{slug_of(run.label)[:_LONGEST_SLUG]}-seed{run.seed}"
+        for number in count(1):
+            folder = self.folder / (name if number == 1 else f"{name}-{number}")
+            if folder not in self._claimed and not any((folder / file).exists() for file in (CONFIG, RESULT, PLUGINS)):
+                break
+        self._claimed.add(folder)
+        return folder
+
+    def scored(self, run: Run) -> StoredRun:
+        """An ended run as a finished one whose scores are those of `run.split`. One that diverged gets a guess's."""
+        stored = self.find(run)
+        assert stored is not None
+        assert stored.result is not None
+        if stored.result.diverged:
+            numbers = _scores_of_guessing(run.method, run.split)
+        elif run.split == "validation":
+            numbers = stored.result.validation or {}
+        else:
+            return stored
+        fields = {**fields_of_scores(numbers), "validation": None, "guessing_error": None}
+        return replace(stored, status="finished", result=stored.result.model_copy(update=fields))
+
+    def scores(self, run: Run) -> dict[str, float]:
+        result = self.scored(run).result
+        assert result is not None
+        return result.scores()
+
+
+def _has_ended(run: StoredRun) -> bool:
+    return run.result is not None and (run.result.status == "finished" or run.result.diverged)
+
+
+def _scores_of_guessing(method: Method, split: str) -> dict[str, Any]:
+    """Those of a network that gives every image the classes' shares, and so answers with the commonest class."""
+    labels = method.images(split).labels
+    shares = np.bincount(labels, minlength=method.config.data.num_classes) / len(labels)
+    logits = np.log(shares.clip(min=1e-12)).astype(np.float32)
+    commonest_first = np.sort(shares)[::-1]
+    return {
+        "top1_error": float(100 * (1 - commonest_first[0])),
+        "top5_error": float(100 * commonest_first[5:].sum()),
+        "mean_class_error": 100 * (1 - 1 / int(np.count_nonzero(shares))),
+        "loss": float(-shares @ logits),
+        "samples": len(labels),
+        **registered_metrics(method.config, np.broadcast_to(logits, (len(labels), len(logits))), labels),
+    }
