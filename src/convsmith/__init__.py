@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from convsmith.api import configure, create_model, load_model, load_transform, train
+    from convsmith.api import compare, configure, create_model, load_model, load_transform, train
     from convsmith.core.registry import register
     from convsmith.layers.basis import steerable_basis
     from convsmith.layers.steerable import to_standard, to_steerable, unconvertible
     from convsmith.training.module import ClassifierModule
 
 _MODULES = {
-    **dict.fromkeys(("configure", "create_model", "load_model", "load_transform", "train"), "api"),
+    **dict.fromkeys(("compare", "configure", "create_model", "load_model", "load_transform", "train"), "api"),
     **dict.fromkeys(("to_standard", "to_steerable", "unconvertible"), "layers.steerable"),
     "register": "core.registry",
     "steerable_basis": "layers.basis",

@@ -1,7 +1,8 @@
 """convsmith for other programs and notebooks. Each function takes the command's overrides."""
 
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
@@ -18,12 +19,13 @@ from convsmith.core.messages import Interrupted, UserError, info, quiet_librarie
 from convsmith.core.seeding import seeded
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.transforms import Normalize
+from convsmith.distributed.clusters import require_one_task
 from convsmith.distributed.ranks import needs_launch, on_ranks
 from convsmith.evaluation.loop import TrainedModel
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import make_folder, mark_for_requeue, require_no_run
 from convsmith.runs.result import Result, read_result
-from convsmith.tasks.dispatch import Task, prepare, prepare_or_resume
+from convsmith.tasks.dispatch import Task, check_job, prepare, prepare_or_resume
 from convsmith.training.inputs import check_network, fitted_to, load_training_splits
 
 if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network needs none of it
@@ -31,6 +33,7 @@ if TYPE_CHECKING:  # Lightning takes seconds to import, and loading a network ne
 
     from convsmith.training.datamodule import ImageDataModule
     from convsmith.training.module import ClassifierModule
+    from convsmith.verdicts.verdict import Verdict
 
 
 def create_model(model: str, *overrides: str) -> Classifier:
@@ -103,17 +106,41 @@ def train(*overrides: str, callbacks: Sequence["Callback"] = ()) -> Result:
         job = _training_task(prepare_or_resume(Request.parse(overrides))).check()
         if not job.config.resume:
             require_no_run(job.config.run_dir)
-        try:
+        with _stopping_as_python_does():
             if needs_launch(job.config.trainer):
                 return _train_in_processes(job, callbacks)
             with switches_kept(), seeded(0), yielding_when_busy():
                 result = on_ranks(job, partial(train_on_rank, callbacks=callbacks))
-        except Interrupted as stop:
-            if stop.exit_code == 128 + signal.SIGINT:
-                raise KeyboardInterrupt from None
-            raise SystemExit(stop.exit_code) from None
     assert result is not None
     return result
+
+
+def compare(*overrides: str) -> "Verdict":
+    """What `task=compare` does, as in `compare("data=digits", "activation=relu,gelu")`. Returns verdict.json's fields.
+
+    Parts that this program has registered itself are trained in this process, one run at a time.
+
+    Args:
+        overrides: As on the command line. Bad ones raise ValueError. Ctrl-C saves and raises KeyboardInterrupt.
+    """
+    with quiet_libraries(), _stopping_as_python_does(), switches_kept(), seeded(0):
+        request = Request.parse(["task=compare", *overrides], sweeping=True)
+        if request.value("task") != "compare" or request.has("task.dry_run"):
+            raise UserError("This function gives a verdict. For other tasks and task.dry_run, use the command.")
+        task = prepare(request)
+        require_one_task("convsmith.compare")
+        verdict: Verdict = task.module.run(task.check(), task.options, check_job)
+    return verdict
+
+
+@contextmanager
+def _stopping_as_python_does() -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as stop:
+        if stop.exit_code == 128 + signal.SIGINT:
+            raise KeyboardInterrupt from None
+        raise SystemExit(stop.exit_code) from None
 
 
 def _training_task(task: Task) -> Task:

@@ -21,6 +21,7 @@ _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _EXAMPLES = """\
 Examples:
   convsmith data=digits                                   a two-minute run that downloads nothing
+  convsmith task=compare model=pyramidnet_fast conv=standard,steerable   match, tune, add seeds, and say which is better
   convsmith model=pyramidnet_bottleneck                   CIFAR-10 with the paper's recipe
   convsmith model=vgg16 conv=steerable head=dense_bow_avg data=imagenet data.root=DIR trainer.devices=8
   convsmith -m model=pyramidnet,pyramidnet_mul seed=0,1,2 logger=wandb
@@ -65,14 +66,15 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
     parser = _parser()
     given = parser.parse_intermixed_args(arguments)
     sweeping = given.multirun or "hydra.mode=MULTIRUN" in given.overrides
-    request = Request.parse(given.overrides, given.config_dir, sweeping).without("hydra.mode")
+    has_lists = sweeping or "task=compare" in given.overrides
+    request = Request.parse(given.overrides, given.config_dir, has_lists).without("hydra.mode")
     if given.help:
         load_plugins(request.plugins())
         info(f"{parser.format_help()}\n{_catalog(request)}")
         return
 
     only_prints = given.info or given.cfg or given.package or given.resolve or request.value("task.dry_run") == "true"
-    if (sweeping or request.value("task") == "sweep") and not (only_prints or request.has("hydra/launcher")):
+    if (has_lists or request.value("task") == "sweep") and not (only_prints or request.has("hydra/launcher")):
         from convsmith.sweeps.workers import warm_up
 
         warm_up()

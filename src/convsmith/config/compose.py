@@ -97,6 +97,10 @@ def compose(request: Request) -> Job:
         raise UserError(_ONLY_TRAINING)
     if request.value("task") == "sweep":  # these overrides are for the rows, and are checked there
         return _job(request, request.without_groups(*METHOD_GROUPS, "callbacks", "metrics", "metric"))
+    if request.value("task") == "compare":  # any other key may have a value for each row
+        return _job(
+            request, request.only("task", "task.", "logger", "logger.", "plugins", "run_dir", "experiment", "input")
+        )
     if not (request.has("resume") or request.has("checkpoint")):
         return _job(request, request)
     top = compose_values(request.only("task", "resume", "checkpoint", "checkpoint_key"))

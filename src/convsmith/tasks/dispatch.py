@@ -15,11 +15,11 @@ from convsmith.distributed.clusters import as_launched, require_one_task
 from convsmith.runs.folder import folder_before_requeue, mark_for_requeue
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
-_READERS = {"experiment": ("sweep", "report"), "input": ("predict", "features", "report", "lesion")}
+_READERS = {"experiment": ("sweep", "compare", "report"), "input": ("predict", "features", "report", "lesion")}
 _ON_RANKS = ("train", "evaluate")
 _ON_A_DEVICE = (*_ON_RANKS, "benchmark", "compress", "lesion", "predict", "features")
 _NEVER_REPEATED = ("evaluate", "compress", "export", "predict", "features")  # in one folder
-RESUMABLE = ("train", "sweep", "pack")
+RESUMABLE = ("train", "sweep", "compare", "pack")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Task:
         if runs_once and (folder := folder_before_requeue(request, run_dir)):
             info(f"{folder} was written before this job was requeued.")
             return
-        for_its_jobs = [check_job] if self.name == "sweep" else []
+        for_its_jobs = [check_job] if self.name in ("sweep", "compare") else []
         self.module.run(self.check(), self.options, *for_its_jobs)
         if runs_once and run_dir:
             mark_for_requeue(Path(run_dir), request)

@@ -1,0 +1,102 @@
+"""A verdict in words that a paper could quote."""
+
+from convsmith.core.messages import counted, duration
+from convsmith.reports.tables import is_in_percent, metric_name, metric_style, signed
+from convsmith.verdicts.lengths import Lengths
+from convsmith.verdicts.sequential import LAST_LOOK
+from convsmith.verdicts.verdict import RowVerdict, Verdict, tuned_text
+
+_VERBS = {
+    "better": "is better than",
+    "worse": "is worse than",
+    "equivalent": "is equivalent to",
+    "undecided": "cannot yet be told from",
+}
+_TRENDS = {"shrinks": "shrinks", "grows": "grows", "unclear": "cannot be told to shrink or grow"}
+
+
+def sentence(row: RowVerdict, verdict: Verdict) -> str:
+    if row.difference is None:
+        return f"{row.row} is undecided: the time ended before it and {row.baseline} had three seeds each."
+    parts = [
+        f"{_claim(row, verdict)}, {_costs(row)}, {_tuning(row)}.",
+        _beside(row, verdict),
+        _divergence(row),
+        _outlook(row),
+        _lengths(row.lengths, verdict.metric) if row.lengths else "",
+        _limits(row, verdict),
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _difference(metric: str, value: float | None, low: float | None, high: float | None, more: str = "") -> str:
+    style, unit = metric_style(metric), " points" if is_in_percent(metric) else ""
+    return f"{signed(value, style)}{unit} (95% interval {signed(low, style)} to {signed(high, style)}{more})"
+
+
+def _claim(row: RowVerdict, verdict: Verdict) -> str:
+    style, percent = metric_style(verdict.metric), "%" if is_in_percent(verdict.metric) else ""
+    within = f" within ±{verdict.margin:g}" if row.outcome == "equivalent" else ""
+    difference = _difference(verdict.metric, row.difference, row.low, row.high, f"; {row.seeds} seeds each")
+    return (
+        f"{row.row} {_VERBS[row.outcome]} {row.baseline}{within}: its {metric_name(verdict.metric, verdict.split)} is "
+        f"{row.mean:{style}}{percent} against {row.baseline_mean:{style}}{percent}, a difference of {difference}"
+    )
+
+
+def _costs(row: RowVerdict) -> str:
+    parameters = f"{row.parameters:,} against {row.baseline_parameters:,} parameters"
+    flops = f"{row.flops / 1e6:,.2f} against {row.baseline_flops / 1e6:,.2f} MFLOPs"
+    width = "".join(f", by {key}={value:g}" for key, value in row.width.items())
+    if row.matched:
+        return f"at matched {'FLOPs' if row.matched == 'flops' else 'parameters'} ({parameters}, {flops}{width})"
+    because = f", since {row.unmatched_because}" if row.unmatched_because else ""
+    return f"with costs not matched{because} ({parameters}, {flops})"
+
+
+def _tuning(row: RowVerdict) -> str:
+    if not (row.tuned or row.baseline_tuned):
+        return "and with nothing tuned"
+    values = f"{tuned_text(row.tuned) or 'nothing'} against {tuned_text(row.baseline_tuned) or 'nothing'}"
+    effort = f"in {counted(row.trials, 'trial')} each " if row.tuned.keys() == row.baseline_tuned.keys() else ""
+    edge = f"; the best {' and '.join(row.tuned_to_edge)} may lie beyond the search" if row.tuned_to_edge else ""
+    return f"and tuned {effort}on validation images ({values}{edge})"
+
+
+def _beside(row: RowVerdict, verdict: Verdict) -> str:
+    assert row.beside is not None
+    difference = _difference(row.beside.metric, row.beside.difference, row.beside.low, row.beside.high)
+    return f"The {metric_name(row.beside.metric, verdict.split)} differs by {difference}."
+
+
+def _divergence(row: RowVerdict) -> str:
+    counts = {row.row: row.diverged, row.baseline: row.baseline_diverged}
+    diverged = [f"{counted(count, 'seed')} of {name}" for name, count in counts.items() if count]
+    return f"{' and '.join(diverged)} diverged, and scored as guessing." if diverged else ""
+
+
+def _outlook(row: RowVerdict) -> str:
+    if row.outcome != "undecided" or row.seeds == row.diverged == row.baseline_diverged:
+        return ""
+    if row.seeds_needed is None or row.minutes_needed is None:
+        return f"It would probably take over {LAST_LOOK} seeds to settle it."
+    return f"About {row.seeds_needed} seeds each would probably settle it, in {duration(60 * row.minutes_needed)} more."
+
+
+def _lengths(lengths: Lengths, metric: str) -> str:
+    first, last, style = lengths.points[0], lengths.points[-1], metric_style(metric)
+    change = _difference(metric, lengths.change, lengths.change_low, lengths.change_high)
+    return (
+        f"The baseline needs {lengths.bound} {lengths.baseline_needs:.2g} times its training to equal it. The "
+        f"difference {_TRENDS[lengths.trend]} with training: {signed(first.difference, style)} at "
+        f"{counted(first.epochs, 'epoch')} and {signed(last.difference, style)} at {last.epochs}, a change of {change}."
+    )
+
+
+def _limits(row: RowVerdict, verdict: Verdict) -> str:
+    together = f" and for all {len(verdict.rows)} rows together" if len(verdict.rows) > 1 else ""
+    luck = "the luck of the tuning, " if row.tuned or row.baseline_tuned else ""
+    return (
+        f"The interval covers the seeds' noise, at every look{together}; it does not cover {luck}other "
+        f"{verdict.split} images, or other data, sizes and lengths of training."
+    )

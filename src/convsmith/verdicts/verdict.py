@@ -1,0 +1,147 @@
+"""verdict.json, and the same rows as a report's."""
+
+from statistics import fmean
+
+from pydantic import BaseModel
+
+from convsmith.core.intervals import Difference
+from convsmith.formats import FORMAT_VERSION
+from convsmith.reports import groups
+from convsmith.verdicts.comparison import Comparison
+from convsmith.verdicts.contenders import Contender
+from convsmith.verdicts.lengths import Lengths, lengths_of
+from convsmith.verdicts.sequential import Outcome
+
+VERDICT = "verdict.json"
+Tuned = dict[str, int | float | list[int | float]]  # with several folds, a value for each
+
+
+class Beside(BaseModel):
+    """The loss, or the top-1 error if the loss decides. It decides nothing."""
+
+    metric: str
+    difference: float
+    low: float
+    high: float
+
+
+class RowVerdict(BaseModel):
+    """`difference` is the row's mean minus the baseline's. The numbers are None if time ended before three seeds."""
+
+    row: str
+    baseline: str
+    outcome: Outcome = "undecided"
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    seeds: int  # of the row, and as many of the baseline
+    mean: float | None = None
+    baseline_mean: float | None = None
+    beside: Beside | None = None
+    parameters: int
+    baseline_parameters: int
+    flops: int
+    baseline_flops: int
+    matched: str | None  # parameters or flops, if they are within 5% of the baseline's
+    unmatched_because: str | None
+    width: dict[str, int | float]  # the key that matching has set
+    tuned: Tuned
+    baseline_tuned: Tuned
+    trials: int  # of the row's tuning
+    tuned_to_edge: list[str]  # keys whose best value, for either, is the last that the search could try
+    diverged: int  # seeds, which score as guessing
+    baseline_diverged: int
+    seeds_needed: int | None = None  # in all, to settle an undecided row four times in five; None if over 100
+    minutes_needed: float | None = None  # for those that it lacks
+    lengths: Lengths | None = None
+    runs: list[str]  # from the comparison's folder
+    baseline_runs: list[str]
+    sentence: str = ""
+
+
+class Verdict(BaseModel):
+    format_version: int = FORMAT_VERSION
+    metric: str
+    higher_is_better: bool
+    split: str
+    margin: float
+    out_of_time: bool
+    command: list[str]
+    rows: list[RowVerdict]
+
+
+def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
+    baseline, seeds = comparison.baselines[row], comparison.seeds[row]
+    searches = [pair for one in (row, baseline) for fold in one.folds for pair in fold.searches.items()]
+    verdict = RowVerdict.model_validate(
+        {
+            "row": row.name,
+            "baseline": baseline.name,
+            "seeds": seeds,
+            **_side(row, seeds, comparison),
+            **{f"baseline_{name}": value for name, value in _side(baseline, seeds, comparison).items()},
+            "matched": row.matched.row.match if row.matched.is_matched else None,
+            "unmatched_because": row.matched.hindrance,
+            "width": row.matched.width,
+            "trials": sum(len(search.scores) for search in row.folds[0].searches.values()),
+            "tuned_to_edge": list(dict.fromkeys(key for key, search in searches if search.is_at_edge)),
+        }
+    )
+    if not seeds:
+        return verdict
+
+    test, values = comparison.test_of(row), comparison.values_of_pair(row)
+    interval = test.interval(*values)
+    verdict.outcome = test.outcome(interval)
+    if seeds in (verdict.diverged, verdict.baseline_diverged) and verdict.outcome == "equivalent":
+        verdict.outcome = "undecided"  # guessing says nothing of either
+    verdict.difference, verdict.low, verdict.high = interval.value, interval.low, interval.high
+    verdict.mean, verdict.baseline_mean = map(fmean, values)
+    other = "top1_error" if comparison.options.metric == "loss" else "loss"
+    beside = comparison.test_of(row, other).interval(*comparison.values_of_pair(row, other))
+    verdict.beside = Beside(metric=other, difference=beside.value, low=beside.low, high=beside.high)
+    if test.outcome(interval) == "undecided" and (needed := test.seeds_needed(*values)):
+        runs = [run for one in (row, baseline) for run in comparison.results(one, seeds)]
+        seconds_a_seed = sum(run.result.seconds or 0 for run in runs if run.result) / seeds
+        verdict.seeds_needed, verdict.minutes_needed = needed, (needed - seeds) * seconds_a_seed / at_a_time / 60
+    if comparison.has_lengths:
+        verdict.lengths = lengths_of(row, comparison)
+    return verdict
+
+
+def _side(one: Contender, seeds: int, comparison: Comparison) -> dict[str, object]:
+    stored = [comparison.store.scored(run) for number in range(seeds) for run in one.runs(number)]
+    return {
+        **one.matched.method.costs,
+        "tuned": one.tuned,
+        "diverged": comparison.diverged(one, seeds),
+        "runs": [str(run.folder.relative_to(comparison.store.folder.parent)) for run in stored],
+    }
+
+
+def tuned_text(tuned: Tuned) -> str:
+    def text(value: float | list[float]) -> str:
+        return "/".join(map(text, value)) if isinstance(value, list) else f"{value:g}"
+
+    return " ".join(f"{key}={text(value)}" for key, value in tuned.items())
+
+
+def as_groups(comparison: Comparison, verdict: Verdict) -> list[groups.Group]:
+    rows, found = {row.row: row for row in verdict.rows}, []
+    for one in comparison.contenders:
+        seeds, row = comparison.seeds_of(one), rows.get(one.name)
+        notes = [f"{count} diverged, and scored as guessing"] if (count := comparison.diverged(one, seeds)) else []
+        notes += [f"not matched: {one.matched.hindrance}"] if one.matched.hindrance else []
+        difference = Difference(row.difference, row.low, row.high) if row and row.difference is not None else None
+        group = groups.Group(
+            one.name,
+            comparison.results(one, seeds),
+            comparison=groups.Comparison(row.baseline, difference, row.outcome) if row else None,
+            notes=notes,
+            cell=one.matched.row.cell,
+            metric=verdict.metric,
+            split=verdict.split,
+            tuned=tuned_text(one.tuned),
+        )
+        found.append(group)
+    return found
