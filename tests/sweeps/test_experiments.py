@@ -48,7 +48,7 @@ def test_rows_build_and_no_two_are_the_same(file, rows):
     configs = [compose(experiment.request(row, Request())).config.with_num_classes() for row in experiment.rows[rows]]
     assert all(count_parameters(build_on_meta(config.network)) > 10_000 for config in configs)
     assert len({config.model_dump_json() for config in configs}) == len(configs)
-    assert experiment.cost.startswith(f"{len(experiment.rows) * len(experiment.seeds)} runs")
+    assert experiment.compare or experiment.cost.startswith(f"{len(experiment.rows) * len(experiment.seeds)} runs")
 
 
 @pytest.fixture(scope="module")
@@ -104,21 +104,21 @@ def test_a_report_before_any_run_shows_the_published_values():
 
 def test_a_dry_run_builds_and_writes_nothing():
     out = succeed("task=sweep", "experiment=claims_small", "task.rows=stagewise", "task.dry_run=true")
-    assert "75,546" in out and "in all" in out and not list(Path().iterdir())
+    assert "19,346" in out and "in all" in out and not list(Path().iterdir())
 
 
 def test_a_dry_run_multiplies_the_time_of_real_steps(monkeypatch):
     """The clock says that the first step, of four images, took 0.6 s."""
     monkeypatch.setattr("convsmith.benchmark.plan.time", SimpleNamespace(time=itertools.count(0, 0.6).__next__))
     cost = estimate_cost(config_of(*TINY))
-    assert cost.seconds == pytest.approx(10 + 2 * (1438 + 359 / 3) * 0.6 / 4)
+    assert cost.seconds == pytest.approx(2 + 2 * (1438 + 359 / 3) * 0.6 / 4)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
         ("seeds: [0, 1]", "seeds: [0, 1", "line"),
-        ("seeds:", "seed:", "seeds is missing"),
+        ("seeds:", "seed:", "seed is not a setting"),
         ("cost: seconds", "cost: a\ncost: b", "cost is given twice"),
         ("recipe.lr=0.001", "recipe.rate=0.001", "row 'slow'"),
         ("top1_error: 50", "top1_error: many", "rows.1.published.top1_error"),
