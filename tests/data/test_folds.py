@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convsmith.data.image_set import ArraySource, ImageSet
-from tests.support import FOLDER, TINY, config_of, make_tree, refuse, result_of, rows_of, succeed
+from tests.support import FOLDER, TINY, config_of, make_tree, refuse, result_of, rows_of, succeed, write_plugin
 
 
 def made_up(seed, grouped):
@@ -88,7 +88,9 @@ def test_a_report_pools_the_folds_of_each_seed():
 
     succeed("task=evaluate", "checkpoint=cv/1", "run_dir=again")
     assert result_of("again")["test_fingerprint"] == results[1]["test_fingerprint"]
-    shutil.rmtree("cv/3")
+    for path in Path("cv/3").iterdir():  # as if it had not begun
+        if path.is_file() and path.name != "job.json":
+            path.unlink()
     succeed("task=report", "input=cv")
     (row,) = rows_of("cv/report/report.csv")
     assert row["n"] == "1" and "1 incomplete" in row["remarks"]
@@ -105,3 +107,30 @@ def test_two_swept_keys_give_a_grid_and_fractions_a_curve():
         ["activation=gelu", errors[3], errors[2]],
     ]
     assert Path("grid/report/grid.png").exists() and Path("grid/report/error_against_fraction.png").exists()
+
+
+def test_a_copy_of_the_folder_is_scored_on_the_same_images_and_a_new_one_on_all():
+    settings = *FOLDER, f"data.root={make_tree('photos', parts=[('', 12)])}", "recipe.epochs=1"
+    succeed(*settings, "data.folds=3", "data.fold=1", "data.train_fraction=0.5", "run_dir=run")
+    shutil.copytree("photos", "copy")
+    succeed("task=evaluate", "checkpoint=run", "data.root=copy", "run_dir=copied")
+    assert result_of("copied")["test_fingerprint"] == result_of("run")["test_fingerprint"]
+    new = make_tree("new", parts=[("", 30)])
+    succeed("task=evaluate", "checkpoint=run", f"data.root={new}", "data.test_fraction=1", "run_dir=all")
+    assert result_of("all")["samples"] == 90
+
+
+def test_a_fraction_does_not_hide_what_earlier_weights_have_learned(digits_run):
+    succeed(f"checkpoint={digits_run}", "data.train_fraction=0.1", "recipe.epochs=1", "run_dir=part")
+    assert "have learned from every image" in refuse("checkpoint=part", "data.folds=5", "recipe.epochs=1")
+
+
+def test_a_registered_data_set_keeps_keys_of_the_same_names():
+    plugin = write_plugin("""
+from PIL import Image
+@convsmith.register("data")
+def mine(fold: str = "a", train_fraction: float = 1.0):
+    images = [(Image.new("RGB", (8, 8), (6 * shade, 0, 0)), shade % 2) for shade in range(40)]
+    return {"train": images[: int(20 * train_fraction)], "test": images[20:]}
+""")
+    assert len(config_of(plugin, "data=mine", "data.fold=b", "data.train_fraction=0.5").data.load(True).train) == 10

@@ -162,6 +162,9 @@ def _check_typed_keys(config: Config, typed: Request, merged: Request) -> None:
     for budget in ("parameters", "flops"):
         if getattr(model, budget) and model.width_key and typed.has(key := f"model.{model.width_key.name}"):
             raise UserError(f"{key} and model.{budget} exclude each other: the budget decides the width.")
+    is_known = config.data.is_loaded  # or else its keys may be a plugin's own
+    if is_known and config.data.subsets.folds and typed.has("data.folds") and typed.has("data.test_fraction"):
+        raise UserError("data.folds and data.test_fraction exclude each other: a fold is the test set.")
     if merged.value("data") != STORED or typed.only("data.mean", "data.std").overrides:
         config.data.check_scale()
     orders = getattr(config.conv, "layer_orders", {}) if config.conv.kind == "steerable" else {}

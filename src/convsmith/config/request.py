@@ -96,7 +96,7 @@ def _protect(override: str, sweeping: bool) -> str:
             return override
         return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
     if sweeping and name not in _FOLDERS_TO_WRITE:
-        return f"{key}={','.join(map(quoted, value.split(',')))}"
+        return f"{key}={','.join(item if item == 'null' else quoted(item) for item in value.split(','))}"
     return f"{key}={quoted(value)}"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from convsmith.config.callbacks import is_harmless
 from convsmith.config.hydra_bridge import compose_values, with_stored
-from convsmith.config.request import GROUPS, METHOD_GROUPS, NETWORK_GROUPS, Request, literal
+from convsmith.config.request import GROUPS, METHOD_GROUPS, NETWORK_GROUPS, Request, key_of, literal
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError
 from convsmith.core.registry import config_class
@@ -44,6 +44,11 @@ def with_checkpoint(request: Request, weights: Weights, task: str) -> Request:
     if request.has("data.image_size"):  # the network stays the one that was trained
         size = request.value("data.test_size") or request.value("data.image_size")
         request = request.without("data.image_size").then(f"data.test_size={size}")
+    if "data" in stored and not config.data.needs_plugin:
+        if request.has("data.test_fraction"):  # which takes the place of the run's fold
+            stored["data"] |= {"folds": None, "fold": 0}
+        if task == "features" and request.has("data.root"):
+            stored["data"]["train_fraction"] = 1.0
     if "data" not in stored:
         stored["data"] = _chosen_data(request) | {key: carried["data"][key] for key in config.data.preprocessing_keys}
     return with_stored(request, stored)
@@ -175,8 +180,10 @@ def with_stored_run(request: Request, before: Config) -> Request:
         if request.value(group) not in (None, carried[group]["name"]):
             raise _refusal(group, request.value(group), carried[group]["name"])
     kept = [f"{key}={literal(carried[key])}" for key in ("seed", "metrics", "checkpoint", "checkpoint_key")]
-    # A stored callback may be typed again, which + alone would refuse.
-    typed = [f"+{text}" if text.startswith("+callbacks.") else text for text in request.overrides]
+    # A key that was added is stored by now, and + alone would refuse to add it again.
+    typed = [
+        f"++{text.lstrip('+')}" if text.startswith("+") and "." in key_of(text) else text for text in request.overrides
+    ]
     if request.value("trainer.compile") == "auto":  # as a requeued job repeats it. The run keeps its choice.
         typed = [text for text in typed if text != "trainer.compile=auto"]
     stored = still_chosen(request, carried, tuple(group for group in GROUPS if group != "callbacks"))

@@ -22,12 +22,16 @@ def with_all_tied_to(known: KnownImages, index: FileIndex, seen: SeenImages, nea
     return known | KnownImages(images.keys[images.tied_to(marked)])
 
 
-def seen_in_training(splits: Splits, learned: KnownImages, seen: SeenImages) -> SeenImages:
-    """What a network will have seen once it is trained on these splits. A benchmark's images need no listing."""
+def seen_in_training(splits: Splits, unused: ImageSet | None, learned: KnownImages, seen: SeenImages) -> SeenImages:
+    """What a network will have seen once it is trained on these splits. A benchmark's images need no listing.
+
+    `unused` training images are listed with the validation images, so that a later evaluation scores neither.
+    """
     index = splits.index
     if index.official:
         return SeenImages(bool(index.sampled), earlier=learned, exempt=seen.exempt)
     train, val = KnownImages.of(splits.train), KnownImages.of(splits.val)
+    val = val if unused is None else val | KnownImages.of(unused)
     given = [images for images in (index.val, index.test) if images is not None]
     exempt = [images.keys[(train | val).holds_group_of(images) & ~seen.covers(learned, images)] for images in given]
     return SeenImages(bool(index.sampled), train, val, learned, np.concatenate([seen.exempt, *exempt]))

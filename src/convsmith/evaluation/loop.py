@@ -206,13 +206,16 @@ class Evaluator:
 
     @classmethod
     def of(cls, trained: TrainedModel, ranks: Ranks) -> Self:
-        """With all the images that the network has not learned from, unless `data.test_fraction` asks for a share."""
+        """With all the images that the network has not learned from, unless the command asks for a share or a fold."""
         trained = trained.with_its_data()
         config, weights = trained.config, trained.weights
 
         def load() -> Splits:
             can_leave_out = weights.seen is not None or weights.config is None  # other projects never saw this data
-            whole = can_leave_out and not trained.job.request.has("data.test_fraction")
+            whole = (
+                can_leave_out
+                and not trained.job.request.only("data.test_fraction", "data.folds", "data.fold").overrides
+            )
             return config.data.load(training=False, seen=trained.job.seen(), whole=whole)
 
         splits = ranks.on_main(load)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from convsmith.config.request import Request, key_of
-from convsmith.core.fingerprint import differences
+from convsmith.core.fingerprint import METRIC
 from convsmith.runs.result import StoredRun, fields_of_scores
 
 FOLD = "data.fold"
@@ -14,34 +14,49 @@ FOLD = "data.fold"
 
 def with_folds_pooled(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """One run for each seed of a method that was run on several folds. A seed that lacks one is `incomplete`."""
+    planned: dict[object, set[str]] = {}  # the folds of each row that a sweep has planned, begun or not
     methods: dict[object, list[StoredRun]] = {}
     for place, run in enumerate(runs):
         methods.setdefault(_method(run) or place, []).append(run)
+        if run.note and FOLD in run.note.swept_keys():
+            planned.setdefault(_sweep_and_row(run), set()).add(str(Request(tuple(run.note.command)).value(FOLD)))
     found = []
     for members in methods.values():
-        folds = {run.config.data.fold for run in members if run.config}
-        if len(folds) < 2:
+        folds = {str(run.config.data.fold) for run in members if run.config}
+        folds = folds.union(*(planned.get(_sweep_and_row(run), ()) for run in members))
+        if len(folds) < 2 or (members[0].config and not _method(members[0])):
             found += members
-            continue
-        for seed in dict.fromkeys(run.config.seed for run in members if run.config):
-            found += _pool_seed([run for run in members if run.config and run.config.seed == seed], len(folds))
+        elif members[0].config is None:  # it has not begun
+            found.append(_without_fold(members[0]))
+        else:
+            for seed in dict.fromkeys(run.config.seed for run in members if run.config):
+                found += _pool_seed([run for run in members if run.config and run.config.seed == seed], len(folds))
     return found
 
 
+def _sweep_and_row(run: StoredRun) -> object:
+    note = _without_fold(run).note
+    return note and (note.sweep, note.row)
+
+
 def _method(run: StoredRun) -> str | None:
-    """What the folds and seeds of one row share. None if the run has no folds."""
-    if not (run.config and run.config.data.folds):
+    """What the folds and seeds of one row share, swept hardware and code included. None if the run has no folds."""
+    config = run.config
+    if not (config and config.data.folds):
         return None
-    settings = {key: value for key, value in run.config.method().items() if key not in (FOLD, "seed")}
-    return repr((sorted(settings.items()), run.config.data.location))
+    settings = {key: value for key, value in config.method().items() if key not in (FOLD, "seed")}
+    hardware = [key for key in (run.note.swept_keys() if run.note else ()) if not config.decides_numbers(key)]
+    settings |= {key: config.flat().get(key) for key in hardware}
+    code = (run.result and run.result.code) or {}
+    deciding = {label: digests for label, digests in code.items() if not label.startswith(METRIC)}
+    return repr((sorted(settings.items()), config.data.location, deciding))
 
 
 def _pool_seed(runs: Sequence[StoredRun], count: int) -> list[StoredRun]:
     finished = [run for run in runs if run.status == "finished"]
     by_fold = {run.config.data.fold: run for run in reversed(finished) if run.config}
     chosen = [by_fold[fold] for fold in sorted(by_fold)]
-    codes = [run.result.code or {} for run in chosen if run.result]
-    is_whole = len(chosen) == count and not any(differences(codes[0], code) for code in codes)
+    is_whole = len(chosen) == count
     others = []
     for run in (run for run in runs if not (is_whole and run in chosen)):
         status = run.status if run not in finished else "incomplete" if run in chosen else "repeated"
@@ -50,14 +65,13 @@ def _pool_seed(runs: Sequence[StoredRun], count: int) -> list[StoredRun]:
 
 
 def _without_fold(run: StoredRun) -> StoredRun:
-    assert run.config is not None
     note = run.note and run.note.model_copy(
         update={
             "row": " ".join(word for word in run.note.row.split(" ") if key_of(word) != FOLD),
             "command": list(Request(tuple(run.note.command)).without(FOLD).overrides),
         }
     )
-    return replace(run, config=run.config.changed(data={"fold": 0}), note=note)
+    return replace(run, config=run.config and run.config.changed(data={"fold": 0}), note=note)
 
 
 def pooled(folds: Sequence[StoredRun]) -> StoredRun:

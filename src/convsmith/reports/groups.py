@@ -16,6 +16,7 @@ from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
 from convsmith.runs.result import Result, StoredRun, read_run
 from convsmith.sweeps.experiment import Experiment, Published, Setting
+from convsmith.sweeps.planning import essentials
 
 _LONGEST_NAME = 100
 
@@ -254,7 +255,8 @@ def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     apart = [Request(tuple(run.note.command)).only(*gone).overrides if run.note else () for run in begun]
     rows = group_by_method(configs, swept, apart)
     groups = _named_as_swept([Group(name, [begun[i] for i in places], settings=text) for name, text, places in rows])
-    groups = [replace(group, cell=_cell(group.runs[0], swept)) for group in groups]
+    if len({_fixed_overrides(group.runs[0], swept) for group in groups}) == 1:  # or cells would hide other differences
+        groups = [replace(group, cell=_cell(group.runs[0], swept)) for group in groups]
     by_note = {run.note.row: group for group in groups for run in group.runs if run.note}
     for run in (run for run in runs if not run.config):  # it has not begun, or is damaged
         row = run.note.row if run.note else run.folder.name
@@ -270,6 +272,13 @@ def sweep_groups(runs: Sequence[StoredRun]) -> list[Group]:
     if all(group.validation for group in scored) and len(validated_on) == 1:
         groups.sort(key=lambda group: group.validation.mean if group.validation else math.inf)
     return groups
+
+
+def _fixed_overrides(run: StoredRun, swept: Sequence[str]) -> frozenset[str]:
+    assert run.config is not None
+    return essentials(
+        Request(tuple(run.note.command if run.note else ())).without("seed", *swept).overrides, run.config
+    )
 
 
 def _cell(run: StoredRun, keys: Sequence[str]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from convsmith.reports.tables import is_in_percent, metric_label
 
 _COSTS = {"parameters": "Parameters (millions)", "flops": "Multiply-adds for one image (millions)"}
 _MOST_ROWS = 60
+_MOST_BANDS = 8  # more would hide the lines
 _LEGEND_WIDTH = 100  # characters
 _FRACTION = "data.train_fraction"
 
@@ -72,7 +73,7 @@ def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
                 style |= {"marker": ""} if len(mean) > 30 else {}
                 style |= {"linewidth": 2.8} if "(baseline" in labels[group.name].removeprefix(group.name) else {}
                 (lines[labels[group.name]],) = axes.plot(epochs, mean, **style)
-                if curves.shape[1] > 1:
+                if curves.shape[1] > 1 and len(groups) <= _MOST_BANDS:
                     band = curves.std(1, ddof=1)
                     axes.fill_between(epochs, mean - band, mean + band, color=style["color"], alpha=0.15, linewidth=0)
         for axes, label in zip(panels.values(), ("Training loss", metric_label("top1_error", split)), strict=True):
@@ -125,7 +126,8 @@ def draw_error_against_fraction(path: Path, groups: Sequence[Group]) -> bool:
         group for group in groups if group.values(group.metric) and group.size is None and group.finished[0].config
     ]
     configs = [config for group in scored if (config := group.finished[0].config)]
-    if len({config.data.train_fraction for config in configs}) < 2:
+    fractions = [config.data.train_fraction for config in configs]
+    if not all(isinstance(value, int | float) for value in fractions) or len(set(fractions)) < 2:
         return False
     lines_of: dict[str, list[int]] = {}
     if all(_FRACTION in group.cell for group in scored):  # what else differs was tuned or matched

@@ -51,6 +51,8 @@ def _check(config: Config, splits: Splits, folder: Path) -> None:
 
     faults = []
     own = {"validation": splits.index.val, "test": splits.index.test}  # with the images that are left out as repeats
+    if config.data.subsets.folds:  # the fold validates
+        del own["validation"]
     for part, images in parts.items():
         for fault in find_broken(own.get(part) or images, f"Reading the {part} images"):
             warn(f"Unreadable {part} image: {fault}")

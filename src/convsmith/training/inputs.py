@@ -12,7 +12,7 @@ from convsmith.config.request import NETWORK_GROUPS, Request, quoted
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError
 from convsmith.data.class_names import match_names
-from convsmith.data.datasets.base import DataConfig
+from convsmith.data.datasets.base import DataConfig, Subsets
 from convsmith.data.datasets.folders import FilesConfig
 from convsmith.data.decoding import choose_fit
 from convsmith.data.image_set import FileIndex, Splits
@@ -77,8 +77,9 @@ def load_training_splits(job: Job, last: Weights | None = None) -> Splits:
 
 
 def _trained_on_benchmark(weights: Weights, data: DataConfig) -> KnownImages:
-    """A benchmark's checkpoints list no images, so its split is made again. Only validation images need this."""
-    if not (data.is_benchmark and (data.val_fraction or data.folds) and weights.config):
+    """A benchmark's checkpoints list no images, so its split is made again, if this run trains on a part alone."""
+    leaves_some_out = data.val_fraction or data.subsets != Subsets()
+    if not (data.is_benchmark and leaves_some_out and weights.config):
         return KnownImages()
     its_data = Config.from_stored(weights.config, weights.source).data
     if its_data.name != data.name or (weights.seen and len(weights.seen.train.keys)):

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from convsmith.core.messages import NoTrainingImages, UserError, counted
 from convsmith.core.processes import cores
 from convsmith.core.registry import PartConfig
-from convsmith.core.schema import Fraction, Incidental, PathText, ProperFraction
+from convsmith.core.schema import Fraction, Incidental, PathText, ProperFraction, Schema, validate
 from convsmith.data.class_names import are_numbers, in_trainers_order, match_names
 from convsmith.data.copies import with_copies
 from convsmith.data.decoding import Decoder
@@ -36,6 +36,20 @@ _RESIZING = ("image_size", "test_crop", "interpolation", "fit", "auto_fit")
 Side = Annotated[int, Field(ge=1, le=4096)]
 
 
+class Subsets(Schema):
+    train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    fold: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check_fold(self) -> Self:
+        if self.fold and not self.folds:
+            raise UserError("data.fold needs data.folds, the number of folds.")
+        if self.folds and self.fold >= self.folds:
+            raise UserError(f"There is no data.fold={self.fold}: {self.folds} folds go from 0 to {self.folds - 1}.")
+        return self
+
+
 class DataConfig(PartConfig):
     recipe: Incidental[str]
     root: Incidental[PathText | None]
@@ -58,20 +72,21 @@ class DataConfig(PartConfig):
     max_unreadable: Incidental[Fraction] = 0.01
     near_copies: bool = True
     class_order: Literal["text", "number"] | None = None
-    train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    folds: Annotated[int, Field(ge=2, le=100)] | None = None
-    fold: NonNegativeInt = 0
+    # These three are read through `subsets`, which checks them. A typed 1 is stored as the default is.
+    train_fraction: Annotated[Any, AfterValidator(lambda share: 1.0 if share == 1 else share)] = 1.0
+    folds: Any = None
+    fold: Any = 0
     preprocessing_keys: ClassVar[tuple[str, ...]] = (*_RESIZING, "mean", "std", "class_names", "bit_depth")
     numbers_are_outputs: ClassVar[bool] = False  # whether the label 7 is the output 7 of weights without class names
     usual_sizes: ClassVar[Sequence[int] | None] = None  # the numbers of training and test images, for estimates
 
-    @model_validator(mode="after")
-    def _check_fold(self) -> Self:
-        if self.fold and not self.folds:
-            raise UserError("data.fold needs data.folds, the number of folds.")
-        if self.folds and self.fold >= self.folds:
-            raise UserError(f"There is no data.fold={self.fold}: {self.folds} folds go from 0 to {self.folds - 1}.")
-        return self
+    @property
+    def subsets(self) -> Subsets:
+        """Without those of these keys that a registered data set has as its own arguments."""
+        theirs = self.registered.defaults if self.needs_plugin and self.is_loaded else {}
+        return validate(
+            Subsets, {key: getattr(self, key) for key in Subsets.model_fields if key not in theirs}, "data."
+        )
 
     @property
     def place(self) -> str:
@@ -94,7 +109,7 @@ class DataConfig(PartConfig):
 
     def for_fine_tuning(self, same_images: bool) -> dict[str, Any]:
         """The values that a new run takes from its starting weights' data."""
-        all_images = {} if same_images else {"train_fraction": 1.0, "folds": None, "fold": 0}
+        all_images = {} if same_images or self.needs_plugin else Subsets().model_dump()
         return self.model_dump(mode="json") | all_images
 
     @property
@@ -142,11 +157,11 @@ class DataConfig(PartConfig):
 
     def hold_out_fold(self, images: ImageSet) -> tuple[ImageSet, ImageSet]:
         """The other folds, and `data.fold`."""
-        assert self.folds is not None
-        folds = folds_of(images.labels, images.keys, images.units(), self.folds, ("fold", self.split_seed))
-        if len(np.unique(folds)) < self.folds:
-            raise UserError(f"{self.place} has too few images or groups for data.folds={self.folds}.")
-        return images.parted(folds == self.fold)
+        count = self.subsets.folds or 1
+        folds = folds_of(images.labels, images.keys, images.units(), count, ("fold", self.split_seed))
+        if len(np.unique(folds)) < count:
+            raise UserError(f"{self.place} has too few images or groups for data.folds={count}.")
+        return images.parted(folds == self.subsets.fold)
 
     def identity(self, fingerprint: str | None) -> str | None:
         """What a report knows this data by, given a result's fingerprint. None matches any."""
@@ -165,9 +180,7 @@ class DataConfig(PartConfig):
         index = self.with_copies(index.identified(seen.sampled if seen and not training else None))
         seen = seen or SeenImages()
         train, test = index.train, index.test
-        if seen.same_place and (self.folds or self.train_fraction < 1):  # the run's own test images, and no unused ones
-            whole = False
-        if test is None and self.folds and not whole:
+        if test is None and self.subsets.folds and not whole:
             assert train is not None
             train, test = self.hold_out_fold(train)
         elif test is None:
@@ -185,24 +198,27 @@ class DataConfig(PartConfig):
         assert train is not None
         learned = with_all_tied_to(seen.learned, index, seen, self.near_copies)
         # The draw may have missed all that is unseen. A fold cannot be drawn again, since folds must be disjoint.
-        if splits.held_out and index.train and not self.folds and learned.holds(test).all():
+        if splits.held_out and index.train and not self.subsets.folds and learned.holds(test).all():
             unseen = index.train.take(~learned.holds(index.train))
             if len(unseen) and len(test := self.hold_out(unseen, self.test_share(index, training), "test")[1]):
                 train, splits = index.train.without(test.keys), replace(splits, test=test)
         splits = self.with_validation(replace(splits, train=train), learned, seen)
-        splits = self._with_fraction(splits)
-        splits = replace(splits, seen=seen_in_training(splits, learned, seen))
+        splits, unused = self._with_subsets(splits)
+        splits = replace(splits, seen=seen_in_training(splits, unused, learned, seen))
         splits = self.for_training(splits, learned | KnownImages(train.keys), seen)
         return with_overlaps(splits, seen, self.near_copies)
 
-    def _with_fraction(self, splits: Splits) -> Splits:
-        """Validation and test images are the same at any `train_fraction`."""
-        if self.train_fraction == 1:
-            return splits
-        images = splits.training_images
-        kept = images.fraction(self.train_fraction, self.split_seed)
-        reason = f"data.train_fraction={self.train_fraction:g}: {len(kept):,} of {len(images):,} training images"
-        return replace(splits, train=kept, departures=(*splits.departures, reason))
+    def _with_subsets(self, splits: Splits) -> tuple[Splits, ImageSet | None]:
+        """With the `train_fraction`, and the images that it leaves unused. Validation and test images stay the same."""
+        images, share = splits.training_images, self.subsets.train_fraction
+        if self.subsets.folds and len(lost := np.setdiff1d(np.arange(len(splits.classes)), images.labels)):
+            note = f"the other folds have no image of '{splits.classes[lost[0]]}' to train on"
+            splits = replace(splits, notes=(*splits.notes, note))
+        if share == 1:
+            return splits, None
+        kept = images.fraction(share, self.split_seed)
+        reason = f"data.train_fraction={share:g}: {len(kept):,} of {len(images):,} training images"
+        return replace(splits, train=kept, departures=(*splits.departures, reason)), images.without(kept.keys)
 
     def with_copies(self, index: FileIndex) -> FileIndex:
         """The identified images with their near copies, unless a pack knows them or the split is a benchmark's."""
@@ -229,9 +245,9 @@ class DataConfig(PartConfig):
         images, own = splits.training_images, splits.index.val
         all_learned = (
             f"The starting weights or the teacher have learned from every image in {self.place} that could serve for "
-            "validation. Train them with the same data.val_fraction, add new images, or do without validation."
+            "validation. Train them with the same data.val_fraction or fold, add new images, or do without validation."
         )
-        is_fold = bool(self.folds) and not splits.held_out
+        is_fold = bool(self.subsets.folds) and not splits.held_out
         if is_fold and self.val_fraction not in (0, "auto"):
             raise UserError(
                 f"{self.place} has its own test images, so the fold validates. Leave data.val_fraction out."
@@ -263,7 +279,7 @@ class DataConfig(PartConfig):
             if not len(val):
                 raise UserError(all_learned)
             train = images.without(val.keys)
-        held = f"one of {self.folds} folds was" if is_fold else f"{len(val):,} training images were"
+        held = f"one of {self.subsets.folds} folds was" if is_fold else f"{len(val):,} training images were"
         reason = f"{held} held out for validation"
         return replace(splits, train=train, val=val, departures=(*splits.departures, reason))
 
