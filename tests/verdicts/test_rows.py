@@ -50,6 +50,30 @@ def test_compared_keys_are_neither_matched_nor_tuned():
     cells = [(one.config.model.alpha, one.config.recipe.lr) for one in comparison.contenders]
     assert cells == [(12, 0.1), (12, 0.3), (24, 0.1), (24, 0.3)]
     assert [one.matched.is_matched for one in comparison.contenders[1:]] == [True, False, False]
+    grid = planned(*TINY, "model.alpha=12,24", "conv=standard,steerable").contenders
+    assert [one.matched.is_matched for one in grid[1:]] == [True, False, False]
+
+
+def test_models_share_the_baselines_recipe():
+    baseline, row = planned(*DIGITS, "model=pyramidnet,pyramidnet_fast").contenders
+    assert (row.config.recipe, row.config.optimizer) == (baseline.config.recipe, baseline.config.optimizer)
+
+
+def test_pretrained_weights_keep_their_width(digits_run):
+    row = planned(f"checkpoint={digits_run}", "head=linear,fc", "head.width=64", "task.tune=[]").contenders[1]
+    assert row.config.model.alpha == 12 and "starting weights" in row.matched.hindrance
+    scratch, pretrained = planned(*TINY, f"checkpoint=null,{digits_run}", "task.tune=[]").contenders
+    assert (scratch.config.checkpoint, pretrained.config.checkpoint) == (None, str(digits_run))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "tuned"),
+    [(["recipe.lr=0.3"], [], []), ([], ["optimizer=adamw", "recipe.lr=0.003"], ["recipe.lr"])],
+)
+def test_an_experiments_rate_is_compared_only_if_it_is_all_that_differs(first, second, tuned):
+    rows = [{"name": "a", "overrides": first}, {"name": "b", "overrides": second}]
+    Path("mine.yaml").write_text(yaml.safe_dump({"title": "T", "overrides": list(TINY), "rows": rows}))
+    assert planned("experiment=mine.yaml", experiment=Path("mine.yaml")).keys == tuned
 
 
 def test_a_row_that_cannot_be_matched_says_why():
@@ -61,6 +85,8 @@ def test_a_parts_keys_go_to_its_row_alone():
     plugin = f"plugins={REPOSITORY}/examples/squeeze_excite.py"
     basic, se = planned(*TINY, plugin, "model.unit=basic,se", "model.reduction=2").contenders
     assert (basic.config.has("model.reduction"), se.config.flat()["model.reduction"]) == (False, 2)
+    names = [one.name for one in planned(*TINY, "conv=standard,steerable", "conv.order=1,2").contenders]
+    assert names == ["conv=standard", "conv=steerable conv.order=1", "conv=steerable conv.order=2"]
 
 
 def test_an_experiment_gives_rows_baselines_and_keys():

@@ -62,10 +62,10 @@ def test_seeds_that_agree_by_chance_settle_nothing():
 
 
 def test_the_promised_seeds_settle_it_four_times_in_five():
-    needed = SequentialTest(1, 0.0).seeds_needed([0.4, 1.4, 2.4], [-1, 0, 1])
+    needed = SequentialTest(1, 0.0).seeds_needed([0.4, 1.4, 2.4], [-1, 0, 1], 1.4)
     outcomes, _, seeds = simulate(NOISES["normal"], 1, effect=1.4)
     assert 0.78 < ((outcomes == "worse") & (seeds <= needed)).mean() < 0.92
-    assert SequentialTest(1, 0.0).seeds_needed([-1, 0, 1.01], [-1, 0, 1]) is None
+    assert SequentialTest(1, 0.0).seeds_needed([-1, 0, 1.01], [-1, 0, 1], 0.003) is None
 
 
 def test_the_length_that_equals_an_error():

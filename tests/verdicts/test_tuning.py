@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convsmith.verdicts.tuning import DIVERGED, MOST_TRIALS, Search, next_steps
+from convsmith.verdicts.tuning import MOST_TRIALS, WORST, Search, next_steps
 
 
 def searched(start, *errors):
@@ -17,7 +17,7 @@ def searched(start, *errors):
 
 
 def valley(best, diverges_above=math.inf):
-    return lambda rate: DIVERGED[0] if rate > diverges_above else math.log(rate / best) ** 2
+    return lambda rate: WORST[0] if rate > diverges_above else math.log(rate / best) ** 2
 
 
 @given(st.lists(st.integers(-8, 8), min_size=2, max_size=5))

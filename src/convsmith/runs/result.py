@@ -1,6 +1,7 @@
 """What a run's folder says of it: result.json, a sweep's job.json, and finding the runs in a folder."""
 
 import csv
+import hashlib
 import json
 import os
 import platform
@@ -39,6 +40,16 @@ NOTE = "job.json"
 DIVERGED = "The loss became NaN or infinite"  # begins the error of such a run
 _NO_RUNS_INSIDE = ("wandb", "checkpoints", "plugins", "tensorboard")
 _STOPPED = (None, 0, *STOP_EXIT_CODES)
+
+
+def _digest_of_source() -> str:
+    """Of the packages that decide a run's numbers. A commit says too little of a checkout that is being edited."""
+    packages = "layers", "models", "data", "methods", "evaluation", "training"
+    files = sorted(file for name in packages for file in (Path(__file__).parents[1] / name).rglob("[!.]*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
+
+
+SOURCE = _digest_of_source()  # as it was imported
 
 
 class Best(BaseModel):
@@ -160,6 +171,7 @@ def provenance(ranks: Ranks, precision: str) -> dict[str, Any]:
             **{name: metadata.version(name) for name in ("torch", "torchvision", "lightning", "numpy", "pillow")},
         },
         "commit": _commit(),
+        "source": SOURCE,
         "hardware": {
             "device": device_name(ranks.device),
             "ranks": ranks.world_size,

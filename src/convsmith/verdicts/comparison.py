@@ -6,18 +6,30 @@ Each decision follows from the finished runs alone. So a repeated command takes 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
 from convsmith.reports.folds import pooled
-from convsmith.reports.tables import is_in_percent, metric_style, signed
+from convsmith.reports.tables import is_in_percent
 from convsmith.runs.result import StoredRun
 from convsmith.verdicts.contenders import Contender, Fold, check_pair, keys_to_tune
 from convsmith.verdicts.options import Options
-from convsmith.verdicts.sequential import FIRST_LOOK, SequentialTest
-from convsmith.verdicts.store import Run, Store
+from convsmith.verdicts.sequential import FIRST_LOOK, Interval, Outcome, SequentialTest
+from convsmith.verdicts.store import Run, Store, scores_of_guessing
 from convsmith.verdicts.training import OutOfTime, Training
-from convsmith.verdicts.tuning import DIVERGED, Score, Search, next_steps
+from convsmith.verdicts.tuning import WORST, Score, Search, next_steps
+
+_LEAST_GAIN = 0.05  # of guessing's error, below which a network has learned nothing
+
+
+@dataclass(frozen=True)
+class Look:
+    seeds: int = 0
+    outcome: Outcome = "undecided"
+    is_final: bool = False
+    learned_nothing: bool = False  # neither row, so that their equal errors say nothing
+    crossed: Interval | None = None  # the difference with the winner's tuned values for both, if that was tried
 
 
 class Comparison:
@@ -28,11 +40,11 @@ class Comparison:
         for row, baseline in self.baselines.items():
             check_pair(row, baseline, options)
         self.keys = keys_to_tune(contenders, options)
-        for one in contenders if self.keys else ():  # data that has no validation images to spare is refused now
-            one.methods.of(one.folds[0].request, validated=True)
+        if self.keys:
+            _require_validation_images(contenders)
         metric = REGISTRY.choices("metric").get(options.metric)
         self.higher_is_better = bool(metric and metric.higher_is_better)
-        self.seeds = dict.fromkeys(self.baselines, 0)  # at each row's last look
+        self.looks = dict.fromkeys(self.baselines, Look())  # each row's last
         self.has_lengths = self.is_out_of_time = False
 
     def run(self, training: Training) -> None:
@@ -64,9 +76,9 @@ class Comparison:
 
     def _score(self, trial: Run | None) -> Score:
         if trial is None or self.store.has_diverged(trial):
-            return DIVERGED
+            return WORST
         scores, sign = self.store.scores(trial), -1 if self.higher_is_better else 1
-        return (sign * scores[self.options.metric], scores["loss"]) if self.options.metric in scores else DIVERGED
+        return (sign * scores[self.options.metric], scores["loss"]) if self.options.metric in scores else WORST
 
     def _add_seeds(self, training: Training) -> None:
         still_open, most = list(self.baselines), self.options.max_seeds
@@ -76,15 +88,42 @@ class Comparison:
             later = [run for number in range(seeds, most) for one in needed for run in one.runs(number)]
             training.require(f"Up to {seeds} seeds, for {counted(len(still_open), 'open row')}", runs, later)
             for row in list(still_open):
-                self.seeds[row] = seeds
-                test = self.test_of(row)
-                interval = test.interval(*self.values_of_pair(row))
-                if (outcome := test.outcome(interval)) != "undecided":
+                self.looks[row] = look = self._look(row, seeds, training)
+                if look.is_final:
                     still_open.remove(row)
-                    size = signed(interval.value, metric_style(self.options.metric))
-                    info(f"{row.name}: {outcome} after {seeds} seeds ({size})")
+                    info(f"{row.name}: {look.outcome} after {seeds} seeds")
             if not still_open:
                 return
+
+    def _look(self, row: Contender, seeds: int, training: Training) -> Look:
+        test, baseline = self.test_of(row), self.baselines[row]
+        outcome = test.outcome(test.interval(*self.values_of_pair(row, seeds=seeds)))
+        if not any(self._has_learned(one, seeds) for one in (row, baseline)):
+            return Look(seeds, is_final=True, learned_nothing=True)
+        if outcome not in ("better", "worse") or not row.is_tuned_near(baseline):
+            return Look(seeds, outcome, is_final=outcome != "undecided")
+
+        # One trial a value is noisy, and a lucky rate must not pass for a good idea. So the winner has to win at its
+        # own values too. The scores choose no value here: they can only withhold the verdict.
+        winner, loser = (row, baseline) if outcome == "better" else (baseline, row)
+        by_seed = [loser.runs_as_tuned_for(winner, number) for number in range(seeds)]
+        runs = [run for folds in by_seed for run in folds]
+        later = loser.runs_as_tuned_for(winner, seeds)
+        training.require(f"Trying {loser.name} with the values of {winner.name}", runs, later)
+        if any(map(self.store.has_diverged, runs)):
+            return Look(seeds, outcome, is_final=True)
+        values = {winner: self.values(winner, seeds), loser: [self._value(self._pooled(folds)) for folds in by_seed]}
+        crossed = test.interval(values[row], values[baseline])
+        its_outcome = test.outcome(crossed)
+        confirmed = outcome if its_outcome == outcome else "undecided"
+        return Look(seeds, confirmed, is_final=its_outcome != "undecided", crossed=crossed)
+
+    def _has_learned(self, one: Contender, seeds: int) -> bool:
+        """Whether any seed does clearly better than guessing, in top-1 or by the loss."""
+        guess = scores_of_guessing(one.method(one.folds[0]), one.split)
+        return any(
+            min(self.values(one, seeds, name)) < (1 - _LEAST_GAIN) * guess[name] for name in ("top1_error", "loss")
+        )
 
     def _vary_lengths(self, training: Training) -> None:
         others = [multiple for multiple in self.options.lengths if multiple != 1]
@@ -101,28 +140,42 @@ class Comparison:
 
     def seeds_of(self, one: Contender) -> int:
         """A baseline has as many as the last of its rows needed."""
-        return max(count for row, count in self.seeds.items() if one in (row, self.baselines[row]))
+        return max(look.seeds for row, look in self.looks.items() if one in (row, self.baselines[row]))
 
     def results(self, one: Contender, seeds: int, epochs: int | None = None) -> list[StoredRun]:
         """One for each seed, with its folds pooled."""
-        return [pooled([self.store.scored(run) for run in one.runs(number, epochs)]) for number in range(seeds)]
+        return [self._pooled(one.runs(number, epochs)) for number in range(seeds)]
 
     def values(self, one: Contender, seeds: int, metric: str | None = None, epochs: int | None = None) -> list[float]:
+        return [self._value(run, metric) for run in self.results(one, seeds, epochs)]
+
+    def _pooled(self, folds: Sequence[Run]) -> StoredRun:
+        return pooled([self.store.scored(run) for run in folds])
+
+    def _value(self, run: StoredRun, metric: str | None = None) -> float:
         metric = metric or self.options.metric
-        values = []
-        for run in self.results(one, seeds, epochs):
-            value = run.result.scores().get(metric, math.nan) if run.result else math.nan
-            if not math.isfinite(value):
-                raise UserError(f"metrics={metric} gave no finite value for {run.folder}, and no seed may be dropped.")
-            values.append(value)
-        return values
+        value = run.result.scores().get(metric, math.nan) if run.result else math.nan
+        if not math.isfinite(value):
+            raise UserError(f"metrics={metric} gave no finite value for {run.folder}, and no seed may be dropped.")
+        return value
 
-    def values_of_pair(self, row: Contender, metric: str | None = None) -> tuple[list[float], list[float]]:
-        """The row's and its baseline's, at its last look."""
-        return self.values(row, self.seeds[row], metric), self.values(self.baselines[row], self.seeds[row], metric)
+    def values_of_pair(
+        self, row: Contender, metric: str | None = None, seeds: int = 0
+    ) -> tuple[list[float], list[float]]:
+        """The row's and its baseline's, at its last look or with these `seeds`."""
+        seeds = seeds or self.looks[row].seeds
+        return self.values(row, seeds, metric), self.values(self.baselines[row], seeds, metric)
 
-    def diverged(self, one: Contender, seeds: int) -> int:
-        return sum(any(map(self.store.has_diverged, one.runs(number))) for number in range(seeds))
+    def diverged(self, one: Contender, seeds: int, epochs: int | None = None) -> int:
+        return sum(any(map(self.store.has_diverged, one.runs(number, epochs))) for number in range(seeds))
+
+
+def _require_validation_images(contenders: Sequence[Contender]) -> None:
+    for one in contenders:
+        try:
+            one.methods.of(one.folds[0].request, validated=True)
+        except UserError as error:
+            raise UserError(f"'{one.name}' cannot be tuned, which task.tune=[] leaves out. {error}") from error
 
 
 def _trial(one: Contender, fold: Fold, key: str, value: float) -> Run | None:

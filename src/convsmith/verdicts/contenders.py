@@ -15,6 +15,7 @@ from convsmith.verdicts.store import Run
 from convsmith.verdicts.tuning import Search
 
 _TUNING_SEED = 1_000_000  # after a row's first seed, and so none that a verdict uses
+_NEAR = 4.001  # two doublings
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Contender:
         self.matched, self.methods, self.split = matched, methods, split
         row, config = matched.row, matched.method.config
         self.name, self.baseline, self.config = row.name, row.baseline, config
-        numbers = row.folds or range(config.data.folds or 0)
+        numbers = row.folds or range(config.data.subsets.folds or 0)
         self.folds = [Fold(f"{row.name} {FOLD}={number}", row.request.then(f"{FOLD}={number}")) for number in numbers]
         self.folds = self.folds or [Fold(row.name, row.request)]
 
@@ -50,6 +51,23 @@ class Contender:
         values = {} if epochs is None else {"recipe.epochs": epochs}
         seed, suffix = self._seed(number), "" if epochs is None else f" recipe.epochs={epochs}"
         return [Run(self.method(fold, values), seed, fold.label + suffix, self.split) for fold in self.folds]
+
+    def runs_as_tuned_for(self, other: "Contender", number: int) -> list[Run]:
+        """Like `runs`, with the values that the tuning has chosen for the `other` row."""
+        runs = []
+        for fold, theirs in zip(self.folds, other.folds, strict=True):
+            values = {key: value for key, value in theirs.tuned.items() if key in fold.tuned}
+            label = " ".join([fold.label, *(f"{key}={value:g}" for key, value in values.items())])
+            runs.append(Run(self.method(fold, values), self._seed(number), label, self.split))
+        return runs
+
+    def is_tuned_near(self, other: "Contender") -> bool:
+        """Whether their values differ, and by so little that it may be the trials' noise."""
+        folds = zip(self.folds, other.folds, strict=True)
+        pairs = [
+            (mine.tuned[key], theirs.tuned[key]) for mine, theirs in folds for key in mine.tuned.keys() & theirs.tuned
+        ]
+        return 1 < max((max(pair) / min(pair) for pair in pairs), default=1) <= _NEAR
 
     def trial(self, fold: Fold, key: str, value: float) -> Run:
         method = self.methods.of(fold.with_values({key: value}), validated=True)
@@ -70,7 +88,7 @@ class Contender:
 
 def keys_to_tune(contenders: Sequence[Contender], options: Options) -> list[str]:
     """Without those that are compared. Each is a positive number wherever a row has it."""
-    compared = {key for one in contenders for key in one.matched.row.compared}
+    compared = {key for one in contenders for key in one.matched.row.untuned}
     keys = [key for key in dict.fromkeys(options.tune) if key not in compared]
     settings = [one.config.flat() for one in contenders]
     for key in keys:
@@ -113,7 +131,7 @@ def check_pair(row: Contender, baseline: Contender, options: Options) -> None:
         }
         for methods in (mine, theirs)
     ]
-    if scored[0] != scored[1]:
+    if scored[0] != scored[1] or len(mine) != len(theirs):
         raise UserError(f"{names} would be scored on different images. Compare on each data set by itself.")
     is_same = mine[0].identity == theirs[0].identity and mine[0].has_code(theirs[0].code)
     if is_same and row.config.seed == baseline.config.seed:

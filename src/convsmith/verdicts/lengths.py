@@ -12,6 +12,8 @@ from convsmith.verdicts.comparison import Comparison
 from convsmith.verdicts.contenders import Contender
 from convsmith.verdicts.sequential import ALPHA, FIRST_LOOK, welch_interval
 
+Trend = Literal["shrinks", "grows", "reverses", "unclear"]
+
 
 class Length(BaseModel):
     multiple: float  # of the baseline's own epochs, after rounding to whole ones
@@ -19,13 +21,14 @@ class Length(BaseModel):
     mean: float
     baseline_mean: float
     difference: float
+    diverged: int  # seeds of the two, which score as guessing
 
 
 class Lengths(BaseModel):
     points: list[Length]
     baseline_needs: float  # this multiple of its training, to equal the row at its own length
     bound: Literal["about", "over", "under"]  # the last two: it lies outside the lengths that were run
-    trend: Literal["shrinks", "grows", "unclear"]
+    trend: Trend
     change: float  # the difference at the greatest length minus that at the least, with its 95% interval
     change_low: float
     change_high: float
@@ -35,26 +38,26 @@ def lengths_of(row: Contender, comparison: Comparison) -> Lengths:
     baseline = comparison.baselines[row]
     points, samples = [], []
     for multiple in sorted({1, *comparison.options.lengths}):
-        pair = comparison.values_of_pair(row)
-        if multiple != 1:
-            mine, theirs = (
-                comparison.values(one, FIRST_LOOK, epochs=one.epochs_at(multiple)) for one in (row, baseline)
-            )
-            pair = mine, theirs
+        # Three seeds at every length: the verdict's further ones were stopped by what they showed.
+        pair = [comparison.values(one, FIRST_LOOK, epochs=one.epochs_at(multiple)) for one in (row, baseline)]
+        diverged = sum(comparison.diverged(one, FIRST_LOOK, one.epochs_at(multiple)) for one in (row, baseline))
         mean, baseline_mean = map(fmean, pair)
         epochs = baseline.epochs_at(multiple)
         scores = {"mean": mean, "baseline_mean": baseline_mean, "difference": mean - baseline_mean}
-        points.append(Length(multiple=epochs / baseline.epochs_at(1), epochs=epochs, **scores))
+        points.append(Length(multiple=epochs / baseline.epochs_at(1), epochs=epochs, diverged=diverged, **scores))
         samples.append(pair)
 
     sign = -1 if comparison.higher_is_better else 1
     target = sign * fmean(comparison.values_of_pair(row)[0])
-    needs, bound = length_to_reach(target, {point.multiple: sign * point.baseline_mean for point in points})
+    errors = {point.multiple: sign * point.baseline_mean for point in points}
+    errors[1] = sign * fmean(comparison.values_of_pair(row)[1])  # so that it agrees with the verdict
+    needs, bound = length_to_reach(target, errors)
     least_deviation = comparison.test_of(row).least_deviation
     change = welch_interval([*samples[-1], *samples[0]], (1, -1, -1, 1), ALPHA, least_deviation)
-    trend: Literal["shrinks", "grows", "unclear"] = "unclear"
+    trend: Trend = "unclear"
     if not change.low <= 0 <= change.high:
-        trend = "grows" if abs(points[-1].difference) > abs(points[0].difference) else "shrinks"
+        first, last = points[0].difference, points[-1].difference
+        trend = "shrinks" if abs(last) < abs(first) else "grows" if first * last > 0 else "reverses"
     interval = {"change": change.value, "change_low": change.low, "change_high": change.high}
     return Lengths(points=points, baseline_needs=needs, bound=bound, trend=trend, **interval)
 

@@ -41,6 +41,8 @@ def match_rows(rows: Sequence[Row], methods: Methods) -> list[MatchedRow]:
 
 
 def _match(row: Row, baseline: MatchedRow | None, methods: Methods) -> MatchedRow:
+    if baseline and "model" in row.compared and not row.request.has("recipe"):  # or each would bring its paper's
+        row = replace(row, request=row.request.then(f"recipe={baseline.method.recipe}"))
     if baseline is None or row.match == "none":
         return MatchedRow(row, methods.of(row.request))
     if not _compares_width(row):
@@ -82,6 +84,8 @@ def _with_valid_width(request: Request, methods: Methods) -> Request:
 
 def _width_for(method: Method, measure: str, cost: int) -> tuple[str, float]:
     network, width_key = method.config.network, method.config.model.width_key
+    if method.config.checkpoint:
+        raise UserError("its starting weights have a width of their own")
     if width_key is None:
         raise UserError(f"{network.model.label} has no integer key `width`")
     budgeted = network.model_copy(update={"model": network.model.model_copy(update={measure: float(cost)})})

@@ -1,4 +1,4 @@
-"""A method is all that decides a run but its seed: the config, the images, the starting weights and the user's code."""
+"""A method is all that decides a run but its seed: the config, the images, the starting weights and the code."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from convsmith.core.fingerprint import Code, code_of_parts, differences
 from convsmith.core.messages import UserError
 from convsmith.core.registry import REGISTRY
 from convsmith.data.image_set import ImageSet, Splits
-from convsmith.runs.result import Result, StoredRun
+from convsmith.runs.result import SOURCE, Result, StoredRun
 from convsmith.sweeps.planning import Check
 from convsmith.training.inputs import fitted_to, load_training_splits
 
@@ -23,7 +23,8 @@ class Method:
     config: Config  # as its runs will store it
     splits: Splits
     code: Code
-    identity: str  # of all but the code, whose fingerprints cannot be compared as text
+    recipe: str  # the choice of that group, typed or not
+    identity: str  # of all but the user's code, whose fingerprints cannot be compared as text
 
     @cached_property
     def costs(self) -> dict[str, int]:
@@ -46,7 +47,7 @@ class Method:
         return any(package not in REGISTRY.packages for package in unnamed)
 
 
-def _identity(config: Config, data: str | None, weights: str | None, precision: str) -> str:
+def _identity(config: Config, data: str | None, weights: str | None, precision: str, source: object) -> str:
     """Hardware counts where it changes more than the rounding: the precision, and the batch that BatchNorm sees."""
     settings = {key: value for key, value in config.method().items() if key != "seed"}
     metrics = {name: part.model_dump() for name, part in config.metric.items()}
@@ -56,13 +57,15 @@ def _identity(config: Config, data: str | None, weights: str | None, precision: 
         config.trainer.world_size,
         config.trainer.accumulate,
     )
-    return repr((sorted(settings.items()), sorted(metrics.items()), data, weights, hardware))
+    return repr((sorted(settings.items()), sorted(metrics.items()), data, weights, hardware, source))
 
 
 def identity_of(run: StoredRun, result: Result) -> str:
     assert run.config is not None
     precision = str(result.provenance.get("hardware", {}).get("precision"))
-    return _identity(run.config, result.data_fingerprint, result.checkpoint_digest, precision)
+    return _identity(
+        run.config, result.data_fingerprint, result.checkpoint_digest, precision, result.provenance.get("source")
+    )
 
 
 class Methods:
@@ -96,5 +99,5 @@ class Methods:
             from convsmith.training.callback_code import code_of_callbacks  # Lightning takes seconds to import
 
             code |= code_of_callbacks(create_callbacks(config.callbacks), config.parts)
-        identity = _identity(config, fingerprint, weights, config.trainer.training_precision())
-        return Method(job.request, config, splits, code, identity)
+        identity = _identity(config, fingerprint, weights, config.trainer.training_precision(), SOURCE)
+        return Method(job.request, config, splits, code, str(job.composed.value("recipe")), identity)

@@ -80,6 +80,7 @@ def _row(one: Contender, seconds: float | None) -> dict[str, object]:
         "Row": one.name,
         "Baseline": one.baseline,
         "Matched by": f"nothing: {matched.hindrance}" if matched.hindrance else width,
+        "Recipe": f"{matched.method.recipe}, {counted(one.config.recipe.epochs, 'epoch')}",
         "Parameters": matched.method.costs["parameters"],
         "MFLOPs": matched.method.costs["flops"] / 1e6,
         "A run": seconds and duration(seconds),

@@ -1,7 +1,7 @@
 """The rows of a comparison, from a command's lists of values or from an experiment file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -23,7 +23,8 @@ class Row:
     name: str
     request: Request
     baseline: str | None  # None if it is only compared with
-    compared: frozenset[str]  # the keys that it is there to compare, which are never tuned or matched
+    compared: frozenset[str]  # the keys in which it is meant to differ from its baseline. Matching changes none.
+    untuned: frozenset[str]  # those whose very values are the question
     match: Match
     cell: dict[str, str] = field(default_factory=dict)  # its value of each list
     folds: tuple[int, ...] | None = None  # None for all that there are
@@ -37,15 +38,17 @@ def typed_rows(typed: Request, match: Match) -> list[Row]:
     keys = list(map(key_of, lists))
     combinations = combinations_of(OverridesParser.create(), lists)
     _require_few(len(combinations))
-    shared = typed.without(*keys, FOLD)
+    requests = [typed.without(FOLD).then(*chosen) for chosen in combinations]
+    if len(set(requests)) < len(requests):
+        raise UserError("A value is there twice. To try the baseline against itself, compare seed=0,1000.")
+    requests = _with_own_keys_alone(requests, keys)
     rows: dict[str, Row] = {}
-    for chosen in combinations:
-        cell = {key_of(text): text.partition("=")[2].strip("'") for text in chosen}
+    for request in requests:
+        cell = {key: str(request.value(key)).strip("'") for key in keys if request.has(key)}
         name, baseline = " ".join(map("=".join, cell.items())), next(iter(rows), None)
-        if name in rows:
-            raise UserError(f"The row {name} is there twice. To try the baseline against itself, compare seed=0,1000.")
-        rows[name] = Row(name, shared.then(*chosen), baseline, frozenset(keys), match, cell, folds)
-    return _with_own_keys_alone(list(rows.values()), shared, keys)
+        compared = frozenset(key for key in cell if request.value(key) != requests[0].value(key))
+        rows.setdefault(name, Row(name, request, baseline, compared, frozenset(keys), match, cell, folds))
+    return list(rows.values())
 
 
 def _lists(typed: Request) -> list[str]:
@@ -68,21 +71,19 @@ def _folds(typed: Request) -> tuple[int, ...] | None:
     return tuple(dict.fromkeys(values))
 
 
-def _with_own_keys_alone(rows: Sequence[Row], shared: Request, compared: Sequence[str]) -> list[Row]:
+def _with_own_keys_alone(requests: Sequence[Request], listed: Sequence[str]) -> list[Request]:
     """With `conv=standard,steerable conv.order=2`, the key goes to the row whose part has it."""
-    prefixes = [_CHOOSERS[key] for key in compared if key in _CHOOSERS]
-    optional = list(map(key_of, shared.only(*prefixes).overrides))
+    prefixes = [_CHOOSERS[key] for key in listed if key in _CHOOSERS]
+    optional = list(map(key_of, requests[0].only(*prefixes).overrides))
     if not optional:
-        return list(rows)
-    lacking = [{key for key in optional if not _is_setting(key, values)} for values in map(_default_values, rows)]
+        return list(requests)
+    lacking = [{key for key in optional if not _is_setting(key, values)} for values in map(_default_values, requests)]
     mistyped = set.intersection(*lacking)  # they stay: + adds them, or they get the usual error
-    return [
-        replace(row, request=row.request.without(*(keys - mistyped))) for row, keys in zip(rows, lacking, strict=True)
-    ]
+    return [request.without(*(keys - mistyped)) for request, keys in zip(requests, lacking, strict=True)]
 
 
-def _default_values(row: Row) -> dict[str, Any]:
-    values = compose_values(offer_parts(row.request.only("plugins", *_CHOOSERS)))
+def _default_values(request: Request) -> dict[str, Any]:
+    values = compose_values(offer_parts(request.only("plugins", *_CHOOSERS)))
     fill_named_parts(values)
     return values
 
@@ -93,25 +94,34 @@ def _is_setting(key: str, values: dict[str, Any]) -> bool:
 
 
 def experiment_rows(experiment: Experiment, typed: Request, match: Match) -> list[Row]:
-    """A row compares the keys that it sets otherwise than its baseline. That is the first row, by default."""
+    """A row compares the keys that it sets otherwise than its baseline. A rate among others is still tuned."""
     if lists := _lists(typed):
         raise UserError(f"experiment= gives the rows, so {lists[0]} cannot. Add rows to the file, or give one value.")
     _require_few(len(experiment.rows))
     shared = typed.without(FOLD) if typed.has("seed") else typed.without(FOLD).then(f"seed={min(experiment.seeds)}")
     requests = {row.name: experiment.request(row, shared) for row in experiment.rows}
-    named = {row.name: row.baseline or experiment.baseline for row in experiment.rows}
     rows = []
     for row in experiment.rows:
-        baseline = named[row.name] or (None if row.name in named.values() else experiment.rows[0].name)
-        baseline = None if baseline == row.name else baseline
-        request = requests[row.name]
-        theirs = requests[baseline or row.name]
-        compared = frozenset(key for key in map(key_of, row.overrides) if request.value(key) != theirs.value(key))
+        baseline = _baseline_of(row.name, experiment)
+        request, theirs = requests[row.name], requests[baseline or row.name]
+        keys = set(map(key_of, (*request.overrides, *theirs.overrides)))
+        differing = frozenset(key for key in keys if request.value(key) != theirs.value(key))
+        alone = differing if len(differing) == 1 else frozenset()
+        compared = alone | differing.intersection(map(key_of, row.overrides))
         folds = _folds(typed if typed.has(FOLD) else request)
-        rows.append(Row(row.name, request.without(FOLD), baseline, compared, row.match or match, folds=folds))
+        rows.append(Row(row.name, request.without(FOLD), baseline, compared, alone, row.match or match, folds=folds))
     if not any(row.baseline for row in rows):
         raise UserError("task=compare needs an experiment with two rows or more.")
     return rows
+
+
+def _baseline_of(name: str, experiment: Experiment) -> str | None:
+    """The one that the file names. Otherwise the first row, unless this row is there to be another's baseline."""
+    named = {row.name: row.baseline or experiment.baseline for row in experiment.rows}
+    baseline = named[name]
+    if baseline is None and name not in named.values():
+        baseline = experiment.rows[0].name
+    return None if baseline == name else baseline
 
 
 def _require_few(count: int) -> None:

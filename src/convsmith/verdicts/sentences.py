@@ -12,7 +12,12 @@ _VERBS = {
     "equivalent": "is equivalent to",
     "undecided": "cannot yet be told from",
 }
-_TRENDS = {"shrinks": "shrinks", "grows": "grows", "unclear": "cannot be told to shrink or grow"}
+_TRENDS = {
+    "shrinks": "shrinks",
+    "grows": "grows",
+    "reverses": "reverses",
+    "unclear": "cannot be told to shrink or grow",
+}
 
 
 def sentence(row: RowVerdict, verdict: Verdict) -> str:
@@ -22,9 +27,11 @@ def sentence(row: RowVerdict, verdict: Verdict) -> str:
         f"{_claim(row, verdict)}, {_costs(row)}, {_tuning(row)}.",
         _beside(row, verdict),
         _divergence(row),
+        _epochs(row),
+        _crossed(row, verdict.metric),
         _outlook(row),
-        _lengths(row.lengths, verdict.metric) if row.lengths else "",
         _limits(row, verdict),
+        _lengths(row.lengths, verdict.metric) if row.lengths else "",
     ]
     return " ".join(filter(None, parts))
 
@@ -75,28 +82,47 @@ def _divergence(row: RowVerdict) -> str:
     return f"{' and '.join(diverged)} diverged, and scored as guessing." if diverged else ""
 
 
+def _epochs(row: RowVerdict) -> str:
+    return (
+        f"It trains for {row.epochs} epochs against {row.baseline_epochs}." if row.epochs != row.baseline_epochs else ""
+    )
+
+
+def _crossed(row: RowVerdict, metric: str) -> str:
+    if row.crossed is None:
+        return ""
+    difference = _difference(metric, row.crossed.value, row.crossed.low, row.crossed.high)
+    doubt = ", so it may be the tuning's and not the idea's" if row.outcome == "undecided" else ""
+    return f"With the better one's tuned values for both, the difference is {difference}{doubt}."
+
+
 def _outlook(row: RowVerdict) -> str:
-    if row.outcome != "undecided" or row.seeds == row.diverged == row.baseline_diverged:
+    if row.learned_nothing:
+        return "Neither does better than guessing."
+    if row.outcome != "undecided":
         return ""
     if row.seeds_needed is None or row.minutes_needed is None:
-        return f"It would probably take over {LAST_LOOK} seeds to settle it."
-    return f"About {row.seeds_needed} seeds each would probably settle it, in {duration(60 * row.minutes_needed)} more."
+        return f"Even {LAST_LOOK} seeds would probably not settle it."
+    more = duration(60 * row.minutes_needed)
+    return f"About {row.seeds_needed} seeds each (task.max_seeds) would probably settle it, in {more} more."
 
 
 def _lengths(lengths: Lengths, metric: str) -> str:
     first, last, style = lengths.points[0], lengths.points[-1], metric_style(metric)
+    diverged = sum(point.diverged for point in lengths.points)
     change = _difference(metric, lengths.change, lengths.change_low, lengths.change_high)
     return (
         f"The baseline needs {lengths.bound} {lengths.baseline_needs:.2g} times its training to equal it. The "
         f"difference {_TRENDS[lengths.trend]} with training: {signed(first.difference, style)} at "
         f"{counted(first.epochs, 'epoch')} and {signed(last.difference, style)} at {last.epochs}, a change of {change}."
-    )
+    ) + (f" In these, {counted(diverged, 'run')} diverged, and scored as guessing." if diverged else "")
 
 
 def _limits(row: RowVerdict, verdict: Verdict) -> str:
     together = f" and for all {len(verdict.rows)} rows together" if len(verdict.rows) > 1 else ""
     luck = "the luck of the tuning, " if row.tuned or row.baseline_tuned else ""
+    same = " The tuning used the same images." if luck and verdict.split == "validation" else ""
     return (
         f"The interval covers the seeds' noise, at every look{together}; it does not cover {luck}other "
-        f"{verdict.split} images, or other data, sizes and lengths of training."
+        f"{verdict.split} images, or other data, sizes and lengths of training.{same}"
     )

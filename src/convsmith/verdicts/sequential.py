@@ -105,9 +105,9 @@ class SequentialTest:
             return "undecided"
         return "better" if (interval.low > 0) == self.higher_is_better else "worse"
 
-    def seeds_needed(self, values: Sequence[float], baseline: Sequence[float]) -> int | None:
-        """In all, to settle it four times in five if the means and deviations are true. None if over `LAST_LOOK`."""
-        size = abs(self.interval(values, baseline).value)
+    def seeds_needed(self, values: Sequence[float], baseline: Sequence[float], difference: float) -> int | None:
+        """In all, to settle it four times in five if `difference` and the deviations are true. None if over 100."""
+        size = abs(difference)
         room = max(size, self.margin - size)  # the interval must clear zero, or stay inside the margin
         variance = sum(_variance(sample, self.least_deviation) for sample in (values, baseline))
         for seeds in range(len(values) + 1, LAST_LOOK + 1):

@@ -90,7 +90,7 @@ class Store:
         assert stored is not None
         assert stored.result is not None
         if stored.result.diverged:
-            numbers = _scores_of_guessing(run.method, run.split)
+            numbers = scores_of_guessing(run.method, run.split)
         elif run.split == "validation":
             numbers = stored.result.validation or {}
         else:
@@ -108,7 +108,7 @@ def _has_ended(run: StoredRun) -> bool:
     return run.result is not None and (run.result.status == "finished" or run.result.diverged)
 
 
-def _scores_of_guessing(method: Method, split: str) -> dict[str, Any]:
+def scores_of_guessing(method: Method, split: str) -> dict[str, Any]:
     """Those of a network that gives every image the classes' shares, and so answers with the commonest class."""
     labels = method.images(split).labels
     shares = np.bincount(labels, minlength=method.config.data.num_classes) / len(labels)

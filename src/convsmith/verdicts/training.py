@@ -40,7 +40,8 @@ class Training:
             return
         chosen = dict(missing)
         for key, run in self._missing(likely).items():
-            if len(chosen) % self.slots:
+            has_idle_slot = len(chosen) % self.slots != 0  # beside the last of the chosen runs
+            if has_idle_slot:
                 chosen.setdefault(key, run)
         jobs = [self.store.job_for(run) for run in chosen.values()]
         by_folder = {job.folder: run for job, run in zip(jobs, chosen.values(), strict=True)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 Score = tuple[float, float]  # on validation images: the verdict's metric with lower as better, and the loss
-DIVERGED: Score = math.inf, math.inf
+WORST: Score = math.inf, math.inf  # of a trial that has diverged, or whose value is not allowed
 FIRST_STEPS = 0, -1, 1
 MOST_TRIALS = 15
 
@@ -25,7 +25,7 @@ class Search:
     @property
     def best(self) -> int:
         """The loss breaks a tie, and then the nearness to the start. If all have diverged, the lowest."""
-        if min(self.scores.values()) == DIVERGED:
+        if min(self.scores.values()) == WORST:
             return min(self.scores)
         return min(self.scores, key=lambda step: (self.scores[step], abs(step)))
 

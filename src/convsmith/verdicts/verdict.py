@@ -10,7 +10,7 @@ from convsmith.reports import groups
 from convsmith.verdicts.comparison import Comparison
 from convsmith.verdicts.contenders import Contender
 from convsmith.verdicts.lengths import Lengths, lengths_of
-from convsmith.verdicts.sequential import Outcome
+from convsmith.verdicts.sequential import Interval, Outcome
 
 VERDICT = "verdict.json"
 Tuned = dict[str, int | float | list[int | float]]  # with several folds, a value for each
@@ -38,6 +38,10 @@ class RowVerdict(BaseModel):
     mean: float | None = None
     baseline_mean: float | None = None
     beside: Beside | None = None
+    crossed: Interval | None = None  # the difference with the winner's tuned values for both, if that was tried
+    learned_nothing: bool = False  # neither does better than guessing
+    epochs: int
+    baseline_epochs: int
     parameters: int
     baseline_parameters: int
     flops: int
@@ -71,7 +75,7 @@ class Verdict(BaseModel):
 
 
 def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
-    baseline, seeds = comparison.baselines[row], comparison.seeds[row]
+    baseline, seeds = comparison.baselines[row], comparison.looks[row].seeds
     searches = [pair for one in (row, baseline) for fold in one.folds for pair in fold.searches.items()]
     verdict = RowVerdict.model_validate(
         {
@@ -92,15 +96,15 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
 
     test, values = comparison.test_of(row), comparison.values_of_pair(row)
     interval = test.interval(*values)
-    verdict.outcome = test.outcome(interval)
-    if seeds in (verdict.diverged, verdict.baseline_diverged) and verdict.outcome == "equivalent":
-        verdict.outcome = "undecided"  # guessing says nothing of either
+    look = comparison.looks[row]
+    verdict.outcome, verdict.learned_nothing, verdict.crossed = look.outcome, look.learned_nothing, look.crossed
     verdict.difference, verdict.low, verdict.high = interval.value, interval.low, interval.high
     verdict.mean, verdict.baseline_mean = map(fmean, values)
     other = "top1_error" if comparison.options.metric == "loss" else "loss"
     beside = comparison.test_of(row, other).interval(*comparison.values_of_pair(row, other))
     verdict.beside = Beside(metric=other, difference=beside.value, low=beside.low, high=beside.high)
-    if test.outcome(interval) == "undecided" and (needed := test.seeds_needed(*values)):
+    size = (look.crossed or interval).value
+    if not look.is_final and (needed := test.seeds_needed(*values, size)):
         runs = [run for one in (row, baseline) for run in comparison.results(one, seeds)]
         seconds_a_seed = sum(run.result.seconds or 0 for run in runs if run.result) / seeds
         verdict.seeds_needed, verdict.minutes_needed = needed, (needed - seeds) * seconds_a_seed / at_a_time / 60
@@ -113,6 +117,7 @@ def _side(one: Contender, seeds: int, comparison: Comparison) -> dict[str, objec
     stored = [comparison.store.scored(run) for number in range(seeds) for run in one.runs(number)]
     return {
         **one.matched.method.costs,
+        "epochs": one.config.recipe.epochs,
         "tuned": one.tuned,
         "diverged": comparison.diverged(one, seeds),
         "runs": [str(run.folder.relative_to(comparison.store.folder.parent)) for run in stored],
