@@ -13,6 +13,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 from tests.forking import ForkedPopen, fork_server
 from tests.support import FOLDER, TINY, make_tree, succeed
@@ -28,15 +29,25 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+def draw_a_blank(path, *_):
+    Image.new("RGB", (1, 1)).save(path)
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, request):
     """Each test has its own working folder and the same random state."""
     monkeypatch.chdir(tmp_path)
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / ".wandb"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
-    # Drawing is a third of a tiny run. Shared runs and other processes still draw.
-    monkeypatch.setattr("convsmith.runs.record.draw_curves", lambda path, *_: path.touch())
+    # Drawing is most of a tiny run. Shared runs and other processes still draw.
+    for name in (
+        "runs.record.draw_curves",
+        "evaluation.error_files.draw_confusion",
+        "evaluation.error_files.draw_images",
+    ):
+        if not request.node.get_closest_marker("draws"):
+            monkeypatch.setattr(f"convsmith.{name}", draw_a_blank)
     torch.manual_seed(0)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from convsmith.data.image_set import ArraySource, ImageSet
 from tests.support import FOLDER, TINY, config_of, make_tree, refuse, result_of, rows_of, succeed, write_plugin
@@ -118,6 +119,11 @@ def test_a_copy_of_the_folder_is_scored_on_the_same_images_and_a_new_one_on_all(
     new = make_tree("new", parts=[("", 30)])
     succeed("task=evaluate", "checkpoint=run", f"data.root={new}", "data.test_fraction=1", "run_dir=all")
     assert result_of("all")["samples"] == 90
+    for file in Path("photos").rglob("*.jpg"):
+        Image.open(file).save(file.with_suffix(".png"))
+        file.unlink()
+    for fold in ([], ["data.fold=1"]):
+        assert "have changed since" in refuse("task=evaluate", "checkpoint=run", *fold)
 
 
 def test_a_fraction_does_not_hide_what_earlier_weights_have_learned(digits_run):

@@ -127,6 +127,19 @@ def test_a_sweep_in_a_batch_job_goes_on_in_its_folder(on_one_rank, dawdling):
     assert_same_run(on_one_rank, folder / "0")
 
 
+def test_a_comparison_goes_on_after_a_requeue(on_one_rank):
+    settings = "activation=own,gelu task.tune=[] task.max_seeds=3"
+    job = slurm(
+        "sbatch", "--parsable", "--open-mode=append", f"--wrap=convsmith task=compare {' '.join(RUN)} {settings}"
+    )
+    wait_until(lambda: any(Path("runs/compare/runs").glob("*/result.json")))
+    slurm("scontrol", "requeue", job)
+    assert "Stopped" in ends(job) and field(job, "Restarts") == "1"
+    (row,) = json.loads(Path("runs/compare/verdict.json").read_text())["rows"]
+    assert row["seeds"] == 3
+    assert_same_run(on_one_rank, Path("runs/compare", row["baseline_runs"][0]))
+
+
 @pytest.mark.parametrize(("nodes", "stop"), [(2, "scancel --signal=USR2"), (1, "scontrol requeue")])
 def test_submitits_jobs_are_saved_and_requeued(on_one_rank, on_two_ranks, dawdling, nodes, stop):
     launcher = "hydra/launcher=submitit_slurm", f"hydra.launcher.nodes={nodes}", "hydra.launcher.timeout_min=5"

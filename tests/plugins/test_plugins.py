@@ -258,7 +258,9 @@ def test_the_walkthrough_runs_as_it_is_written():
         assert re.search(rf"(?s)```{language}\n(.*?)```", page)[1] in text
     for command in re.findall(r"(?m)^convsmith (.*)", page):
         quick = ["recipe.epochs=1", "trainer.limit_train_batches=1"] if "task=report" not in command else []
+        quick += ["task.tune=[]", "task.max_seeds=3"] if "task=compare" in command else []
         succeed(*shlex.split(command, comments=True), *quick)
+    assert "model.unit=se" in Path("runs/compare/verdict.json").read_text()
     baseline, mine = rows_of("runs/squeeze_excite/report/report.csv")
     assert (baseline["n"], mine["n"]) == ("3", "3")
     assert int(mine["parameters"]) == pytest.approx(int(baseline["parameters"]), rel=0.03)

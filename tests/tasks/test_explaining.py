@@ -16,6 +16,8 @@ from convsmith.evaluation.error_files import draw_confusion
 from convsmith.evaluation.metrics import Predictions
 from tests.support import COLORS, FOLDER, make_tree, picture, refuse, result_of, roughen, rows_of, succeed
 
+pytestmark = pytest.mark.draws
+
 
 @pytest.fixture(scope="module")
 def run(once):

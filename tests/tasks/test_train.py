@@ -185,3 +185,10 @@ def test_an_evaluation_keeps_its_runs_seed_and_departures_and_says_if_it_was_unf
 def test_the_weight_average_keeps_up_with_a_short_run():
     plain, averaged = train(*TINY, "recipe.epochs=4"), train(*TINY, "recipe.epochs=4", "recipe.ema=0.999")
     assert averaged.top1_error < plain.top1_error + 2
+
+
+def test_a_key_that_was_added_can_be_typed_again_on_resuming():
+    network = "model=torchvision", "model.arch=resnet18", "+model.args.zero_init_residual=true"
+    command = *network, "data=digits", "recipe.epochs=1", "trainer.limit_train_batches=1", "trainer.accelerator=cpu"
+    succeed(*command, "run_dir=run")
+    assert "has finished already" in succeed(*command, "resume=run")

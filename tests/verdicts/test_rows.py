@@ -66,6 +66,12 @@ def test_pretrained_weights_keep_their_width(digits_run):
     assert (scratch.config.checkpoint, pretrained.config.checkpoint) == (None, str(digits_run))
 
 
+def test_a_row_that_nothing_is_compared_with_is_left_out():
+    rows = [{"name": "a"}, {"name": "b"}, {"name": "c", "baseline": "b", "overrides": ["activation=gelu"]}]
+    Path("mine.yaml").write_text(yaml.safe_dump({"title": "T", "overrides": list(TINY), "rows": rows}))
+    assert [one.name for one in planned("experiment=mine.yaml", experiment=Path("mine.yaml")).contenders] == ["b", "c"]
+
+
 @pytest.mark.parametrize(
     ("first", "second", "tuned"),
     [(["recipe.lr=0.3"], [], []), ([], ["optimizer=adamw", "recipe.lr=0.003"], ["recipe.lr"])],

@@ -48,7 +48,11 @@ def _method(run: StoredRun) -> str | None:
     hardware = [key for key in (run.note.swept_keys() if run.note else ()) if not config.decides_numbers(key)]
     settings |= {key: config.flat().get(key) for key in hardware}
     code = (run.result and run.result.code) or {}
-    deciding = {label: digests for label, digests in code.items() if not label.startswith(METRIC)}
+    deciding = {  # by each digest's last field, that of the source, which is the same under any Python
+        label: {name: digest.split()[-1] for name, digest in digests.items()}
+        for label, digests in code.items()
+        if not label.startswith(METRIC)
+    }
     return repr((sorted(settings.items()), config.data.location, deciding))
 
 

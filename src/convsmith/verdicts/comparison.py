@@ -6,7 +6,7 @@ Each decision follows from the finished runs alone. So a repeated command takes 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
@@ -87,6 +87,7 @@ class Comparison:
             runs = [run for number in range(seeds) for one in needed for run in one.runs(number)]
             later = [run for number in range(seeds, most) for one in needed for run in one.runs(number)]
             training.require(f"Up to {seeds} seeds, for {counted(len(still_open), 'open row')}", runs, later)
+            self.looks |= dict.fromkeys(still_open, Look(seeds))  # in case the time ends during a look
             for row in list(still_open):
                 self.looks[row] = look = self._look(row, seeds, training)
                 if look.is_final:
@@ -110,20 +111,24 @@ class Comparison:
         runs = [run for folds in by_seed for run in folds]
         later = loser.runs_as_tuned_for(winner, seeds)
         training.require(f"Trying {loser.name} with the values of {winner.name}", runs, later)
-        if any(map(self.store.has_diverged, runs)):
+        if sum(map(self.store.has_diverged, runs)) > len(runs) / 2:  # so those values plainly do not suit it
             return Look(seeds, outcome, is_final=True)
         values = {winner: self.values(winner, seeds), loser: [self._value(self._pooled(folds)) for folds in by_seed]}
         crossed = test.interval(values[row], values[baseline])
-        its_outcome = test.outcome(crossed)
+        its_outcome = replace(test, margin=0.0).outcome(crossed)  # it need only have the same sign
+        is_final = its_outcome != "undecided" or test.outcome(crossed) == "equivalent"
         confirmed = outcome if its_outcome == outcome else "undecided"
-        return Look(seeds, confirmed, is_final=its_outcome != "undecided", crossed=crossed)
+        return Look(seeds, confirmed, is_final, crossed=crossed)
 
     def _has_learned(self, one: Contender, seeds: int) -> bool:
-        """Whether any seed does clearly better than guessing, in top-1 or by the loss."""
-        guess = scores_of_guessing(one.method(one.folds[0]), one.split)
-        return any(
-            min(self.values(one, seeds, name)) < (1 - _LEAST_GAIN) * guess[name] for name in ("top1_error", "loss")
-        )
+        """Whether any run does clearly better than guessing: in top-1, by the loss, or by the verdict's metric."""
+        for run in (run for number in range(seeds) for run in one.runs(number)):
+            scores, guess = self.store.scores(run), scores_of_guessing(run.method, run.split)
+            for name in {"top1_error", "loss", self.options.metric} & scores.keys():
+                sign = -1 if name == self.options.metric and self.higher_is_better else 1
+                if sign * (guess[name] - scores[name]) > _LEAST_GAIN * abs(guess[name]):
+                    return True
+        return False
 
     def _vary_lengths(self, training: Training) -> None:
         others = [multiple for multiple in self.options.lengths if multiple != 1]

@@ -56,8 +56,9 @@ def lengths_of(row: Contender, comparison: Comparison) -> Lengths:
     change = welch_interval([*samples[-1], *samples[0]], (1, -1, -1, 1), ALPHA, least_deviation)
     trend: Trend = "unclear"
     if not change.low <= 0 <= change.high:
-        first, last = points[0].difference, points[-1].difference
-        trend = "shrinks" if abs(last) < abs(first) else "grows" if first * last > 0 else "reverses"
+        first, last = (welch_interval(pair, (1, -1), ALPHA, least_deviation) for pair in (samples[0], samples[-1]))
+        has_reversed = (first.high < 0 < last.low) or (last.high < 0 < first.low)
+        trend = "reverses" if has_reversed else "shrinks" if abs(last.value) < abs(first.value) else "grows"
     interval = {"change": change.value, "change_low": change.low, "change_high": change.high}
     return Lengths(points=points, baseline_needs=needs, bound=bound, trend=trend, **interval)
 

@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from convsmith.config.hydra_bridge import KEYS_OF_ANY_MODEL, compose_values, fill_named_parts, hydra_for, offer_parts
 from convsmith.config.request import GROUPS, Request, key_of
-from convsmith.core.messages import UserError, counted
+from convsmith.core.messages import UserError, counted, info
 from convsmith.reports.folds import FOLD
 from convsmith.sweeps.experiment import Experiment, Match
 from convsmith.sweeps.multirun import combinations_of
@@ -112,7 +112,10 @@ def experiment_rows(experiment: Experiment, typed: Request, match: Match) -> lis
         rows.append(Row(row.name, request.without(FOLD), baseline, compared, alone, row.match or match, folds=folds))
     if not any(row.baseline for row in rows):
         raise UserError("task=compare needs an experiment with two rows or more.")
-    return rows
+    needed = {name for row in rows if row.baseline for name in (row.name, row.baseline)}
+    for name in (row.name for row in rows if row.name not in needed):
+        info(f"The row '{name}' has no baseline and is none, so it is left out.")
+    return [row for row in rows if row.name in needed]
 
 
 def _baseline_of(name: str, experiment: Experiment) -> str | None:

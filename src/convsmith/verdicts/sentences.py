@@ -10,7 +10,7 @@ _VERBS = {
     "better": "is better than",
     "worse": "is worse than",
     "equivalent": "is equivalent to",
-    "undecided": "cannot yet be told from",
+    "undecided": "cannot be told from",
 }
 _TRENDS = {
     "shrinks": "shrinks",
@@ -99,7 +99,7 @@ def _crossed(row: RowVerdict, metric: str) -> str:
 def _outlook(row: RowVerdict) -> str:
     if row.learned_nothing:
         return "Neither does better than guessing."
-    if row.outcome != "undecided":
+    if row.outcome != "undecided" or row.is_the_tunings:
         return ""
     if row.seeds_needed is None or row.minutes_needed is None:
         return f"Even {LAST_LOOK} seeds would probably not settle it."

@@ -39,6 +39,7 @@ class RowVerdict(BaseModel):
     baseline_mean: float | None = None
     beside: Beside | None = None
     crossed: Interval | None = None  # the difference with the winner's tuned values for both, if that was tried
+    is_the_tunings: bool = False  # that difference is within the margin, or reversed
     learned_nothing: bool = False  # neither does better than guessing
     epochs: int
     baseline_epochs: int
@@ -98,6 +99,7 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     interval = test.interval(*values)
     look = comparison.looks[row]
     verdict.outcome, verdict.learned_nothing, verdict.crossed = look.outcome, look.learned_nothing, look.crossed
+    verdict.is_the_tunings = look.is_final and look.outcome == "undecided" and look.crossed is not None
     verdict.difference, verdict.low, verdict.high = interval.value, interval.low, interval.high
     verdict.mean, verdict.baseline_mean = map(fmean, values)
     other = "top1_error" if comparison.options.metric == "loss" else "loss"

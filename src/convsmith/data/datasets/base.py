@@ -191,8 +191,9 @@ class DataConfig(PartConfig):
                 raise UserError(f"{too_few(train)} None in {self.place} can be held out to test.")
         splits = Splits(index, None, test, departures=index.departures, notes=(*index.notes, *note_on_copies(index)))
         if not training:
-            if whole and splits.held_out:  # then only the keys keep training images out of the score
-                require_known_training_images(splits, seen, self.place, lost_keys)
+            # Then only the keys keep training images out of the score. Changed files fall into other folds.
+            if splits.held_out and index.train and (whole or self.subsets.folds):
+                require_known_training_images(replace(splits, test=index.train), seen, self.place, lost_keys)
             known = with_all_tied_to(seen.learned | seen.val, index, seen, self.near_copies)
             return with_overlaps(without_learned(splits, known, seen, self.place), seen, self.near_copies)
         assert train is not None
