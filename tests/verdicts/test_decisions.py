@@ -52,6 +52,16 @@ def test_a_lucky_rate_does_not_pass_for_a_good_idea():
     assert (look.outcome, look.seeds) == ("better", 3)
 
 
+def test_nor_does_a_rate_that_luck_has_carried_far():
+    def error_of(activation, power, _, split):
+        if split == "validation":
+            return 20 + abs(power - (4 if activation == "gelu" else 0))
+        return 20 + abs(power)
+
+    _, (row, look) = decided(error_of)
+    assert (row.tuned, look.outcome) == ({"recipe.lr": 16}, "undecided")
+
+
 def test_rows_that_learn_nothing_are_not_equivalent():
     _, (_, look) = decided(lambda *_: 90, "task.tune=[]", "task.margin=5")
     assert (look.outcome, look.learned_nothing, look.seeds) == ("undecided", True, 3)

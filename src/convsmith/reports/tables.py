@@ -47,7 +47,7 @@ def metric_style(metric: str) -> str:
 
 
 def spread(mean: float | None, deviation: float | None, style: str = ".2f") -> str:
-    return " ± ".join(format(value, style) for value in (mean, deviation) if value is not None)
+    return " ± ".join(format(round(value, 10), style) for value in (mean, deviation) if value is not None)
 
 
 def signed(value: float | None, style: str = ".2f") -> str:

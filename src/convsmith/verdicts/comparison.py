@@ -101,7 +101,7 @@ class Comparison:
         outcome = test.outcome(test.interval(*self.values_of_pair(row, seeds=seeds)))
         if not any(self._has_learned(one, seeds) for one in (row, baseline)):
             return Look(seeds, is_final=True, learned_nothing=True)
-        if outcome not in ("better", "worse") or not row.is_tuned_near(baseline):
+        if outcome not in ("better", "worse") or not row.is_tuned_unlike(baseline):
             return Look(seeds, outcome, is_final=outcome != "undecided")
 
         # One trial a value is noisy, and a lucky rate must not pass for a good idea. So the winner has to win at its

@@ -15,7 +15,6 @@ from convsmith.verdicts.store import Run
 from convsmith.verdicts.tuning import Search
 
 _TUNING_SEED = 1_000_000  # after a row's first seed, and so none that a verdict uses
-_NEAR = 4.001  # two doublings
 
 
 @dataclass
@@ -30,10 +29,9 @@ class Fold:
     def tuned(self) -> dict[str, float]:
         return {key: search.value(search.best) for key, search in self.searches.items()}
 
-    def near_values_of(self, other: "Fold") -> dict[str, float]:
-        """The other's tuned values that differ from this one's by so little that it may be the trials' noise."""
-        shared = {key: (self.tuned[key], value) for key, value in other.tuned.items() if key in self.tuned}
-        return {key: pair[1] for key, pair in shared.items() if 1 < max(pair) / min(pair) <= _NEAR}
+    def other_values_of(self, other: "Fold") -> dict[str, float]:
+        """The other's tuned values, where this one has tuned the same key to another."""
+        return {key: value for key, value in other.tuned.items() if self.tuned.get(key, value) != value}
 
     def with_values(self, values: Mapping[str, float]) -> Request:
         return self.request.then(*(f"{key}={literal(value)}" for key, value in (self.tuned | dict(values)).items()))
@@ -58,16 +56,16 @@ class Contender:
         return [Run(self.method(fold, values), seed, fold.label + suffix, self.split) for fold in self.folds]
 
     def runs_as_tuned_for(self, other: "Contender", number: int) -> list[Run]:
-        """Like `runs`, with the `other` row's tuned values where they are near its own."""
+        """Like `runs`, with the `other` row's tuned values."""
         runs = []
         for fold, theirs in zip(self.folds, other.folds, strict=True):
-            values = fold.near_values_of(theirs)
+            values = fold.other_values_of(theirs)
             label = " ".join([fold.label, *(f"{key}={value:g}" for key, value in values.items())])
             runs.append(Run(self.method(fold, values), self._seed(number), label, self.split))
         return runs
 
-    def is_tuned_near(self, other: "Contender") -> bool:
-        return any(mine.near_values_of(theirs) for mine, theirs in zip(self.folds, other.folds, strict=True))
+    def is_tuned_unlike(self, other: "Contender") -> bool:
+        return any(mine.other_values_of(theirs) for mine, theirs in zip(self.folds, other.folds, strict=True))
 
     def trial(self, fold: Fold, key: str, value: float) -> Run:
         method = self.methods.of(fold.with_values({key: value}), validated=True)
