@@ -2,10 +2,10 @@
 title: The papers' claims at small scale
 source: >-
   Ours, sized for a CPU.
-cost: up to 200 runs of about a minute each on one core
+cost: up to two hours on two cores, in runs of about a minute
 note: >-
   Eight narrow layers and one epoch favour whatever learns quickly, where the papers compare deep networks at convergence.
-compare: {metric: top1_error, margin: 0.75}
+compare: {metric: top1_error, margin: 0.75, max_seeds: 60, minutes: 120}
 overrides:
   [data=cifar10, model=pyramidnet, model.depth=8, model.width_multiplier=0.5, model.alpha=34.4, recipe=fast, recipe.epochs=1]
 rows:
