@@ -53,7 +53,9 @@ def test_from_an_idea_to_a_verdict_and_on_to_the_next():
         assert all(result_of(folder)["validation"] is None for folder in folders)
         errors.append(statistics.mean(result_of(folder)["top1_error"] for folder in folders))
     assert row["difference"] == pytest.approx(errors[0] - errors[1])
-    trials = [list(Path("runs/compare/runs").glob(f"activation_{name}_recipe.lr*")) for name in ("own", "dead")]
+    trials = [
+        list(Path("runs/compare/runs").glob(f"activation_{name}_recipe.lr*-seed1000000")) for name in ("own", "dead")
+    ]
     assert len(trials[0]) == len(trials[1]) == row["trials"]
     best = min(trials[0], key=lambda trial: [result_of(trial)["validation"][key] for key in ("top1_error", "loss")])
     assert config_of_run(best)["recipe"]["lr"] == row["baseline_tuned"]["recipe.lr"]
