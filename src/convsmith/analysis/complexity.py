@@ -18,7 +18,7 @@ from convsmith.models.classifier import build_on_meta, count_parameters
 from convsmith.models.heads import DCT
 from convsmith.models.spec import NetworkSpec
 
-_TOLERANCE = 0.05
+TOLERANCE = 0.05
 _MOST_STEPS = 100_000
 _MOST_SKIPPED = 64  # widths in a row that a part cannot be built with
 
@@ -128,8 +128,8 @@ def meet_budget(spec: NetworkSpec, image_size: int) -> NetworkSpec:
         low, high = low // 2, low
     above = bisect_left(range(high), budget, lo=low, key=lambda step: at(step)[1])
     nearest, cost = min(at(max(above - 1, 0)), at(above), key=lambda found: abs(found[1] - budget))
-    if abs(cost - budget) > _TOLERANCE * budget:
-        problem = "is too few" if above == 0 else f"cannot be met within {_TOLERANCE:.0%}"
+    if abs(cost - budget) > TOLERANCE * budget:
+        problem = "is too few" if above == 0 else f"cannot be met within {TOLERANCE:.0%}"
         advice = " A model.width_multiplier below 1 goes lower." if key.name == "alpha" and above == 0 else ""
         raise UserError(
             f"model.{measure}={budget:g} {problem}: the nearest is {cost:,}, "

@@ -36,7 +36,7 @@ from convsmith.training.trainer import create_trainer
 
 _MOST_PACKED = 2000
 _PROCESS_MEGABYTES = 1000
-_STARTUP_SECONDS = 2  # in a warm worker
+STARTUP_SECONDS = 2  # in a warm worker
 _SLOW_STEP_SECONDS = 0.5  # a larger batch is not tried
 _TIMED_SECONDS = 0.5
 
@@ -151,7 +151,7 @@ def estimate_cost(config: Config, sizes: Sequence[int] | None = None) -> Cost:
         return Cost(size["parameters"], None, megabytes)
     # A forward pass is a third of a step.
     testing = test_images / recipe.batch_size / (6 if recipe.sam else 3)
-    return Cost(size["parameters"], _STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)
+    return Cost(size["parameters"], STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)
 
 
 def estimate_megabytes(config: Config) -> float:

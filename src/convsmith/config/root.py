@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, SerializeAsAny, create_model
+from pydantic import AfterValidator, Field, NonNegativeInt, SerializeAsAny, create_model
 
 from convsmith.config.sections import LoggerConfig, RecipeConfig, TrainerConfig
 from convsmith.core.files import read_yaml, write_file
 from convsmith.core.messages import UserError, damaged_on
 from convsmith.core.plugins import absolute
 from convsmith.core.registry import GROUPS, PartConfig, default_part, part_of
-from convsmith.core.schema import Incidental, Name, PathText, Schema, Source, as_list, validate
+from convsmith.core.schema import Incidental, Listed, Name, PathText, Schema, Source, as_list, validate
 from convsmith.data.datasets.base import DataConfig
 from convsmith.formats import FORMAT_VERSION
 from convsmith.formats.data import with_earlier_rules
@@ -23,8 +23,6 @@ from convsmith.models.configs import BackboneConfig
 from convsmith.models.spec import EDIT_GROUPS, ConvConfig, HeadConfig, NetworkSpec
 
 CONFIG = "config.yaml"  # in a run's folder
-
-Listed = BeforeValidator(lambda value: as_list(value) or [])
 
 if TYPE_CHECKING:
     from convsmith.data.transforms import Normalize, TrainTransform

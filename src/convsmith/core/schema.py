@@ -49,6 +49,7 @@ def as_list(value: Any) -> Any:
     return value if value is None or isinstance(value, list) else [value]
 
 
+Listed = BeforeValidator(lambda value: as_list(value) or [])  # which also takes null for none
 OneOrMore = Annotated[list[T], BeforeValidator(as_list), Field(min_length=1)]
 S = TypeVar("S", bound=BaseModel)
 

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from convsmith.analysis.complexity import meet_budget
+from convsmith.analysis.complexity import TOLERANCE, meet_budget
 from convsmith.config.request import Request
 from convsmith.core.messages import UserError
 from convsmith.verdicts.methods import Method, Methods
 from convsmith.verdicts.rows import Row
 
-TOLERANCE = 0.05
 _NEAR_ENOUGH = 0.01  # such a row keeps its width, and so differs in the idea alone
 _BUDGETS = "model.parameters", "model.flops"
 _WIDTHS = "model.alpha", "model.width", "model.widths", "model.width_multiplier", "model.stem_width", *_BUDGETS

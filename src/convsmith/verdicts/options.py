@@ -2,13 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from convsmith.core.schema import Schema, as_list
+from convsmith.core.schema import Listed, Schema
 from convsmith.sweeps.experiment import Match
 from convsmith.verdicts.sequential import FIRST_LOOK, LAST_LOOK
 
-Listed = BeforeValidator(lambda value: as_list(value) or [])
 _DEFAULT_MARGINS = {"top1_error": 0.3, "top5_error": 0.3, "mean_class_error": 0.3, "loss": 0.01}
 
 

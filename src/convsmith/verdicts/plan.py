@@ -17,7 +17,6 @@ from convsmith.verdicts.store import Store
 from convsmith.verdicts.tuning import FIRST_STEPS
 
 _USABLE_MEMORY = 0.7  # of the machine's
-_START_SECONDS = 2  # of a run in a warm worker
 
 
 def environments_for(comparison: Comparison) -> list[dict[str, str]]:
@@ -89,11 +88,11 @@ def _row(one: Contender, seconds: float | None) -> dict[str, object]:
 
 def _seconds(one: Contender, store: Store, environments: Sequence[dict[str, str]]) -> float | None:
     """From a finished run, or else from a few steps on as many threads as a run will have."""
-    from convsmith.benchmark.loops import estimate_cost  # it imports Lightning
+    from convsmith.benchmark.loops import STARTUP_SECONDS, estimate_cost  # it imports Lightning
 
     method = one.method(one.folds[0])
     if known := store.seconds(method):
-        return known + _START_SECONDS
+        return known + STARTUP_SECONDS
     if environments and not has_room_for_another_job(method.config.trainer.device()):
         return None  # timing it here would lock the workers out of the GPU
     splits, threads = method.splits, torch.get_num_threads()
