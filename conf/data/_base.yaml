@@ -2,6 +2,7 @@ root: null
 test_size: null       # the side of evaluation images; image_size by default
 extra_test_sizes: []  # further sides, evaluated once at the end
 test_crop: 1.0        # the centre crop's share of the short side
+test_views: 1         # 2 adds the mirror image, 6 also shifts of a pixel; the logits are averaged
 interpolation: bilinear  # bicubic, lanczos or nearest
 fit: crop             # crop, pad, squash, or auto: pad if most images are over twice as long as wide
 auto_fit: null        # what auto chose; training fills it in

@@ -15,9 +15,11 @@ decay: 0.1               # geometric: the last epoch's rate over the first's
 warmup: 0.0              # the share of the run over which the rate rises from zero
 schedule_epochs: null    # the schedule's length, where resume= has added epochs after it
 lr_steps: null           # the length that lr is for; a run of n steps gets lr × √(lr_steps / n), at most 2.5 lr
+lr_images: null          # an epoch of n images, if they are fewer than this, gets lr × n / lr_images
 restarts: []             # cosine, linear: the epochs after which resume= has begun another cycle
 full_epochs: null        # the recipe's own length, where the command line gives another
 
+sizes: []                # sides in pixels, or shares of data.image_size, each for an equal part of the run
 crop: pad                # pad, reflect, shift, resized, aspect or none
 padding: 4               # pad, reflect: black or mirrored pixels on each side
 least_area: 0.08         # resized: the smallest crop's share of the image
@@ -25,8 +27,10 @@ crop_fraction: 0.875     # aspect: the crop's share of the largest box that fits
 flip: true
 alternate_flips: false   # flip each image in every other epoch, not at random
 
-balance: none            # sample draws each class equally often; loss weighs each class the same
+balance: none            # logits adjusts them by the classes' shares; sample draws each class equally often; loss weighs each the same
 freeze: none             # stem, stage1, stage2 and so on freeze all up to there; backbone leaves the head alone to train
+freeze_statistics: false # the backbone's BatchNorm keeps its running statistics, and trains with them
+fit_classifier: false    # the classifier starts as a logistic regression on the starting features
 
 policy: none             # none, autoaugment_cifar10, autoaugment_imagenet or trivialaugment
 color_jitter: 0.0        # brightness, contrast and saturation, each by a factor of 1 ± this
@@ -40,5 +44,6 @@ shakedrop: 0.0           # the last unit's probability; 0.5 is usual
 stochastic_depth: 0.0    # the last unit's probability
 ema: 0.0                 # the decay per step of the weights that are evaluated; 0 is off
 sam: 0.0                 # the radius rho; 0 is off
+mirror_filters: false    # pyramidnet_fast: each filter trains together with its mirror image
 sync_batchnorm: false
 statistics_images: 0     # training images on which BatchNorm's statistics are estimated anew at the end; 0 is off

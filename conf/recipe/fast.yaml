@@ -15,5 +15,7 @@ crop: reflect
 padding: ${safe_shift:2}
 flip: ${safe_flip:}
 alternate_flips: true
+sizes: [0.5, 0.75, 1.0]
+mirror_filters: true
 label_smoothing: 0.1
 statistics_images: 8000

@@ -1,9 +1,11 @@
-# Ours, for users' own photographs and a network that has been trained before.
-defaults: [folder, _self_]
+# Ours, for users' own photographs and a trained network: a linear probe, and then small steps for all the weights.
+defaults:
+  - retrain
+  - override /optimizer@_global_.optimizer: adam_relative
+  - _self_
 
 name: finetune
-epochs: 10
-lr: 0.1
-clip_grad_norm: 1.0  # pretrained networks differ widely in the size of their gradients
-least_area: 0.5
-statistics_images: 0
+epochs: 4
+lr_images: 2000
+fit_classifier: true
+freeze_statistics: true

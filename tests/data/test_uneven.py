@@ -90,3 +90,12 @@ def test_the_balanced_loss_is_scikit_learns_weights_on_each_images_loss():
     torch.testing.assert_close(summed_loss(labels), expected(labels))
     mixed = 0.3 * F.one_hot(labels) + 0.7 * F.one_hot(labels.flip(0))
     torch.testing.assert_close(summed_loss(mixed), 0.3 * expected(labels) + 0.7 * expected(labels.flip(0)))
+
+
+def test_adjusted_logits_are_best_where_the_network_ignores_the_classes_shares():
+    labels = torch.tensor([0, 0, 0, 0, 0, 1, 1, 2])
+    objective = Objective(config_of("data.num_classes=3", "recipe.balance=logits"))
+    objective.balance_classes(labels.numpy(), torch.device("cpu"))
+    biases = torch.zeros(3, requires_grad=True)  # all that a network can learn from images that are alike
+    objective.summed_loss(None, (biases.expand(8, 3), None), torch.empty(8), labels, 0.0).backward()
+    torch.testing.assert_close(biases.grad, torch.zeros(3))

@@ -10,10 +10,11 @@ from convsmith.models.pyramidnet import PatchComponents
 from tests.support import config_of
 
 
-def test_its_default_run_is_within_airbenchs_arithmetic():
+def test_its_default_run_is_within_half_of_airbenchs_arithmetic():
     config = config_of("model=pyramidnet_fast")
     assert config.recipe.name == "fast"
-    assert 6 * totals(config.network, 32)["flops"] * 50_000 * config.recipe.epochs < 0.29e15
+    flops = [totals(config.network, side)["flops"] for side in config.recipe.sizes]
+    assert 6 * sum(flops) / len(flops) * 50_000 * config.recipe.epochs < 0.145e15
 
 
 def test_the_first_layer_is_an_orthonormal_basis_with_both_signs_and_never_learns():

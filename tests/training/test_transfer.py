@@ -82,7 +82,7 @@ def test_a_balanced_probe_resumes_exactly_and_leaves_the_backbone_alone(pretrain
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("balance", ["sample", "loss"])
+@pytest.mark.parametrize("balance", ["logits", "sample", "loss"])
 def test_two_ranks_take_the_steps_of_one(pretrained, balance):
     command = f"checkpoint={pretrained}", "recipe.batch_size=8", "recipe.epochs=2", "recipe.sync_batchnorm=true"
     for name, other in {"one": "trainer.devices=1", "two": "trainer.devices=2"}.items():

@@ -141,3 +141,18 @@ def test_a_folder_with_other_files_is_left_alone():
     Path("mine/report.md").write_text("mine")
     assert "exists already" in refuse("task=compare", *TINY, "activation=relu,gelu", "run_dir=mine")
     assert [path.name for path in Path("mine").iterdir()] == ["report.md"]
+
+
+def test_a_default_that_one_row_cannot_take_is_given_up_by_all(photos, photos_run):
+    fast = "model=pyramidnet_fast", "model.alpha=1.5", "data=folder", f"data.root={photos}", "data.image_size=24"
+    rows = planned(*fast, "recipe.flip=true", "head=linear,fc", "head.width=8", "norm=batch,group", "task.match=none")
+    assert [(one.config.recipe.sizes, one.config.recipe.mirror_filters) for one in rows.contenders] == [([], False)] * 4
+    rows = planned(f"checkpoint={photos_run}", "activation=own,gelu")
+    assert [one.config.recipe.name for one in rows.contenders] == ["retrain"] * 2
+
+
+def test_probes_have_no_rate_to_tune(photos_run):
+    comparison = planned(f"checkpoint={photos_run}", "recipe.freeze=backbone", "recipe.balance=none,logits")
+    assert comparison.keys == [] and all(one.config.recipe.is_probe for one in comparison.contenders)
+    comparison = planned(f"checkpoint={photos_run}", "recipe.freeze=backbone,none")
+    assert [key in one.settings for one in comparison.contenders for key in comparison.keys] == [False, True]

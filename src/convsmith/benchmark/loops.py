@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,8 @@ class _Timer(Callback):
 
 
 def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
-    plan, config = watch.plan, watch.plan.config
+    plan = watch.plan
+    config = plan.config.changed(recipe={"sizes": [], "fit_classifier": False})  # all steps alike, and as a peer's
     never_tested = replace(images.take(np.arange(1)), keys=np.zeros(1, np.uint64))
     splits = Splits(FileIndex([], images, None), images, never_tested)
     module, datamodule = ClassifierModule(config.to_stored()), ImageDataModule(config, splits)
@@ -151,7 +153,9 @@ def estimate_cost(config: Config, sizes: Sequence[int] | None = None) -> Cost:
         return Cost(size["parameters"], None, megabytes)
     # A forward pass is a third of a step.
     testing = test_images / recipe.batch_size / (6 if recipe.sam else 3)
-    return Cost(size["parameters"], STARTUP_SECONDS + recipe.epochs * (steps + testing) * step, megabytes)
+    testing *= config.data.test_views
+    training = steps * fmean([(side / config.data.image_size) ** 2 for side in recipe.sizes] or [1])
+    return Cost(size["parameters"], STARTUP_SECONDS + recipe.epochs * (training + testing) * step, megabytes)
 
 
 def estimate_megabytes(config: Config) -> float:

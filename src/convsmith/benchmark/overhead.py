@@ -21,7 +21,7 @@ MEASURES = {
     "typo_s": "Refusing a mistyped key, s",
     "help_s": "--help, s",
 }
-_COSTLESS = f"plugins={Path(__file__).with_name('costless.py')}", "model=costless", "recipe=fast"
+_COSTLESS = f"plugins={Path(__file__).with_name('costless.py')}", "model=costless", "recipe=fast", "recipe.epochs=10"
 _ONE_STEP = "recipe.epochs=1", "trainer.limit_train_batches=1"
 _FURTHER_JOBS = 5
 

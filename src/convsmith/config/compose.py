@@ -6,9 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from convsmith.config.callbacks import monitors_validation
+from convsmith.config.defaults import (
+    default_recipe,
+    fit_recipe_to_optimizer,
+    gentler_recipe,
+    resolve_sizes,
+    without_unfit_defaults,
+)
 from convsmith.config.hydra_bridge import STORED, check_parts, compose_values, fill_named_parts, offer_parts
 from convsmith.config.request import METHOD_GROUPS, Request, quoted
 from convsmith.config.root import Config, read_config
@@ -26,13 +33,6 @@ from convsmith.models.configs import LARGEST_SMALL_IMAGE
 if TYPE_CHECKING:  # reading weights takes PyTorch, which no other command waits for here
     from convsmith.weights.files import Weights
 
-# A renamed copy of a benchmark's config is known by its own recipe and edition.
-_BENCHMARKS = {
-    ("cifar", "cifar-10"): "cifar10",
-    ("cifar", "cifar-100"): "cifar100",
-    ("resnet_imagenet", None): "imagenet",
-}
-_DECIDING_THE_RECIPE = ("model", "model.unit", "model.recipes", "model.recipes.", "data", "data.name", "data.recipe")
 _ONLY_TRAINING = "resume= continues training runs only. Other tasks read a run through checkpoint=."
 
 
@@ -129,19 +129,25 @@ def _job_with_weights(request: Request, source: str, key: str | None, task: str)
 
     weights = read_weights(source, key)
     merged = with_checkpoint(request, weights, task)
-    return replace(_job(request, merged, (weights.config or {}).get("plugins", ())), first_weights=weights)
+    return _job(request, merged, (weights.config or {}).get("plugins", ()), weights)
 
 
-def _job(typed: Request, merged: Request, was_trained_with: Sequence[str] = ()) -> Job:
+def _job(
+    typed: Request, merged: Request, was_trained_with: Sequence[str] = (), weights: "Weights | None" = None
+) -> Job:
     """Composes `merged`, which is `typed` with any stored groups, fills in what follows from it, and validates."""
     if merged.value("data") in REGISTRY.choices("data"):
         merged = _fitted_to_the_images(merged)
     if not merged.has("recipe"):
-        merged = merged.then(f"recipe={_default_recipe(merged)}")
+        job = _job(typed, merged.then(f"recipe={default_recipe(merged)}"), was_trained_with, weights)
+        trains = job.config.task["name"] == "train"
+        if not (weights and trains and (name := gentler_recipe(job.config, typed, weights.config or {}))):
+            return job
+        merged = merged.then(f"recipe={name}")
     values = compose_values(merged)
     fill_named_parts(values)
     if merged.value("recipe") != STORED:
-        _fit_recipe_to_optimizer(typed, values["recipe"], values["optimizer"])
+        fit_recipe_to_optimizer(typed, values["recipe"], values["optimizer"])
         if merged.has("recipe.epochs"):
             values["recipe"]["full_epochs"] = compose_values(merged.only("recipe"))["recipe"].get("epochs")
     if monitors_validation(values["callbacks"]) and not (values["data"].get("val_fraction") or typed.has("resume")):
@@ -149,11 +155,14 @@ def _job(typed: Request, merged: Request, was_trained_with: Sequence[str] = ()) 
             raise UserError("A callback watches validation images, and data.val_fraction=0 leaves none.")
         values["data"]["val_fraction"] = "auto"
 
+    has_default_sizes = resolve_sizes(typed, values["recipe"], values["data"].get("image_size"))
     config = validate(Config, values)
     check_parts(config, was_trained_with)
     config = _with_teacher_digest(config.changed(model={"form": "small" if config.network.small else "large"}))
     _check_typed_keys(config, typed, merged)
-    return Job(typed, config, merged)
+    if merged.value("recipe") != STORED and config.task["name"] in ("train", "benchmark"):
+        config = without_unfit_defaults(config, typed, has_default_sizes)
+    return Job(typed, config, merged, weights)
 
 
 def _check_typed_keys(config: Config, typed: Request, merged: Request) -> None:
@@ -191,18 +200,6 @@ def _with_teacher_digest(config: Config) -> Config:
     return config.changed(loss={"teacher_digest": digest})
 
 
-def _fit_recipe_to_optimizer(typed: Request, recipe: dict[str, Any], optimizer: dict[str, Any]) -> None:
-    if optimizer.get("kind") == "sgd":
-        return
-    for key in ("momentum", "nesterov"):
-        if typed.has(f"recipe.{key}"):
-            raise UserError(f"recipe.{key} is SGD's. `-p optimizer` shows the keys of optimizer={optimizer['name']}.")
-    if not typed.has("recipe.lr") and optimizer.get("default_lr") is not None:
-        recipe["lr"] = optimizer["default_lr"]
-    if not typed.has("recipe.weight_decay"):
-        recipe["weight_decay"] = optimizer.get("default_weight_decay")
-
-
 def _fitted_to_the_images(request: Request) -> Request:
     """A registered data set has no YAML file to give its size and classes."""
     values = compose_values(request.only("data", "data."))["data"]
@@ -224,16 +221,3 @@ def _survey(values: str, _part: int) -> tuple[int, int]:
     index = parse_part("data", validate(PluginData, json.loads(values), "data.").model_dump()).read(training=False)
     assert index.test is not None
     return min(index.test.open(0).size), len(index.classes)
-
-
-def _default_recipe(request: Request) -> object:
-    """The model's recipe for this data, or else the data's own."""
-    values = compose_values(request.only(*_DECIDING_THE_RECIPE))
-    data, by_data = values["data"], values["model"].get("recipes")
-    by_data = by_data if isinstance(by_data, dict) else {}
-    for name in (data.get("name"), _BENCHMARKS.get((str(data.get("recipe")), data.get("edition")))):
-        if name in by_data:
-            return by_data[name]
-    if data.get("recipe") == "folder" and request.value("checkpoint") not in (None, "null"):
-        return "finetune"
-    return by_data.get("other", data.get("recipe"))

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from convsmith.core.messages import UserError, counted
-from convsmith.core.schema import Fraction, Incidental, ProperFraction, Schema
+from convsmith.core.schema import Fraction, Incidental, Listed, ProperFraction, Schema
 from convsmith.methods.schedules import gain
 
 if TYPE_CHECKING:
@@ -72,13 +72,18 @@ class RecipeConfig(Schema):
     color_jitter: ProperFraction = 0.0
     lighting: NonNegativeFloat = 0.0
     lr_steps: PositiveInt | None = None
+    lr_images: PositiveInt | None = None
     statistics_images: NonNegativeInt = 0
     alternate_flips: bool = False
     full_epochs: Incidental[PositiveInt | None] = None
     begun_without: str | None = None  # what a stored run lacked of today's method. It gets a row of its own.
+    sizes: Annotated[list[PositiveInt], Listed] = Field(default_factory=list)
     least_area: Annotated[float, Field(gt=0, le=1)] = 0.08
-    balance: Literal["none", "sample", "loss"] = "none"
+    balance: Literal["none", "logits", "sample", "loss"] = "none"
     freeze: Annotated[str, BeforeValidator(_frozen_part)] = "none"
+    freeze_statistics: bool = False
+    fit_classifier: bool = False
+    mirror_filters: bool = False
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -88,13 +93,33 @@ class RecipeConfig(Schema):
             raise UserError("recipe.shakedrop and recipe.stochastic_depth exclude each other. Set one of them to 0.")
         return self
 
+    @property
+    def is_probe(self) -> bool:
+        """Whether the regression on fixed features is all that it learns."""
+        return self.fit_classifier and self.freeze == "backbone" and not self.lr
+
+    def size_at(self, step: int, steps_per_epoch: int) -> int | None:
+        """The side of a step's images, if there are `sizes`. Added epochs keep the last."""
+        if not self.sizes:
+            return None
+        steps = (self.schedule_epochs or self.epochs) * steps_per_epoch
+        return self.sizes[min(step, steps - 1) * len(self.sizes) // steps]
+
     def describe(self, steps_per_epoch: int | None = None) -> str:
         """With the highest rate of a run, if its `steps_per_epoch` are known."""
-        steps = (self.schedule_epochs or self.epochs) * (steps_per_epoch or 0)
-        rate = f"{self.lr * gain(self, steps):.4g}" if steps else f"{self.lr:g}"
-        if self.lr_steps and not steps:
+        multiple = gain(self, self.schedule_epochs or self.epochs, steps_per_epoch) if steps_per_epoch else 1
+        rate = f"{self.lr * multiple:.4g}"
+        if self.lr_steps and not steps_per_epoch:
             rate += f" for {self.lr_steps:,} steps"
         parts = [counted(self.epochs, "epoch"), f"batch {self.batch_size}", f"rate {rate} ({self.schedule})"]
+        if self.is_probe:
+            parts = ["a logistic regression"]
+        elif self.fit_classifier:
+            parts.insert(0, "from a logistic regression")
+        if self.sizes:
+            parts.append(f"at {'/'.join(map(str, self.sizes))} pixels")
+        if self.mirror_filters:
+            parts.append("filters in mirrored pairs")
         augmentations = "color_jitter", "lighting", "cutout", "mixup", "cutmix"
         switches = *augmentations, "label_smoothing", "shakedrop", "stochastic_depth", "ema", "sam"
         parts += [f"{name} {getattr(self, name):g}" for name in switches if getattr(self, name)]
@@ -104,6 +129,8 @@ class RecipeConfig(Schema):
             parts.append(f"classes balanced by {self.balance}")
         if self.freeze != "none":
             parts.append("frozen backbone" if self.freeze == "backbone" else f"frozen up to {self.freeze}")
+        if self.freeze_statistics and self.freeze != "backbone":
+            parts.append("frozen BatchNorm statistics")
         if self.sync_batchnorm:
             parts.append("synchronised BatchNorm")
         return f"{self.name}: {', '.join(parts)}"

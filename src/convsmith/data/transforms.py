@@ -204,6 +204,13 @@ def _row(values: tuple[float, ...], width: int, device: torch.device) -> Tensor:
     return torch.tensor(values * width, dtype=torch.float32, device=device)
 
 
+def resize(images: Tensor, side: int) -> Tensor:
+    """A batch at one of `recipe.sizes`. It is antialiased below half its size, where pixels would be skipped."""
+    if images.shape[3] == side:
+        return images
+    return F.interpolate(images, (side, side), mode="bilinear", antialias=2 * side < images.shape[3])
+
+
 def add_lighting(images: Tensor, deviation: float, std: Sequence[float]) -> Tensor:
     """Krizhevsky et al. (2012): shift each normalised image along the principal components of ImageNet's colours."""
     components = _row(tuple(value for row in _COLOR_COMPONENTS for value in row), 1, images.device).view(3, 3)

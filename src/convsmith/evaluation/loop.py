@@ -24,6 +24,7 @@ from convsmith.data.transforms import EvalTransform
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
 from convsmith.evaluation.metrics import EvaluationMetrics, Scores, final_fields
+from convsmith.evaluation.views import logits_over_views
 from convsmith.layers.steerable import hold_filters
 from convsmith.models.backbone import Execution
 from convsmith.models.classifier import Classifier, create_network
@@ -102,7 +103,7 @@ def evaluate(network: Classifier, images: ImageSet, config: Config, ranks: Ranks
     """Scores a network without a Trainer. Every rank calls this, with the arguments of `each_batch`."""
     metrics = EvaluationMetrics(config).to(ranks.device)
     for batch, inputs in each_batch(network, images, config, ranks, size):
-        metrics.record(batch, network(inputs))
+        metrics.record(batch, logits_over_views(network, inputs, config.data.test_views))
     return metrics.scores()
 
 
@@ -241,7 +242,7 @@ class Evaluator:
             epochs=trained.weights.epochs,
             code=trained.code(),
             checkpoint_digest=trained.weights.digest(),
-            departures=list(dict.fromkeys([*trained.departures(), *self.splits.departures])),
+            departures=list(dict.fromkeys([*trained.departures(), *self.splits.departures, *config.data.departures])),
             provenance=provenance(self.ranks, "fp32"),
         )
         with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}", *ERROR_FILES) as folder:

@@ -52,10 +52,18 @@ class Objective(nn.Module):
         recipe, classes = config.recipe, config.data.num_classes
         self.mix = Mix(recipe.mixup, recipe.cutmix, recipe.mix_probability, classes)
         self.class_weights = torch.ones(classes) if recipe.balance == "loss" else None  # until the labels are known
+        self.log_shares: Tensor | None = None  # of the classes, with recipe.balance=logits
         with seeded(config.seed):
             self.augmentation = config.part("augment").bind()
             self.loss = config.part("loss").bind()
             self.schedule = config.schedule.bind()
+
+    def balance_classes(self, labels: np.ndarray, device: torch.device) -> None:
+        """Takes what `recipe.balance` needs from the training images' labels."""
+        if self.recipe.balance == "loss":
+            self.class_weights = class_weights(labels, self.config.data.num_classes).to(device)
+        elif self.recipe.balance == "logits":
+            self.log_shares = log_shares(labels, self.config.data.num_classes).to(device)
 
     @property
     def augmentation_draws(self) -> bool:
@@ -106,6 +114,10 @@ class Objective(nn.Module):
             return logits.sum()
         if not part.supports("channels_last") and features is not None:
             images, features = images.contiguous(), features.contiguous()
+        if (
+            self.log_shares is not None
+        ):  # Menon et al. (2021): the shares explain the imbalance, so the network need not
+            logits = logits.float() + self.log_shares
         settings = self.recipe.label_smoothing, self.class_weights, self.teacher
         step = Step(logits.float(), targets, images, features, network, progress, *settings)
         losses = self.loss(step)
@@ -161,3 +173,9 @@ def class_weights(labels: np.ndarray, classes: int) -> Tensor:
     """Each class weighs the same in all, and the mean over the images is 1, so that the rate keeps its meaning."""
     counts = np.bincount(labels, minlength=classes)
     return torch.from_numpy(len(labels) / np.count_nonzero(counts) / counts.clip(min=1)).float()
+
+
+def log_shares(labels: np.ndarray, classes: int) -> Tensor:
+    """The logarithm of each class's images over the commonest's. A class without images has 0, and so gets no help."""
+    counts = torch.from_numpy(np.bincount(labels, minlength=classes))
+    return torch.where(counts > 0, counts / counts.max(), 1.0).log()

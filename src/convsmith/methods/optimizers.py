@@ -87,6 +87,28 @@ class AdamWConfig(OptimizerConfig):
         return AdamW(_groups(parameters, network, recipe), recipe.lr, self.betas, self.eps, fused=True)
 
 
+@register("optimizer", "adam_relative")
+class RelativeAdamConfig(OptimizerConfig):
+    """AdamW whose rate is in percent of each tensor's starting size, much as Adafactor's (Shazeer and Stern, 2018).
+
+    Pretrained weights differ tenfold in size from one trainer to another, so no absolute rate is gentle for all.
+    """
+
+    betas: Betas
+    eps: PositiveFloat
+    least_size: PositiveFloat
+
+    def optimize(self, parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> "Optimizer":
+        from torch.optim import AdamW
+
+        groups = []
+        for group in _groups(parameters, network, recipe):
+            for parameter in group["params"]:
+                size = max(self.least_size, float(parameter.detach().square().mean().sqrt()))
+                groups.append(group | {"params": [parameter], "lr": recipe.lr / 100 * size})
+        return AdamW(groups, recipe.lr, self.betas, self.eps, fused=True)
+
+
 class _MuonKeys(OptimizerConfig):
     momentum: ProperFraction
     steps: PositiveInt

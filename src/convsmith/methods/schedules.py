@@ -45,9 +45,14 @@ def linear(progress: float) -> float:
     return 1 - progress
 
 
-def gain(recipe: "RecipeConfig", steps: int) -> float:
-    """The multiple of `recipe.lr` for a run of this length: n random steps of size 1/√n go equally far for any n."""
-    return min(_MOST_GAIN, math.sqrt(recipe.lr_steps / steps)) if recipe.lr_steps else 1.0
+def gain(recipe: "RecipeConfig", epochs: int, steps_per_epoch: int) -> float:
+    """The multiple of `recipe.lr` for a run of this length, on this many images."""
+    multiple = 1.0
+    if recipe.lr_steps:  # n random steps of size 1/√n go equally far for any n
+        multiple *= min(_MOST_GAIN, math.sqrt(recipe.lr_steps / (epochs * steps_per_epoch)))
+    if recipe.lr_images:  # few images can do more harm than good to trained features
+        multiple *= min(1.0, steps_per_epoch * recipe.batch_size / recipe.lr_images)
+    return multiple
 
 
 def learning_rate(recipe: "RecipeConfig", schedule: Callable[..., float], step: int, steps_per_epoch: int) -> float:
@@ -62,5 +67,5 @@ def learning_rate(recipe: "RecipeConfig", schedule: Callable[..., float], step: 
     warmup_steps = round(recipe.warmup * steps)
     progress = Progress(max(0, step - warmup_steps) / max(1, steps - warmup_steps))
     progress.epoch, progress.epochs = step // steps_per_epoch, epochs
-    factor = schedule(progress) * gain(recipe, steps)
+    factor = schedule(progress) * gain(recipe, epochs, steps_per_epoch)
     return recipe.lr * factor * min(1, (step + 1) / max(1, warmup_steps))

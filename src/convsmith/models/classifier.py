@@ -1,6 +1,7 @@
 """A whole network: a backbone, the way its filters are parameterised, and a head."""
 
 import copy
+from collections.abc import Sequence
 from itertools import count, takewhile
 from typing import Self
 
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from convsmith.core.messages import UserError
+from convsmith.core.messages import UserError, first_line
 from convsmith.core.seeding import seeded
-from convsmith.layers.foreign import own_modules
+from convsmith.layers.foreign import dry_run, own_modules
 from convsmith.layers.shortcuts import ShakeDrop
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.backbone import Backbone, ResidualNet
@@ -29,6 +30,7 @@ class Classifier(nn.Module):
             raise UserError(f"head=own is for model=timm and model=torchvision, and {spec.model.name} has none.")
         self.spec = spec
         self._frozen: list[str] = []
+        self._frozen_norms: list[str] = []  # whose gains and biases may still learn
         self.backbone: Backbone = spec.model.build(spec)
         if isinstance(self.backbone, ResidualNet) and (unit := spec.model.registered_unit):
             self.backbone.check_units(spec.image_size, unit.label)
@@ -53,8 +55,13 @@ class Classifier(nn.Module):
         with self.backbone.register_forward_hook(lambda _, __, output: maps.append(output)):
             return self(images), maps[-1]
 
-    def freeze(self, part: str) -> None:
-        """The layers up to `part` (none, stem, stageN or backbone) stop learning, and stay in evaluation mode."""
+    def freeze(self, part: str, statistics: bool = False) -> None:
+        """The layers up to `part` (none, stem, stageN or backbone) stop learning, and stay in evaluation mode.
+
+        With `statistics`, every BatchNorm of the backbone stays in evaluation mode too.
+        """
+        layers = self.backbone.named_modules(prefix="backbone")
+        self._frozen_norms = [name for name, layer in layers if statistics and isinstance(layer, _BatchNorm)]
         self._frozen = frozen_layers(self.backbone, part, self.classifier_prefixes())
         for name in self._frozen:
             for parameter in self.get_submodule(name).parameters(recurse=False):
@@ -66,7 +73,31 @@ class Classifier(nn.Module):
         for layer in map(self.get_submodule, self._frozen):
             if not any(parameter.requires_grad for parameter in layer.parameters()):
                 layer.training = False
+        for layer in map(self.get_submodule, self._frozen_norms):
+            layer.training = False
         return self
+
+    @property
+    def classifier(self) -> nn.Module:
+        """The last layer. A registered head counts as one."""
+        return self.get_submodule(self.classifier_prefixes()[0].rstrip("."))
+
+    def has_linear_classifier(self) -> bool:
+        """Whether all that follows the pooled features is one plain linear layer with a bias."""
+        if self.spec.head.kind not in ("linear", "own") or len(self.classifier_prefixes()) != 1:
+            return False
+        parameters = dict(self.classifier.named_parameters())
+        return isinstance(self.classifier, nn.Linear) and parameters.keys() == {"weight", "bias"}
+
+    def pooled_features(self, images: Tensor) -> Tensor:
+        """What the classifier reads, as (images, features). If that is a map or tokens, their mean."""
+        inputs: list[Tensor] = []
+        with self.classifier.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+            self(images)
+        if inputs[-1].ndim == 2:
+            return inputs[-1]
+        channels_last = isinstance(self.classifier, nn.Linear)
+        return inputs[-1].flatten(1, -2).mean(1) if channels_last else inputs[-1].mean((2, 3))
 
     def classifier_prefixes(self) -> tuple[str, ...]:
         """The prefixes of the parameters whose shapes depend on the number of classes."""
@@ -96,6 +127,21 @@ class Classifier(nn.Module):
                 f"Images of {image_size} pixels are too small for {self.spec.model.name} with the {head.name} head. "
                 f"The smallest data.image_size that works is {smallest}."
             )
+
+    def check_training_sizes(self, sizes: Sequence[int]) -> None:
+        """Refuses any of `recipe.sizes` that a head, a library's model or a registered part cannot take."""
+        for size in sizes:
+            if size > self.spec.image_size:
+                raise UserError(f"recipe.sizes has {size}, which is above data.image_size={self.spec.image_size}.")
+            if isinstance(self.spec.head, FullyConnectedHead) and size != self.spec.image_size:
+                raise UserError(f"The {self.spec.head.name} head needs a map of one size. Leave recipe.sizes out.")
+            try:
+                self.check_size(size)
+                dry_run(self, (3, size, size))
+            except (UserError, RuntimeError, AssertionError, ValueError) as error:
+                raise UserError(
+                    f"recipe.sizes has {size}, which this network cannot take: {first_line(error)}"
+                ) from error
 
     def _head_input_side(self, image_size: int) -> int:
         return self.spec.head.input_side(self.backbone.features(image_size))

@@ -109,7 +109,7 @@ class RunRecord:
             checkpoint_digest=history.checkpoint_digest,
             plugins=history.plugins,
             code=history.code,
-            departures=self.departures(),
+            departures=[*self.departures(), *self.config.data.departures],
             seconds=sum(row["seconds"] for row in history.epochs),
             provenance=history.provenance[-1],
             earlier_provenance=history.provenance[:-1],
@@ -125,7 +125,7 @@ class RunRecord:
         return {"test_fingerprint": self.splits.test.take(np.arange(count)).in_content_order().fingerprint()}
 
     def departures(self) -> list[str]:
-        """Why the errors cannot be compared with published ones."""
+        """Why the errors of its weights cannot be compared with published ones, however they are tested."""
         sampler, recipe, history = self.sampler, self.config.recipe, self.history
         last = history.epochs[-1] if history.epochs else None
         lacked = filter(None, (history.begun_without, recipe.begun_without))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from convsmith.config.compose import Job
 from convsmith.core.files import atomic
@@ -14,7 +13,6 @@ from convsmith.data.leaks import with_all_tied_to
 from convsmith.data.seen import SeenImages
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import TrainedModel, each_batch
-from convsmith.models.classifier import Classifier
 from convsmith.runs.folder import make_folder, require_absent
 
 FEATURES = "features.npz"
@@ -30,7 +28,7 @@ def run(job: Job, _: object) -> None:
     rows: list[tuple[str, int, str]] = []
     for images, splits in parts:
         for batch, inputs in each_batch(network, images, config, Ranks(config.trainer.device()), skip_unreadable=True):
-            found = _pooled_features(network, inputs).cpu().numpy()
+            found = network.pooled_features(inputs).cpu().numpy()
             if not rows:
                 features = np.empty((sum(len(part) for part, _ in parts), found.shape[1]), found.dtype)
             features[len(rows) : len(rows) + len(found)] = found
@@ -68,12 +66,3 @@ def _images(trained: TrainedModel) -> tuple[list[tuple[ImageSet, np.ndarray]], l
                 names[seen.covers(learned, part)] = "train"
             parts.append((part, names))
     return parts, splits.classes
-
-
-def _pooled_features(network: Classifier, images: Tensor) -> Tensor:
-    """(images, features). A registered head has no layer known to be its classifier, so there the map is averaged."""
-    classifier = network.get_submodule(network.classifier_prefixes()[0].rstrip("."))
-    inputs: list[Tensor] = []
-    with classifier.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
-        network(images)
-    return inputs[-1].mean((2, 3)) if inputs[-1].ndim == 4 else inputs[-1]

@@ -14,6 +14,7 @@ from convsmith.data.index import require_existing, unlabelled_images
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import HEATMAP_FILES, HeatmapWriter
 from convsmith.evaluation.loop import TrainedModel, each_batch
+from convsmith.evaluation.views import logits_over_views
 from convsmith.runs.folder import PREDICTIONS, make_folder, require_absent
 
 _ROWS_ON_SCREEN = 20
@@ -24,7 +25,9 @@ class Options(Schema):
     heatmaps: bool = False
 
 
-def check(job: Job, _: Options) -> None:
+def check(job: Job, options: Options) -> None:
+    if options.heatmaps and job.config.data.test_views > 1:
+        raise UserError("A heatmap explains the answer for one view. Add data.test_views=1.")
     if not job.config.inputs:
         raise UserError("task=predict needs input=: an image, a folder of images, or several as [a,b].")
     require_existing(job.config.inputs)
@@ -42,7 +45,7 @@ def run(job: Job, options: Options) -> None:
     heatmaps = HeatmapWriter(folder, network, images, names) if options.heatmaps else None
     rows: list[dict[str, Any]] = []
     for batch, inputs in each_batch(network, images, config, Ranks(config.trainer.device()), skip_unreadable=True):
-        logits = heatmaps.add(batch, inputs) if heatmaps else network(inputs)
+        logits = heatmaps.add(batch, inputs) if heatmaps else logits_over_views(network, inputs, config.data.test_views)
         top = logits.softmax(1).topk(min(options.top, len(names)))
         for index, labels, shares in zip(batch.indices, top.indices.tolist(), top.values.tolist(), strict=True):
             row: dict[str, Any] = {"file": images.name(index)}

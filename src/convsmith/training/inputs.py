@@ -20,7 +20,8 @@ from convsmith.data.seen import KnownImages, SeenImages
 from convsmith.evaluation.loop import TrainedModel, execution, place
 from convsmith.evaluation.metrics import registered_metrics
 from convsmith.methods.losses import DistillationConfig
-from convsmith.models.classifier import build_on_meta
+from convsmith.methods.mirroring import can_be_mirrored
+from convsmith.models.classifier import Classifier, build_on_meta
 from convsmith.weights.cards import LIBRARIES
 from convsmith.weights.files import Weights
 
@@ -33,9 +34,30 @@ def check_network(config: Config) -> None:
     network.freeze(config.recipe.freeze)
     for size in (config.data.evaluation_size, *config.data.extra_test_sizes):
         network.check_size(size)
+    if config.task["name"] == "train":
+        _check_recipe(config, network)
     network.backbone.execute(execution(config, torch.device("cpu")))
     if config.optimizer.needs_plugin and config.task["name"] == "train":
         config.optimizer.optimize([p for p in network.parameters() if p.requires_grad], network, config.recipe)
+
+
+def _check_recipe(config: Config, network: Classifier) -> None:
+    recipe = config.recipe
+    network.check_training_sizes(recipe.sizes)
+    if recipe.fit_classifier and not network.has_linear_classifier():
+        raise UserError(
+            f"recipe={recipe.name} fits one linear layer to the backbone's features, and this network ends otherwise. "
+            "Leave recipe= and recipe.fit_classifier out, or choose head=linear."
+        )
+    if recipe.is_probe and not all(config.part(group).is_default for group in ("loss", "augment")):
+        raise UserError("A probe takes no steps, so it has no use for loss= or augment=. Choose recipe=finetune.")
+    if recipe.mirror_filters and config.checkpoint:
+        raise UserError("recipe.mirror_filters would average the checkpoint's filters in pairs. Set it to false.")
+    if recipe.mirror_filters and not can_be_mirrored(config.network):
+        raise UserError(
+            "recipe.mirror_filters needs pyramidnet_fast, with parts that treat left and right alike and keep the "
+            "order of the channels. Set it to false."
+        )
 
 
 def check_batch(config: Config, world_size: int) -> None:

@@ -16,20 +16,25 @@ from convsmith.core.devices import tf32_convolutions
 from convsmith.core.fingerprint import KEY, changed_code, changes_in, code_of_parts
 from convsmith.core.messages import UserError
 from convsmith.core.seeding import seed_generators
+from convsmith.data.image_set import ImageSet
 from convsmith.data.loaders import Batch, rank_and_world_size
 from convsmith.data.samplers import split_evenly
+from convsmith.data.transforms import resize
 from convsmith.evaluation.loop import batches_for_statistics, evaluating, place, require_readable
 from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
+from convsmith.evaluation.views import logits_over_views
 from convsmith.layers.foreign import has_hooks
 from convsmith.layers.norm import batch_norms, convert_sync_batchnorm, frozen_running_stats, share_running_state
+from convsmith.methods.mirroring import MirrorTies
 from convsmith.methods.muon import BatchedMuon
-from convsmith.methods.objective import Objective, class_weights
+from convsmith.methods.objective import Objective
 from convsmith.methods.wrappers import ascended, start_momentum_at_zero, update_average
 from convsmith.models.classifier import Classifier, copy_network, create_network
 from convsmith.training.callback_code import may_take_views, starting_values
 from convsmith.training.fast_path import compile_forward
 from convsmith.training.inputs import Teacher, check_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
+from convsmith.training.probe import fit_classifier
 from convsmith.training.scored import ScoredWeights, State, differing, estimate_statistics, rebuild
 from convsmith.training.users_trainer import check_length, check_settings
 from convsmith.weights.files import header, read_weights
@@ -53,7 +58,7 @@ class ClassifierModule(LightningModule):
         self.recipe = recipe = self.config.recipe
         self.classes = classes
         self.network = network or create_network(self.config.network, self.config.seed)
-        self.network.freeze(recipe.freeze)
+        self.network.freeze(recipe.freeze, recipe.freeze_statistics)
         self.average = copy_network(self.network, self.config.seed).requires_grad_(False) if recipe.ema else None
         self.normalize = self.config.normalizer()
         self.objective: Objective | None = None  # only training needs its plugins and its teacher
@@ -71,6 +76,8 @@ class ClassifierModule(LightningModule):
         self._statistics_step: int | None = None  # at which BatchNorm's statistics were estimated anew
         self._learning_norms: set[str] | None = None
         self._replaced_statistics: State = {}  # those that they had, with which training would go on
+        self._features: Tensor | None = None  # of each training image, if the run is a probe
+        self._ties: MirrorTies | None = None
         self._objective_state: dict[str, Any] = {}  # from a checkpoint that was loaded before the objective was built
         self._compiled: dict[int, Callable[[Tensor], tuple[Tensor, Tensor | None]]] = {}
 
@@ -117,7 +124,7 @@ class ClassifierModule(LightningModule):
                 self.scored.starting_values = starting_values(callbacks, self.config.parts)
             if self.recipe.sync_batchnorm and self.trainer.world_size > 1:
                 convert_sync_batchnorm(self.network, on_gpu=device.type == "cuda")
-                self.network.freeze(self.recipe.freeze)  # the new layers too
+                self.network.freeze(self.recipe.freeze, self.recipe.freeze_statistics)  # the new layers too
         needs_plain_weights = may_take_views(callbacks)
         for network in {self.network, self.evaluated}:
             place(network, self.config, device)
@@ -146,9 +153,12 @@ class ClassifierModule(LightningModule):
         objective = self.build_objective()
         if isinstance(objective.teacher, Teacher):
             objective.teacher = objective.teacher.to(self.device)
-        if self.recipe.balance == "loss":
-            labels = self.trainer.datamodule.splits.train.labels  # type: ignore[attr-defined]
-            objective.class_weights = class_weights(labels, self.config.data.num_classes).to(self.device)
+        if self.recipe.balance != "none":
+            objective.balance_classes(self._training_images.labels, self.device)
+        if self.recipe.mirror_filters:
+            self._ties = MirrorTies(self.network)
+        if self._ties and self.global_step == 0:
+            self._ties.tie_weights()
         self._set_learning_rate()
         start_momentum_at_zero(self.trainer.optimizers[0])
         check_length(self.trainer, self.recipe)
@@ -156,6 +166,17 @@ class ClassifierModule(LightningModule):
             for network in {self.network, self.evaluated}:
                 self.scored.checked_state_of(network, with_hooks=True)
         self._seed_for_users_code(stream=6)
+
+    @property
+    def _training_images(self) -> ImageSet:
+        images: ImageSet = self.trainer.datamodule.splits.training_images  # type: ignore[attr-defined]
+        return images
+
+    def on_train_epoch_start(self) -> None:
+        if self.recipe.fit_classifier and self.global_step == 0:
+            self._features = fit_classifier(self.network, self._training_images, self.config)
+        if self.average and self.global_step == 0 and (self.recipe.fit_classifier or self._ties):
+            self.average.load_state_dict(self.network.state_dict())
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         if batch_idx == 0:
@@ -177,7 +198,11 @@ class ClassifierModule(LightningModule):
         self.last_lr = optimizer.param_groups[0]["lr"]
         self._seed_for_users_code(stream=7)
         with torch.autocast(self.device.type, enabled=False):
+            if self._ties:
+                self._ties.tie_gradients()
             optimizer.step()
+            if self._ties:  # or the pairs would drift apart by rounding
+                self._ties.tie_weights()
         if self.average:
             update_average(self.average, self.network, self.recipe.ema, self.global_step - 1)
         self._set_learning_rate()
@@ -194,6 +219,8 @@ class ClassifierModule(LightningModule):
         if len(labels) == 1:  # unreadable files can leave one image, on which BatchNorm cannot train
             images, labels = images[:0], labels[:0]
         images, targets = objective.augment(images, labels)
+        if size := self.recipe.size_at(self.global_step, int(self.trainer.num_training_batches)):
+            images = resize(images, size)
         images = images.contiguous(memory_format=self.normalize.memory_format)
         labels = labels if targets.ndim > 1 else targets
 
@@ -204,11 +231,11 @@ class ClassifierModule(LightningModule):
         passes = sum(size > 0 for size in split_evenly(largest_share, self.config.trainer.accumulate))
         no_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
         start, losses = 0, []
-        for number, size in enumerate(split_evenly(len(images), passes), 1):
-            part = slice(start, start + size)
-            start += size
+        for number, count in enumerate(split_evenly(len(images), passes), 1):
+            part = slice(start, start + count)
+            start += count
             with no_sync() if number < passes else nullcontext():
-                outputs = self._training_outputs(images[part])
+                outputs = self._training_outputs(images[part], batch.indices[part])
                 summed = objective.summed_loss(self.network, outputs, images[part], targets[part], progress)
                 loss = summed * (world_size / total)  # DDP divides by the ranks
                 with torch.autocast(self.device.type, enabled=False):
@@ -224,7 +251,9 @@ class ClassifierModule(LightningModule):
             return self.network(images), None
         return self.network.logits_and_features(images)
 
-    def _training_outputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+    def _training_outputs(self, images: Tensor, indices: np.ndarray) -> tuple[Tensor, Tensor | None]:
+        if self._features is not None:  # a probe's steps only measure its training error
+            return self.network.classifier(self._features[indices].to(self.device)), None
         # SyncBatchNorm accepts an empty batch, and dummy images would skew its statistics.
         if len(images) or self.recipe.sync_batchnorm:
             if len(images) not in self._compiled or has_hooks(self.network):  # compiled code would not call new hooks
@@ -361,7 +390,7 @@ class ClassifierModule(LightningModule):
         if not len(batch.pixels):
             return torch.empty(0, self.network.spec.num_classes, device=self.device)
         with evaluating(self.evaluated):
-            return self.evaluated(self.normalize(batch.pixels))
+            return logits_over_views(self.evaluated, self.normalize(batch.pixels), self.config.data.test_views)
 
     def _log_scores(self, split: str, metrics: ErrorMetrics) -> None:
         scores = metrics.scores()

@@ -14,6 +14,7 @@ from convsmith.core.messages import UserError, first_line
 from convsmith.core.places import StartingValues
 from convsmith.core.seeding import seed_generators, seeded
 from convsmith.evaluation.loop import evaluating, place
+from convsmith.evaluation.views import logits_over_views
 from convsmith.layers.norm import batch_norms, estimate_running_stats, frozen_running_stats
 from convsmith.models.classifier import Classifier, create_network
 
@@ -102,8 +103,10 @@ class ScoredWeights:
     def check_hooks(self, images: Tensor, logits: Tensor) -> None:
         """`logits` are what the network that was checked last gave for real images, with its hooks."""
         assert self._rebuilt is not None
+        views = self.config.data.test_views
         with seeded(0), evaluating(self._rebuilt), self.starting_values.restored():
-            wanted, again = self._rebuilt(images), self._rebuilt(images)
+            wanted = logits_over_views(self._rebuilt, images, views)
+            again = logits_over_views(self._rebuilt, images, views)
         if torch.equal(wanted, again):  # or else it draws, even in evaluation
             self._require_close(logits, wanted, 1e-3)
 

@@ -60,9 +60,9 @@ class Comparison:
 
     def _tune(self, key: str, training: Training) -> None:
         searches = [
-            (one, fold, Search(settings[key]))
+            (one, fold, Search(one.settings[key]))
             for one in self.contenders
-            if key in (settings := one.config.flat())
+            if key in one.settings
             for fold in one.folds
         ]
         owners = {id(search): (one, fold) for one, fold, search in searches}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from convsmith.config.request import Request, literal
 from convsmith.core.messages import UserError, suggest
@@ -46,6 +47,12 @@ class Contender:
         self.folds = [Fold(f"{row.name} {FOLD}={number}", row.request.then(f"{FOLD}={number}")) for number in numbers]
         self.folds = self.folds or [Fold(row.name, row.request)]
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that could be tuned. A probe chooses its own penalty, and has no use for a recipe's numbers."""
+        unused = ("recipe.", "optimizer.", "schedule.") if self.config.recipe.is_probe else ()
+        return {key: value for key, value in self.config.flat().items() if not key.startswith(unused)}
+
     def method(self, fold: Fold, values: Mapping[str, float] | None = None) -> Method:
         return self.methods.of(fold.with_values(values or {}), validated=self.split == "validation")
 
@@ -88,7 +95,9 @@ def keys_to_tune(contenders: Sequence[Contender], options: Options) -> list[str]
     """Without those that are compared. Each is a positive number wherever a row has it."""
     compared = {key for one in contenders for key in one.matched.row.untuned}
     keys = [key for key in dict.fromkeys(options.tune) if key not in compared]
-    settings = [one.config.flat() for one in contenders]
+    settings = [one.settings for one in contenders]
+    of_probes_alone = contenders[0].config.flat().keys() - {key for values in settings for key in values}
+    keys = [key for key in keys if key not in of_probes_alone]
     for key in keys:
         starts = [values[key] for values in settings if key in values]
         if not starts:

@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from convsmith.analysis.complexity import TOLERANCE, meet_budget
-from convsmith.config.request import Request
-from convsmith.core.messages import UserError
+from convsmith.config.request import Request, key_of
+from convsmith.core.messages import UserError, info
 from convsmith.verdicts.methods import Method, Methods
 from convsmith.verdicts.rows import Row
 
 _NEAR_ENOUGH = 0.01  # such a row keeps its width, and so differs in the idea alone
+_FALLBACKS = "recipe=retrain", "recipe.sizes=[]", "recipe.mirror_filters=false"
 _BUDGETS = "model.parameters", "model.flops"
 _WIDTHS = "model.alpha", "model.width", "model.widths", "model.width_multiplier", "model.stem_width", *_BUDGETS
 
@@ -25,7 +26,30 @@ class MatchedRow:
 
 
 def match_rows(rows: Sequence[Row], methods: Methods) -> list[MatchedRow]:
-    """Also checks every row. A baseline that has a baseline is matched first."""
+    """Also checks every row. A default that one row cannot take is given up by the others, so that all train alike."""
+    matched = _match_each(rows, methods)
+    for override in _FALLBACKS:
+        if names := _must_fall_back(matched, override):
+            info(f"Not every row can take the default, so all have {override}.")
+            rows = [replace(row, request=row.request.then(override)) if row.name in names else row for row in rows]
+            matched = _match_each(rows, methods)
+    return matched
+
+
+def _must_fall_back(matched: Sequence[MatchedRow], override: str) -> set[str]:
+    """The rows that have the better default, if another has fallen back by itself. Typed values always stand."""
+    key = key_of(override)
+    recipes = {one.row.name: one.method.config.recipe for one in matched if not one.row.request.has(key)}
+    if key == "recipe":
+        has_fallen_back = any(recipe.name == "retrain" for recipe in recipes.values())
+        return {name for name, recipe in recipes.items() if has_fallen_back and recipe.name == "finetune"}
+    field = key.removeprefix("recipe.")
+    without = {recipe.name for recipe in recipes.values() if not getattr(recipe, field)}
+    return {name for name, recipe in recipes.items() if getattr(recipe, field) and recipe.name in without}
+
+
+def _match_each(rows: Sequence[Row], methods: Methods) -> list[MatchedRow]:
+    """A baseline that has a baseline is matched first."""
     matched: dict[str, MatchedRow] = {}
     while len(matched) < len(rows):
         ready = [row for row in rows if row.name not in matched and (row.baseline is None or row.baseline in matched)]

@@ -46,7 +46,8 @@ def _runs_that_fit(contenders: Sequence[Contender]) -> int:
 def show_plan(comparison: Comparison, store: Store, environments: Sequence[dict[str, str]]) -> None:
     options, contenders = comparison.options, comparison.contenders
     at_a_time, folds = max(1, len(environments)), len(contenders[0].folds)
-    untuned = [f"{key} is compared, and so not tuned" for key in options.tune if key not in comparison.keys]
+    compared = {key for one in contenders for key in one.matched.row.untuned}
+    untuned = [f"{key} is compared, and so not tuned" for key in options.tune if key in compared]
     tuning = [f"{key}, on validation images" for key in comparison.keys]
     show_fields(
         {

@@ -65,6 +65,7 @@ class DataConfig(PartConfig):
     split_seed: NonNegativeInt
     upright: bool
     workers: Incidental[Annotated[int, Field(ge=0, le=256)] | None]
+    test_views: Literal[1, 2, 6] = 1
     interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = "bilinear"
     fit: Fit | Literal["auto"] = "crop"
     auto_fit: Incidental[Fit | None] = None
@@ -115,6 +116,11 @@ class DataConfig(PartConfig):
     @property
     def evaluation_size(self) -> int:
         return self.test_size or self.image_size
+
+    @property
+    def departures(self) -> list[str]:
+        """Those of the test, which a checkpoint does not hand on."""
+        return [f"data.test_views: the mean of {self.test_views} views of each image"] if self.test_views > 1 else []
 
     @property
     def chosen_fit(self) -> Fit:
