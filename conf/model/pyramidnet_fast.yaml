@@ -8,6 +8,7 @@ alpha: 12
 parameters: null
 first_relu: true
 final_bn: true
+first_noise: 0.5  # the first layer starts as the identity plus this much of PyTorch's random values
 shortcut: identity_zeros
 input_size: 32
 form: null

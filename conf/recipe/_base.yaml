@@ -15,7 +15,7 @@ decay: 0.1               # geometric: the last epoch's rate over the first's
 warmup: 0.0              # the share of the run over which the rate rises from zero
 schedule_epochs: null    # the schedule's length, where resume= has added epochs after it
 lr_steps: null           # the length that lr is for; a run of n steps gets lr × √(lr_steps / n), at most 2.5 lr
-lr_images: null          # an epoch of n images, if they are fewer than this, gets lr × n / lr_images
+lr_images: null          # an epoch of n images, if they are fewer than this, gets lr × (n / lr_images)²
 restarts: []             # cosine, linear: the epochs after which resume= has begun another cycle
 full_epochs: null        # the recipe's own length, where the command line gives another
 

@@ -6,6 +6,6 @@ defaults:
 
 name: finetune
 epochs: 4
-lr_images: 2000
+lr_images: 1500
 fit_classifier: true
 freeze_statistics: true

@@ -37,3 +37,11 @@ def test_the_cpus_fast_path_computes_the_same_function(side):
         found.square().sum().backward()
     one, other = (torch.cat([p.grad.flatten() for p in network.parameters()]) for network in (plain, fast))
     assert (one - other).norm() < 1e-2 * one.norm()  # a max-pool may break a near tie the other way
+
+
+@pytest.mark.parametrize("depth", [8, 20])
+def test_grey_images_give_first_gradients_of_an_ordinary_size(depth):
+    network = convsmith.create_model("pyramidnet_fast", "model.alpha=2", f"model.depth={depth}", "seed=0")
+    grey = torch.randn(16, 1, 16, 16).expand(-1, 3, -1, -1)
+    torch.nn.functional.cross_entropy(network(grey), torch.arange(16) % 10).backward()
+    assert torch.cat([parameter.grad.flatten() for parameter in network.parameters()]).norm() < 30

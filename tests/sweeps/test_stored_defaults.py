@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from convsmith.config.root import read_config
-from tests.support import REPOSITORY, TINY, rows_of, succeed
+from convsmith.config.root import read_config, write_config
+from convsmith.runs.result import JobNote, write_note
+from tests.support import REPOSITORY, TINY, config_of, rows_of, succeed
 
 SWEEP = ("-m", *TINY, "trainer.limit_train_batches=1", "run_dir=sweep")
 
@@ -57,3 +58,17 @@ def test_a_file_that_replaces_ours_is_used_and_shows_in_the_experiments_report()
     Path("x.yaml").write_text(f"title: t\nseeds: [0]\nrows: [{{name: a, overrides: {list(SWEEP[1:-1])}}}]")
     succeed("task=sweep", "experiment=x.yaml", "--config-dir=mine"), succeed("task=report", "input=runs/x")
     assert "its own recipe/digits.yaml" in rows_of("runs/x/report/report.csv")[0]["remarks"]
+
+
+@pytest.mark.parametrize("typed", [(), ("recipe.freeze=backbone",), ("optimizer=muon",), ("recipe=finetune",)])
+def test_a_fine_tuning_sweep_of_release_2_goes_on_with_its_recipe(photos_run, monkeypatch, typed):
+    planned, command = [], (f"checkpoint={photos_run}", *typed)
+    monkeypatch.setattr(
+        "convsmith.sweeps.jobs._Slot.start", lambda _, job: planned.append(job) or job.write_note(0) or []
+    )
+    old = config_of(*command, "recipe=retrain").changed(recipe={"name": "finetune"})
+    Path("sweep/0").mkdir(parents=True)
+    write_config(Path("sweep/0"), old)
+    write_note(Path("sweep/0"), JobNote(row="", seed=0, command=[*command, "seed=0"], sweep="old"))
+    succeed("-m", *command, "seed=1,2", "run_dir=sweep")
+    assert config_of(*planned[0].arguments).method() == old.method() | {"seed": 1}

@@ -49,7 +49,10 @@ def test_the_regression_is_scikit_learns_at_the_chosen_penalty_in_any_units(seed
     standardized = (features - features.mean(0)) / features.var(0, correction=0).sum().sqrt()
     theirs = LogisticRegression(C=1 / ours.strength, tol=1e-8, max_iter=1000).fit(standardized.double(), labels)
     logits = F.linear(features, ours.weight, ours.bias)
-    np.testing.assert_allclose((logits / ours.scale).softmax(1), theirs.predict_proba(standardized), atol=5e-3)
+    log_shares = labels.bincount().log()
+    np.testing.assert_allclose(
+        ((logits - log_shares) / ours.scale + log_shares).softmax(1), theirs.predict_proba(standardized), atol=5e-3
+    )
     other = fitted(1000 * features - 7, labels, 4)
     torch.testing.assert_close(F.linear(1000 * features - 7, other.weight, other.bias), logits, atol=0.05, rtol=0)
 
@@ -80,6 +83,9 @@ def test_it_fits_classes_with_one_image_or_none(counts):
         (f"{PROBE} recipe.flip=true", "finetune"),
         (f"{PROBE} loss=bce", "finetune"),
         (f"{PROBE} head=dense_bow_avg", "retrain"),
+        ("optimizer.least_size=0.1", "finetune"),
+        (f"{PROBE} recipe=finetune", "finetune"),
+        ("recipe=finetune head=dense_bow_avg", "retrain"),
         ("activation=gelu", "retrain"),
         ("optimizer=muon", "retrain"),
         ("recipe.momentum=0.8", "retrain"),

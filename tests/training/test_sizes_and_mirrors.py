@@ -33,6 +33,9 @@ SHUFFLE = """
 @convsmith.register("activation")
 def shuffled():
     return type("Shuffled", (nn.Module,), {"forward": lambda _, x: x.roll(1, 1).relu()})()
+@convsmith.register("surgery")
+def learned_stem(network):
+    network.backbone.stem.components = nn.Conv2d(3, 24, 3, padding=1)
 @convsmith.register("head")
 def flat(channels, classes):
     return nn.Sequential(nn.Flatten(), nn.LazyLinear(classes))
@@ -69,6 +72,7 @@ def test_each_size_gets_an_equal_share_and_added_epochs_the_last():
         (f"plugins={REPOSITORY}/examples/squeeze_excite.py model.unit=se", [16, 24, 32], True),
         ("plugins=mine.py head=flat activation=shuffled", [], False),
         ("callbacks=early_stopping", [], True),
+        ("plugins=mine.py surgery=learned_stem", [16, 24, 32], False),
         ("norm=group", [16, 24, 32], False),
     ],
 )

@@ -10,7 +10,7 @@ from convsmith.config.request import Request
 from convsmith.sweeps.experiment import read_experiment
 from convsmith.tasks.compare import plan_comparison
 from convsmith.tasks.dispatch import check_job, prepare
-from tests.support import REPOSITORY, TINY, refuse
+from tests.support import REPOSITORY, TINY, make_tree, refuse
 
 DIGITS = "data=digits", "model.depth=8", "trainer.accelerator=cpu"
 
@@ -143,16 +143,23 @@ def test_a_folder_with_other_files_is_left_alone():
     assert [path.name for path in Path("mine").iterdir()] == ["report.md"]
 
 
-def test_a_default_that_one_row_cannot_take_is_given_up_by_all(photos, photos_run):
+@pytest.fixture
+def fine_tuning(photos_run):
+    return f"checkpoint={photos_run}", f"data.root={make_tree('new', (('train', 30), ('val', 2)))}"
+
+
+def test_a_default_that_one_row_cannot_take_is_given_up_by_all(photos, fine_tuning):
     fast = "model=pyramidnet_fast", "model.alpha=1.5", "data=folder", f"data.root={photos}", "data.image_size=24"
     rows = planned(*fast, "recipe.flip=true", "head=linear,fc", "head.width=8", "norm=batch,group", "task.match=none")
     assert [(one.config.recipe.sizes, one.config.recipe.mirror_filters) for one in rows.contenders] == [([], False)] * 4
-    rows = planned(f"checkpoint={photos_run}", "activation=own,gelu")
+    rows = planned(*fine_tuning, "activation=own,gelu")
     assert [one.config.recipe.name for one in rows.contenders] == ["retrain"] * 2
+    rows = planned(*fine_tuning, "recipe.freeze=backbone", "loss=cross_entropy,bce")
+    assert [one.config.recipe.name for one in rows.contenders] == ["finetune"] * 2
 
 
-def test_probes_have_no_rate_to_tune(photos_run):
-    comparison = planned(f"checkpoint={photos_run}", "recipe.freeze=backbone", "recipe.balance=none,logits")
+def test_probes_have_no_rate_to_tune(fine_tuning):
+    comparison = planned(*fine_tuning, "recipe.freeze=backbone", "recipe.balance=none,logits")
     assert comparison.keys == [] and all(one.config.recipe.is_probe for one in comparison.contenders)
-    comparison = planned(f"checkpoint={photos_run}", "recipe.freeze=backbone,none")
+    comparison = planned(*fine_tuning, "recipe.freeze=backbone,none")
     assert [key in one.settings for one in comparison.contenders for key in comparison.keys] == [False, True]

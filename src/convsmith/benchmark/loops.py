@@ -60,7 +60,8 @@ class _Timer(Callback):
 
 def run_ours(images: ImageSet, watch: Stopwatch, scratch: Path) -> None:
     plan = watch.plan
-    config = plan.config.changed(recipe={"sizes": [], "fit_classifier": False})  # all steps alike, and as a peer's
+    # Steps are timed at the full size, as a peer's are, and there is nothing to fit first.
+    config = plan.config.changed(recipe={"sizes": [], "fit_classifier": False})
     never_tested = replace(images.take(np.arange(1)), keys=np.zeros(1, np.uint64))
     splits = Splits(FileIndex([], images, None), images, never_tested)
     module, datamodule = ClassifierModule(config.to_stored()), ImageDataModule(config, splits)

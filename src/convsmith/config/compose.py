@@ -12,7 +12,7 @@ from convsmith.config.callbacks import monitors_validation
 from convsmith.config.defaults import (
     default_recipe,
     fit_recipe_to_optimizer,
-    gentler_recipe,
+    recipe_for_weights,
     resolve_sizes,
     without_unfit_defaults,
 )
@@ -138,12 +138,25 @@ def _job(
     """Composes `merged`, which is `typed` with any stored groups, fills in what follows from it, and validates."""
     if merged.value("data") in REGISTRY.choices("data"):
         merged = _fitted_to_the_images(merged)
-    if not merged.has("recipe"):
-        job = _job(typed, merged.then(f"recipe={default_recipe(merged)}"), was_trained_with, weights)
-        trains = job.config.task["name"] == "train"
-        if not (weights and trains and (name := gentler_recipe(job.config, typed, weights.config or {}))):
-            return job
-        merged = merged.then(f"recipe={name}")
+    if merged.value("recipe") in (None, "finetune"):
+        merged = merged.then(f"recipe={_chosen_recipe(typed, merged, was_trained_with, weights)}")
+    return _job_with_recipe(typed, merged, was_trained_with, weights)
+
+
+def _chosen_recipe(
+    typed: Request, merged: Request, was_trained_with: Sequence[str], weights: "Weights | None"
+) -> object:
+    """Whether weights can be tuned gently depends on the whole config, which is first composed with another recipe."""
+    otherwise = "retrain" if merged.has("recipe") else default_recipe(merged)
+    if weights is None or merged.value("task") not in (None, "train"):
+        return otherwise
+    trial = _job_with_recipe(typed, merged.without("optimizer.").then(f"recipe={otherwise}"), was_trained_with, weights)
+    return recipe_for_weights(trial.config, typed, weights.config or {}) or otherwise
+
+
+def _job_with_recipe(
+    typed: Request, merged: Request, was_trained_with: Sequence[str], weights: "Weights | None"
+) -> Job:
     values = compose_values(merged)
     fill_named_parts(values)
     if merged.value("recipe") != STORED:
@@ -160,7 +173,7 @@ def _job(
     check_parts(config, was_trained_with)
     config = _with_teacher_digest(config.changed(model={"form": "small" if config.network.small else "large"}))
     _check_typed_keys(config, typed, merged)
-    if merged.value("recipe") != STORED and config.task["name"] in ("train", "benchmark"):
+    if merged.value("recipe") != STORED and config.task["name"] in ("train", "benchmark", "summary"):
         config = without_unfit_defaults(config, typed, has_default_sizes)
     return Job(typed, config, merged, weights)
 

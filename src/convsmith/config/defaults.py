@@ -34,37 +34,41 @@ def default_recipe(request: Request) -> object:
     return by_data.get("other", data.get("recipe"))
 
 
-def gentler_recipe(config: Config, typed: Request, trained_with: dict[str, Any]) -> str | None:
-    """`probe` or `finetune`, where one can take the place of the default recipe that `config` has.
-
-    Both start from a regression on the checkpoint's features, so no new layer may come before the classifier.
+def recipe_for_weights(config: Config, typed: Request, trained_with: dict[str, Any]) -> str | None:
+    """`probe` or `finetune`, if one of them suits this run that starts from weights.
 
     Args:
-        config: As composed with the default recipe.
+        config: As composed with the default recipe, or with `retrain` for a typed `finetune`.
         typed: The command line.
         trained_with: The checkpoint's config; empty for other projects' weights.
     """
     from convsmith.models.classifier import build_on_meta
 
-    of_steps = typed.only("recipe.", "schedule.", "optimizer", "optimizer.").without(*_KEYS_OF_A_PROBE).overrides
-    has_own_code = config.callbacks or not all(config.part(group).is_default for group in ("loss", "augment"))
-    if config.recipe.freeze == "backbone" and not (of_steps or has_own_code):
+    if _asks_for_a_probe(config, typed):
         name = "probe"
-    elif config.recipe.name == "retrain" and not _chooses_an_optimizer(typed):
+    elif config.recipe.name == "retrain" and not (_chooses_an_optimizer(typed) or _has_new_edits(config, trained_with)):
         name = "finetune"
     else:
         return None
-    edits = {group: config.part(group) for group in EDIT_GROUPS if not config.part(group).is_default}
-    if name == "finetune" and any(
-        part.name != trained_with.get(group, {}).get("name") for group, part in edits.items()
-    ):
-        return None
     return name if build_on_meta(config.network).has_linear_classifier() else None
+
+
+def _asks_for_a_probe(config: Config, typed: Request) -> bool:
+    """A frozen backbone, and nothing that would need steps: no other key of a recipe, no loss and no callback."""
+    of_steps = typed.only("recipe", "recipe.", "schedule.", "optimizer", "optimizer.").without(*_KEYS_OF_A_PROBE)
+    is_plain = all(config.part(group).is_default for group in ("loss", "augment")) and not config.callbacks
+    return config.recipe.freeze == "backbone" and is_plain and not of_steps.overrides
 
 
 def _chooses_an_optimizer(typed: Request) -> bool:
     is_another = typed.value("optimizer") not in (None, "adam_relative")
     return is_another or typed.has("recipe.momentum") or typed.has("recipe.nesterov")
+
+
+def _has_new_edits(config: Config, trained_with: dict[str, Any]) -> bool:
+    """Another activation, norm or surgery changes the features, and needs more than gentle steps."""
+    edits = {group: config.part(group) for group in EDIT_GROUPS if not config.part(group).is_default}
+    return any(part.name != trained_with.get(group, {}).get("name") for group, part in edits.items())
 
 
 def fit_recipe_to_optimizer(typed: Request, recipe: dict[str, Any], optimizer: dict[str, Any]) -> None:
@@ -102,8 +106,10 @@ def without_unfit_defaults(config: Config, typed: Request, has_default_sizes: bo
 def _takes_sizes(config: Config) -> bool:
     from convsmith.models.classifier import build_on_meta
 
-    # While it trains on small images, the validation error says too little for a callback to act on it.
-    if config.data.image_size < _LEAST_SIDE_TO_SHRINK or monitors_validation(config.callbacks):
+    if config.data.image_size < _LEAST_SIDE_TO_SHRINK:
+        return False
+    # Trained weights and teachers know one size, and a callback would act on errors that say little before the last.
+    if config.checkpoint or config.part("loss").kind == "distillation" or monitors_validation(config.callbacks):
         return False
     try:
         build_on_meta(config.network).check_training_sizes(config.recipe.sizes)

@@ -60,6 +60,8 @@ def _from_version_2(config: dict[str, Any]) -> None:
         model["args"].pop("transform_input", None)  # it had no effect under another head
     if model["kind"] == "wide_resnet":
         model["init"] = "fan_out"
+    if model["kind"] == "pyramidnet_fast":
+        model["first_noise"] = 0.0
     if config["optimizer"]["kind"] in ("muon", "muon_normalized"):
         config["optimizer"]["widest"] = None
     recipe["statistics_images"] = 0

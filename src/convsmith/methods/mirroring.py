@@ -17,7 +17,7 @@ from convsmith.layers.shortcuts import Shortcut
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.backbone import Backbone
 from convsmith.models.classifier import Classifier, create_network
-from convsmith.models.pyramidnet import WHITENED_CHANNELS
+from convsmith.models.pyramidnet import WHITENED_CHANNELS, PatchComponents
 from convsmith.models.spec import FullyConnectedHead, LinearHead, NetworkSpec
 
 
@@ -108,6 +108,8 @@ def can_be_mirrored(spec: NetworkSpec) -> bool:
     if spec.model.kind != "pyramidnet_fast":
         return False
     network = create_network(spec, seed=0).eval()
+    if not isinstance(getattr(network.backbone.stem, "components", None), PatchComponents):  # a surgery has replaced it
+        return False
     backbone, ties = network.backbone, MirrorTies(network)
     with seeded(0):
         for parameter in ties.parameters:

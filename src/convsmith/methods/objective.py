@@ -114,9 +114,8 @@ class Objective(nn.Module):
             return logits.sum()
         if not part.supports("channels_last") and features is not None:
             images, features = images.contiguous(), features.contiguous()
-        if (
-            self.log_shares is not None
-        ):  # Menon et al. (2021): the shares explain the imbalance, so the network need not
+        # Menon et al. (2021): the classes' shares explain the imbalance, so the network need not learn it.
+        if self.log_shares is not None:
             logits = logits.float() + self.log_shares
         settings = self.recipe.label_smoothing, self.class_weights, self.teacher
         step = Step(logits.float(), targets, images, features, network, progress, *settings)

@@ -51,7 +51,7 @@ def gain(recipe: "RecipeConfig", epochs: int, steps_per_epoch: int) -> float:
     if recipe.lr_steps:  # n random steps of size 1/√n go equally far for any n
         multiple *= min(_MOST_GAIN, math.sqrt(recipe.lr_steps / (epochs * steps_per_epoch)))
     if recipe.lr_images:  # few images can do more harm than good to trained features
-        multiple *= min(1.0, steps_per_epoch * recipe.batch_size / recipe.lr_images)
+        multiple *= min(1.0, steps_per_epoch * recipe.batch_size / recipe.lr_images) ** 2
     return multiple
 
 

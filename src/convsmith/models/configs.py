@@ -227,3 +227,5 @@ class PyramidNetConfig(ResidualConfig):
 @register("model", "pyramidnet_fast", supports=FAST_PATHS)
 class FastPyramidNetConfig(PyramidNetConfig):
     implementation = "models.pyramidnet:FastPyramidNet"
+
+    first_noise: NonNegativeFloat = 0.5

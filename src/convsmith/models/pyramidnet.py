@@ -216,9 +216,10 @@ class FastPyramidNet(PyramidNet):
     first_stage_halves = True
     bn_eps = 5e-4  # a smaller one would let whitening amplify the finest colour patterns, which are mostly noise
 
-    def __init__(self, config: PyramidNetConfig, spec: NetworkSpec) -> None:
+    def __init__(self, config: FastPyramidNetConfig, spec: NetworkSpec) -> None:
         stem = OrderedDict(components=PatchComponents(), bn=nn.BatchNorm2d(WHITENED_CHANNELS), gelu=nn.GELU())
         super().__init__(nn.Sequential(stem), WHITENED_CHANNELS, stem_stride=1)
+        self.first_noise = config.first_noise
         widths, bottleneck = plan_widths(config, WHITENED_CHANNELS, small=True)
 
         def make_unit(in_channels: int, width: int, stride: int) -> PyramidUnit:
@@ -232,6 +233,11 @@ class FastPyramidNet(PyramidNet):
     def initialize(self, layer: nn.Module) -> None:
         """A 3×3 layer begins by passing its input on. Its further filters keep PyTorch's small random values."""
         if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
-            nn.init.dirac_(layer.weight[: layer.in_channels])
+            passing = layer.weight[: layer.in_channels]
+            # Grey images leave the stem's colour channels constant. If they stayed so, each BatchNorm on their way
+            # would multiply their gradient by 45, so the first layer mixes a little of the others in.
+            is_first = layer is getattr(self.units()[0].branch, "conv1", None)
+            noise = passing * (self.first_noise if is_first else 0.0)
+            nn.init.dirac_(passing).add_(noise)
         elif not isinstance(layer, PatchComponents):
             super().initialize(layer)

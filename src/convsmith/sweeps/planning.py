@@ -93,6 +93,7 @@ class Planner:
         """The overrides that give a new job the defaults of the stored ones, wherever today's are others."""
         wanted, typed = job.config.flat(), typed_keys(job.request)
         kept: dict[str, tuple[Any, Any]] = {}
+        pinned: dict[str, Any] = {}
         if self._compared is None:
             self._compared = self._compare_stored_jobs(job.request.only("plugins"))
         for today, stored in self._compared:
@@ -102,11 +103,16 @@ class Planner:
                 changed = value != today.get(key) or stored.get(choice) != today.get(choice)
                 if changed and same_default and not is_among(key, typed):
                     kept[key.removesuffix(".name")] = wanted.get(key), value
+                    if key.startswith(("recipe.", "optimizer.")) and today["recipe.name"] == wanted["recipe.name"]:
+                        pinned = _choices_of_recipe(stored, typed)
+        if pinned.get("optimizer", wanted["optimizer.name"]) != "sgd":  # which would refuse SGD's keys
+            kept = {key: values for key, values in kept.items() if key not in ("recipe.momentum", "recipe.nesterov")}
         self._say_kept({key: (new, old) for key, (new, old) in kept.items() if new not in (old, None)})
         precisions = {run.result.provenance["hardware"]["precision"] for run in self._stored.values() if run.result}
         if precisions == {"fp32"} and wanted["trainer.precision"] == "auto" and not job.config.trainer.on_gpu:
             kept["trainer.precision"] = "auto", "fp32"  # on this CPU, auto may mean bf16
-        return [f"++{key}={literal(old)}" if "." in key else f"{key}={old}" for key, (_, old) in kept.items()]
+        overrides = {key: old for key, (_, old) in kept.items()} | pinned
+        return [f"++{key}={literal(old)}" if "." in key else f"{key}={old}" for key, old in overrides.items()]
 
     def _compare_stored_jobs(self, plugins: Request) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         """For one stored job of each mix of parts: the keys that its command gives today, and its stored method."""
@@ -129,6 +135,14 @@ class Planner:
         for key in sorted(differences.keys() - self._kept_defaults):
             info(f"This sweep keeps its {key}={differences[key][1]}. Today's default is {differences[key][0]}.")
         self._kept_defaults |= differences.keys()
+
+
+def _choices_of_recipe(stored: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
+    """A kept key must not make composing choose another recipe or optimizer than the stored ones."""
+    choices = {
+        group: stored[f"{group}.name"] for group in ("recipe", "optimizer") if not is_among(f"{group}.name", typed)
+    }
+    return choices | {"recipe.name": stored["recipe.name"]}
 
 
 def logger_names(config: Config, group: str, note: JobNote) -> list[str]:

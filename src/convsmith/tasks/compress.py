@@ -74,7 +74,8 @@ def run(job: Job, options: Options) -> None:
     info("This saves parameters, not FLOPs: each layer still runs one full convolution.")
     if short := [layer for layer in layers if layer["energy"] < (options.energy or 0)]:
         info(f"In {len(short)} of {len(layers)} layers even the highest order keeps less than {options.energy:.0%}.")
-    info(f"Wrote {folder}. To fine-tune: {command_line(f'checkpoint={folder}', 'recipe.lr=0.01')}")
+    recipe = ["recipe=retrain"] if compressed.config.data.recipe == "folder" else []  # finetune would be too gentle
+    info(f"Wrote {folder}. To fine-tune: {command_line(f'checkpoint={folder}', *recipe, 'recipe.lr=0.01')}")
 
 
 def _estimate_batchnorm(network: Classifier, evaluator: Evaluator, count: int) -> None:

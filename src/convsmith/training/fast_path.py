@@ -96,7 +96,8 @@ class _Contest:
         layers = sum(next(layer.parameters(recurse=False), None) is not None for layer in self.network.modules())
         passes = steps * self.config.trainer.accumulate * (2 if self.config.recipe.sam else 1)
         saved = _MOST_SAVED[self.ranks.device.type] * passes * self.outcomes[self.best_name]
-        return bool(saved > _COMPILE_SECONDS[0] + _COMPILE_SECONDS[1] * layers)
+        compilations = max(1, len(set(self.config.recipe.sizes)))
+        return bool(saved > _COMPILE_SECONDS[0] + _COMPILE_SECONDS[1] * layers * compilations)
 
     def _enter(self, name: str, config: Config) -> None:
         mine: float | str

@@ -34,7 +34,7 @@ def check_network(config: Config) -> None:
     network.freeze(config.recipe.freeze)
     for size in (config.data.evaluation_size, *config.data.extra_test_sizes):
         network.check_size(size)
-    if config.task["name"] == "train":
+    if config.task["name"] in ("train", "benchmark"):
         _check_recipe(config, network)
     network.backbone.execute(execution(config, torch.device("cpu")))
     if config.optimizer.needs_plugin and config.task["name"] == "train":
@@ -47,8 +47,10 @@ def _check_recipe(config: Config, network: Classifier) -> None:
     if recipe.fit_classifier and not network.has_linear_classifier():
         raise UserError(
             f"recipe={recipe.name} fits one linear layer to the backbone's features, and this network ends otherwise. "
-            "Leave recipe= and recipe.fit_classifier out, or choose head=linear."
+            "Choose recipe=retrain, or head=linear."
         )
+    if recipe.freeze_statistics and not config.checkpoint:
+        raise UserError("recipe.freeze_statistics keeps a checkpoint's statistics, and there is no checkpoint=.")
     if recipe.is_probe and not all(config.part(group).is_default for group in ("loss", "augment")):
         raise UserError("A probe takes no steps, so it has no use for loss= or augment=. Choose recipe=finetune.")
     if recipe.mirror_filters and config.checkpoint:

@@ -36,7 +36,7 @@ from convsmith.training.inputs import Teacher, check_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.training.probe import fit_classifier
 from convsmith.training.scored import ScoredWeights, State, differing, estimate_statistics, rebuild
-from convsmith.training.users_trainer import check_length, check_settings
+from convsmith.training.users_trainer import check_length, check_settings, check_sizes
 from convsmith.weights.files import header, read_weights
 
 
@@ -162,6 +162,7 @@ class ClassifierModule(LightningModule):
         self._set_learning_rate()
         start_momentum_at_zero(self.trainer.optimizers[0])
         check_length(self.trainer, self.recipe)
+        check_sizes(self.trainer, self.recipe)
         if self.scored:  # the callbacks have made their changes by now
             for network in {self.network, self.evaluated}:
                 self.scored.checked_state_of(network, with_hooks=True)
@@ -174,9 +175,8 @@ class ClassifierModule(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         if self.recipe.fit_classifier and self.global_step == 0:
-            self._features = fit_classifier(self.network, self._training_images, self.config)
-        if self.average and self.global_step == 0 and (self.recipe.fit_classifier or self._ties):
-            self.average.load_state_dict(self.network.state_dict())
+            most = int(self.trainer.num_training_batches) * self.recipe.batch_size + 1  # a last image joins a batch
+            self._features = fit_classifier(self.network, self._training_images, self.config, most)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         if batch_idx == 0:

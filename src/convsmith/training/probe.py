@@ -1,5 +1,7 @@
 """`recipe.fit_classifier`: the features of the training images, and the classifier that is fitted to them."""
 
+import math
+
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -21,17 +23,19 @@ _FOLDS = 5
 _MOST_FOR_A_START = 50_000  # images, where training goes on afterwards
 
 
-def fit_classifier(network: Classifier, images: ImageSet, config: Config) -> Tensor | None:
+def fit_classifier(network: Classifier, images: ImageSet, config: Config, most: int) -> Tensor | None:
     """Makes the network's classifier a logistic regression on its features. Every rank calls this.
 
-    Returns the features of all `images` on the CPU if the run is a probe, which needs them again.
+    It takes about `most` of the images, if an epoch is limited to fewer than all. A probe that has taken all gets their
+    features back, on the CPU, since it needs them again.
     """
     recipe, classes, layer = config.recipe, config.data.num_classes, network.classifier
     if not (isinstance(layer, nn.Linear) and network.has_linear_classifier()):  # it had one when it was built
         raise UserError("A callback has changed the classifier, so it cannot be fitted. Add recipe=retrain.")
     device, is_main = layer.weight.device, rank_and_world_size()[0] == 0
-    if len(images) > _MOST_FOR_A_START and not recipe.is_probe:
-        images = images.fraction(_MOST_FOR_A_START / len(images), config.seed)
+    share = (most if recipe.is_probe else min(most, _MOST_FOR_A_START)) / len(images)
+    if share < 1:
+        images = images.fraction(share, config.seed)
     features, readable = _features(network, layer, images, config)
     images = images.take(readable)
     if not len(images):
@@ -45,7 +49,8 @@ def fit_classifier(network: Classifier, images: ImageSet, config: Config) -> Ten
         regression = fit_regression(inputs, labels, classes, torch.from_numpy(folds).to(device))
         own_loss = float(F.cross_entropy(layer(inputs).detach(), labels))
     # Weights that know these classes already may have learned them from far more images.
-    keeps_its_own = recipe.freeze != "backbone" and own_loss < regression.held_out_loss
+    to_beat = math.log(classes) / 2 if math.isnan(regression.held_out_loss) else regression.held_out_loss
+    keeps_its_own = recipe.freeze != "backbone" and recipe.balance == "none" and own_loss < to_beat
     with torch.no_grad():
         if not keeps_its_own:
             layer.weight.copy_(regression.weight)
@@ -56,7 +61,7 @@ def fit_classifier(network: Classifier, images: ImageSet, config: Config) -> Ten
             dist.broadcast(parameter.detach(), 0)  # ranks with other threads or devices round differently
     if is_main:
         info(_describe(regression, inputs, keeps_its_own))
-    return features if recipe.is_probe else None
+    return features if recipe.is_probe and share >= 1 else None
 
 
 def _features(
@@ -84,7 +89,7 @@ def _describe(regression: Regression, features: Tensor, keeps_its_own: bool) -> 
     if keeps_its_own:
         return "The checkpoint's classifier does better than a new logistic regression, and is kept."
     fitted = f"Fitted the classifier to {features.shape[1]:,} features of {len(features):,} images"
-    if np.isnan(regression.held_out_loss):
+    if math.isnan(regression.held_out_loss):
         return f"{fitted}, with a penalty of {regression.strength:g}. They are too few to cross-validate it."
     return (
         f"{fitted}; cross-validation chose a penalty of {regression.strength:g} (loss {regression.held_out_loss:.3f})."

@@ -27,7 +27,10 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         f"{name}: {outcome if isinstance(outcome, str) else f'{1000 * outcome:,.1f} ms'}"
         for name, outcome in fast_path.get("candidates", {}).items()
     ]
-    method = [config.recipe.describe(record.sampler.steps_per_epoch), config.optimizer.name]
+    method = [config.recipe.describe(record.sampler.steps_per_epoch)]
+    if not config.recipe.is_probe:
+        unit = " (the rate is in percent of each tensor's size)" if config.optimizer.kind == "adam_relative" else ""
+        method.append(config.optimizer.name + unit)
     method += [part.label for part in (config.part("loss"), config.part("augment")) if not part.is_default]
     unsmoothed = config.recipe.label_smoothing and config.part("loss").needs_plugin
     fields = {
@@ -36,6 +39,7 @@ def show_header(record: RunRecord, ranks: Ranks, origin: str | None) -> None:
         "Data": config.data.describe(record.splits),
         "Recipe": f"{', '.join(method)}, seed {config.seed}",
         "Note": unsmoothed and "label smoothing applies only if your loss reads step.label_smoothing",
+        "Sizes": len(config.recipe.sizes) > 1 and "errors are measured at full size, so they stay high until the last",
         "Device": f"{device}, {config.trainer.training_precision()}",
         "Path": fast_path and f"{fast_path['chosen']} ({'; '.join(candidates)})",
         "Folder": record.folder,

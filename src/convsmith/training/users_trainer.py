@@ -3,7 +3,7 @@
 import warnings
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch.callbacks import EarlyStopping, StochasticWeightAveraging
 
 from convsmith.config.sections import RecipeConfig
 from convsmith.core.messages import UserError
@@ -20,6 +20,13 @@ def check_settings(trainer: Trainer) -> None:
         raise UserError(
             "StochasticWeightAveraging replaces a scheduler, and here the recipe sets the rate. "
             "Use Lightning's WeightAveraging, or recipe.ema."
+        )
+
+
+def check_sizes(trainer: Trainer, recipe: RecipeConfig) -> None:
+    if len(recipe.sizes) > 1 and isinstance(trainer.early_stopping_callback, EarlyStopping):
+        warnings.warn(
+            "EarlyStopping may end the run before its last size. recipe.sizes=[] trains at one.", stacklevel=1
         )
 
 

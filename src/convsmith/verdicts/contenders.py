@@ -15,6 +15,7 @@ from convsmith.verdicts.sequential import LAST_LOOK
 from convsmith.verdicts.store import Run
 from convsmith.verdicts.tuning import Search
 
+_KEYS_OF_STEPS = "recipe.", "optimizer.", "schedule."
 _TUNING_SEED = 1_000_000  # after a row's first seed, and so none that a verdict uses
 
 
@@ -50,7 +51,7 @@ class Contender:
     @property
     def settings(self) -> dict[str, Any]:
         """Those that could be tuned. A probe chooses its own penalty, and has no use for a recipe's numbers."""
-        unused = ("recipe.", "optimizer.", "schedule.") if self.config.recipe.is_probe else ()
+        unused = _KEYS_OF_STEPS if self.config.recipe.is_probe else ()
         return {key: value for key, value in self.config.flat().items() if not key.startswith(unused)}
 
     def method(self, fold: Fold, values: Mapping[str, float] | None = None) -> Method:
@@ -96,8 +97,8 @@ def keys_to_tune(contenders: Sequence[Contender], options: Options) -> list[str]
     compared = {key for one in contenders for key in one.matched.row.untuned}
     keys = [key for key in dict.fromkeys(options.tune) if key not in compared]
     settings = [one.settings for one in contenders]
-    of_probes_alone = contenders[0].config.flat().keys() - {key for values in settings for key in values}
-    keys = [key for key in keys if key not in of_probes_alone]
+    if all(one.config.recipe.is_probe for one in contenders):
+        keys = [key for key in keys if not key.startswith(_KEYS_OF_STEPS)]
     for key in keys:
         starts = [values[key] for values in settings if key in values]
         if not starts:
@@ -124,6 +125,8 @@ def check_pair(row: Contender, baseline: Contender, options: Options) -> None:
         if options.metric not in (known := [*OUR_METRICS, *one.config.metric]):
             advice = f"{suggest(options.metric, known)} One of your own must be among metrics=."
             raise UserError(f"task.metric: '{one.name}' has no {options.metric}. {advice}")
+        if options.lengths and one.config.recipe.is_probe:
+            raise UserError(f"task.lengths varies the epochs, and '{one.name}' is a probe, which has none to vary.")
         epochs = [one.epochs_at(multiple) for multiple in {1, *options.lengths}]
         if len(set(epochs)) < len(epochs):
             raise UserError(

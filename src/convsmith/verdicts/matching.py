@@ -5,13 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from convsmith.analysis.complexity import TOLERANCE, meet_budget
-from convsmith.config.request import Request, key_of
+from convsmith.config.request import Request
 from convsmith.core.messages import UserError, info
 from convsmith.verdicts.methods import Method, Methods
 from convsmith.verdicts.rows import Row
 
+Fallback = tuple[str, set[str]]  # an override, and the names of the rows that need it
+
 _NEAR_ENOUGH = 0.01  # such a row keeps its width, and so differs in the idea alone
-_FALLBACKS = "recipe=retrain", "recipe.sizes=[]", "recipe.mirror_filters=false"
+_GENTLE_RECIPES = {"probe": 0, "finetune": 1}  # by how far they move the weights
 _BUDGETS = "model.parameters", "model.flops"
 _WIDTHS = "model.alpha", "model.width", "model.widths", "model.width_multiplier", "model.stem_width", *_BUDGETS
 
@@ -28,24 +30,41 @@ class MatchedRow:
 def match_rows(rows: Sequence[Row], methods: Methods) -> list[MatchedRow]:
     """Also checks every row. A default that one row cannot take is given up by the others, so that all train alike."""
     matched = _match_each(rows, methods)
-    for override in _FALLBACKS:
-        if names := _must_fall_back(matched, override):
+    for find_fallback in (_recipe_to_share, _sizes_to_drop, _mirroring_to_drop):
+        override, names = find_fallback(matched)
+        if names:
             info(f"Not every row can take the default, so all have {override}.")
             rows = [replace(row, request=row.request.then(override)) if row.name in names else row for row in rows]
             matched = _match_each(rows, methods)
     return matched
 
 
-def _must_fall_back(matched: Sequence[MatchedRow], override: str) -> set[str]:
-    """The rows that have the better default, if another has fallen back by itself. Typed values always stand."""
-    key = key_of(override)
-    recipes = {one.row.name: one.method.config.recipe for one in matched if not one.row.request.has(key)}
-    if key == "recipe":
-        has_fallen_back = any(recipe.name == "retrain" for recipe in recipes.values())
-        return {name for name, recipe in recipes.items() if has_fallen_back and recipe.name == "finetune"}
-    field = key.removeprefix("recipe.")
-    without = {recipe.name for recipe in recipes.values() if not getattr(recipe, field)}
-    return {name for name, recipe in recipes.items() if getattr(recipe, field) and recipe.name in without}
+def _recipe_to_share(matched: Sequence[MatchedRow]) -> Fallback:
+    """`probe` and `finetune` give way to the recipe of a row that freezes the same layers and cannot have them."""
+    untyped = {one.row.name: one.method for one in matched if one.row.request.value("recipe") in (None, "finetune")}
+    tuned = {name: method for name, method in untyped.items() if method.config.checkpoint}
+    if not tuned:
+        return "", set()
+    roughest = max(tuned.values(), key=lambda method: _GENTLE_RECIPES.get(method.recipe, len(_GENTLE_RECIPES)))
+    alike = {name: one for name, one in tuned.items() if one.config.recipe.freeze == roughest.config.recipe.freeze}
+    return f"recipe={roughest.recipe}", {
+        name for name, one in alike.items() if one.recipe in _GENTLE_RECIPES.keys() - {roughest.recipe}
+    }
+
+
+def _sizes_to_drop(matched: Sequence[MatchedRow]) -> Fallback:
+    return "recipe.sizes=[]", _alone_in_having("sizes", matched)
+
+
+def _mirroring_to_drop(matched: Sequence[MatchedRow]) -> Fallback:
+    return "recipe.mirror_filters=false", _alone_in_having("mirror_filters", matched)
+
+
+def _alone_in_having(key: str, matched: Sequence[MatchedRow]) -> set[str]:
+    """The rows that have this key of their recipe on, where another row of that recipe has not. Typed values stand."""
+    recipes = {one.row.name: one.method.config.recipe for one in matched if not one.row.request.has(f"recipe.{key}")}
+    without = {recipe.name for recipe in recipes.values() if not getattr(recipe, key)}
+    return {name for name, recipe in recipes.items() if getattr(recipe, key) and recipe.name in without}
 
 
 def _match_each(rows: Sequence[Row], methods: Methods) -> list[MatchedRow]:

@@ -111,7 +111,7 @@ class DataConfig(PartConfig):
     def for_fine_tuning(self, same_images: bool) -> dict[str, Any]:
         """The values that a new run takes from its starting weights' data."""
         all_images = {} if same_images or self.needs_plugin else Subsets().model_dump()
-        return self.model_dump(mode="json") | all_images
+        return self.model_dump(mode="json") | all_images | ({} if same_images else {"test_views": 1})
 
     @property
     def evaluation_size(self) -> int:
@@ -119,7 +119,7 @@ class DataConfig(PartConfig):
 
     @property
     def departures(self) -> list[str]:
-        """Those of the test, which a checkpoint does not hand on."""
+        """Those of the way that it tests. They belong to a result, and are not among a checkpoint's departures."""
         return [f"data.test_views: the mean of {self.test_views} views of each image"] if self.test_views > 1 else []
 
     @property

@@ -1,0 +1,12 @@
+# python -m src.run task=compare experiment=fast_recipe, and any data=
+title: Growing sizes and mirrored filters, at equal arithmetic
+source: >-
+  Ours.
+cost: ten minutes on one core for 5,000 images of 32 pixels
+compare: {tune: [], max_seeds: 3}
+overrides: [model=pyramidnet_fast, model.alpha=4]
+rows:
+  - name: plain
+    overrides: [recipe.epochs=6, "recipe.sizes=[]", recipe.mirror_filters=false]
+  - name: fast
+    baseline: plain
