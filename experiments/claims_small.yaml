@@ -7,7 +7,8 @@ note: >-
   Eight narrow layers and one epoch favour whatever learns quickly, where the papers compare deep networks at convergence.
 compare: {metric: top1_error, margin: 0.75, max_seeds: 60, minutes: 120}
 overrides:
-  [data=cifar10, model=pyramidnet, model.depth=8, model.width_multiplier=0.5, model.alpha=34.4, recipe=fast, recipe.epochs=1]
+  [data=cifar10, model=pyramidnet, model.depth=8, model.width_multiplier=0.5, model.alpha=34.4, recipe=fast, recipe.epochs=1,
+  "recipe.sizes=[]"]
 rows:
   - name: pyramid
   - name: stagewise

@@ -21,7 +21,7 @@ MEASURES = {
     "typo_s": "Refusing a mistyped key, s",
     "help_s": "--help, s",
 }
-_COSTLESS = f"plugins={Path(__file__).with_name('costless.py')}", "model=costless", "recipe=fast", "recipe.epochs=10"
+_COSTLESS = f"plugins={Path(__file__).with_name('costless.py')}", "model=costless", "recipe=fast"
 _ONE_STEP = "recipe.epochs=1", "trainer.limit_train_batches=1"
 _FURTHER_JOBS = 5
 
@@ -35,6 +35,8 @@ class _Cost:
 def measure_overhead(overrides: Sequence[str], checkout: Path | None = None) -> dict[str, float]:
     """One round of `MEASURES`, for this code or for another `checkout` of convsmith."""
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")} if checkout else child_environment()
+    if checkout is None or "sizes" in (checkout / "conf/recipe/fast.yaml").read_text(encoding="utf-8"):
+        overrides = "recipe.sizes=[]", *overrides  # resizing is arithmetic, and the network is to cost nothing
     with tempfile.TemporaryDirectory() as scratch:
 
         def train(name: str, *arguments: str) -> _Cost:

@@ -204,5 +204,5 @@ def show_result(result: Result, scores: Scores, other_sizes: dict[int, Scores], 
     if given > max(result.samples / 2, 1.5 * due):
         info(
             f"It gave {given:,} of the {result.samples:,} images to '{names[favorite]}', which has {due:,}. "
-            "More epochs, a pretrained checkpoint= or recipe.balance=sample may help."
+            "More epochs, a pretrained checkpoint= or recipe.balance=logits may help."
         )

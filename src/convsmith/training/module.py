@@ -20,11 +20,11 @@ from convsmith.data.image_set import ImageSet
 from convsmith.data.loaders import Batch, rank_and_world_size
 from convsmith.data.samplers import split_evenly
 from convsmith.data.transforms import resize
-from convsmith.evaluation.loop import batches_for_statistics, evaluating, place, require_readable
+from convsmith.evaluation.loop import evaluating, place, require_readable
 from convsmith.evaluation.metrics import ErrorMetrics, EvaluationMetrics
 from convsmith.evaluation.views import logits_over_views
 from convsmith.layers.foreign import has_hooks
-from convsmith.layers.norm import batch_norms, convert_sync_batchnorm, frozen_running_stats, share_running_state
+from convsmith.layers.norm import convert_sync_batchnorm, frozen_running_stats, share_running_state
 from convsmith.methods.mirroring import MirrorTies
 from convsmith.methods.muon import BatchedMuon
 from convsmith.methods.objective import Objective
@@ -35,7 +35,8 @@ from convsmith.training.fast_path import compile_forward
 from convsmith.training.inputs import Teacher, check_batch
 from convsmith.training.lightning_internals import loop_state, start_epoch_afresh
 from convsmith.training.probe import fit_classifier
-from convsmith.training.scored import ScoredWeights, State, differing, estimate_statistics, rebuild
+from convsmith.training.scored import ScoredWeights, State, differing, rebuild
+from convsmith.training.statistics import FinalStatistics
 from convsmith.training.users_trainer import check_length, check_settings, check_sizes
 from convsmith.weights.files import header, read_weights
 
@@ -73,9 +74,7 @@ class ClassifierModule(LightningModule):
         self.others_may_draw = True  # between the passes: callbacks, or a registered optimizer
         # Users' code may change the network in any way. The command sets None where there is no such code.
         self.scored: ScoredWeights | None = ScoredWeights(self.config)
-        self._statistics_step: int | None = None  # at which BatchNorm's statistics were estimated anew
-        self._learning_norms: set[str] | None = None
-        self._replaced_statistics: State = {}  # those that they had, with which training would go on
+        self._statistics = FinalStatistics()
         self._features: Tensor | None = None  # of each training image, if the run is a probe
         self._ties: MirrorTies | None = None
         self._objective_state: dict[str, Any] = {}  # from a checkpoint that was loaded before the objective was built
@@ -182,9 +181,9 @@ class ClassifierModule(LightningModule):
         if batch_idx == 0:
             self.train_metrics.reset()
         if self.recipe.statistics_images and (
-            batch_idx == 0 or self._learning_norms is None or self.trainer.is_last_batch
+            batch_idx == 0 or self._statistics.layers is None or self.trainer.is_last_batch
         ):
-            self._note_learning_norms()
+            self._statistics.note_learning_layers(self.network)
         if self.trainer.world_size > 1 and self.config.needs_plugins:
             share_running_state(self)
         with tf32_convolutions(self.config.trainer.tf32):
@@ -298,7 +297,7 @@ class ClassifierModule(LightningModule):
             self.log("trainer/lr", torch.tensor(self.last_lr, dtype=torch.float64))
 
     def on_train_epoch_end(self) -> None:
-        if self._is_last_step and self._statistics_step != self.global_step:  # there was no validation
+        if self._is_last_step and self._statistics.step != self.global_step:  # there was no validation
             self._estimate_statistics(self.evaluated)
         self._log_scores("train", self.train_metrics)
         self.log_numbers({"trainer/lr": self.last_lr})
@@ -314,7 +313,7 @@ class ClassifierModule(LightningModule):
         if self.trainer.state.fn != "fit" or self.trainer.sanity_checking:
             return
         # A callback may have lent the network other weights for the scoring, such as their average.
-        if self._is_last_step and self._statistics_step != self.global_step:
+        if self._is_last_step and self._statistics.step != self.global_step:
             self._estimate_statistics(self.evaluated)
         if self.scored:
             if self.average:  # whose weights are trained in the other network
@@ -330,18 +329,8 @@ class ClassifierModule(LightningModule):
         return self.global_step == self.trainer.estimated_stepping_batches or self.trainer.should_stop
 
     def _estimate_statistics(self, network: Classifier) -> bool:
-        """Running statistics lag behind the weights. Returns whether the recipe has any of them estimated anew."""
-        self._statistics_step, self._replaced_statistics = self.global_step, {}
-        count = min(self.recipe.statistics_images, self.global_step * self.recipe.batch_size)
         splits = getattr(getattr(self.trainer, "datamodule", None), "splits", None)
-        if not (count and splits and self._learning_norms):
-            return False
-        transform = self.config.data.eval_transform(self.config.data.image_size)
-        batch_size, device = min(self.recipe.batch_size, 128), next(network.parameters()).device
-        batches = batches_for_statistics(splits.train, self.config, count, batch_size, transform, device)
-        state = self.scored.checked_state_of(network) if self.scored else network.state_dict()
-        self._replaced_statistics = estimate_statistics(network, state, self.config, self._learning_norms, batches)
-        return True
+        return self._statistics.estimate(network, self.config, splits, self.global_step, self.scored)
 
     def final_network(self, device: torch.device, saved: State | None) -> tuple[Classifier, bool]:
         """After `fit`: the network that the run ends with, and whether it is another than was scored and saved.
@@ -352,7 +341,7 @@ class ClassifierModule(LightningModule):
         network, changed = self.evaluated.to(device), False
         if saved:
             network = rebuild(self.config, saved, device)
-            self._note_learning_norms()
+            self._statistics.note_learning_layers(self.network)
         elif self.scored:
             now = self.scored.checked_state_of(network)
             changed = bool(differing(now, self.scored.afterwards) and differing(now, self.scored.state))
@@ -360,14 +349,9 @@ class ClassifierModule(LightningModule):
             network = rebuild(
                 self.config, self.trainer.strategy.broadcast(now) if changed else self.scored.state, device
             )
-        if changed or self._statistics_step != self.global_step:
+        if changed or self._statistics.step != self.global_step:
             changed |= self._estimate_statistics(network)
         return network, changed
-
-    def _note_learning_norms(self) -> None:
-        """A BatchNorm that the recipe, a part or a callback holds in evaluation mode keeps its statistics."""
-        norms = batch_norms(self.network).items()
-        self._learning_norms = {name for name, layer in norms if layer.training and layer.momentum != 0}
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         logits = self.predict_step(batch)
@@ -418,7 +402,7 @@ class ClassifierModule(LightningModule):
             strategy = self.trainer.strategy
             totals = self.train_metrics.totals.to(strategy.root_device, copy=True)
             checkpoint["epoch_totals"] = strategy.reduce(totals, reduce_op="sum").cpu()
-            replaced = self._replaced_statistics if self._statistics_step == self.global_step else {}
+            replaced = self._statistics.replaced if self._statistics.step == self.global_step else {}
             checkpoint["unscored_state"] = differing(own | (replaced if not differing(own, offered) else {}), offered)
             checkpoint["other_state"] = {key: value for key, value in whole.items() if not key.startswith(prefix)}
 

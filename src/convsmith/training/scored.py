@@ -1,7 +1,7 @@
 """What is scored is what is saved, whatever a callback or a plugin has done to the network."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from operator import attrgetter
 from typing import Any
@@ -15,7 +15,7 @@ from convsmith.core.places import StartingValues
 from convsmith.core.seeding import seed_generators, seeded
 from convsmith.evaluation.loop import evaluating, place
 from convsmith.evaluation.views import logits_over_views
-from convsmith.layers.norm import batch_norms, estimate_running_stats, frozen_running_stats
+from convsmith.layers.norm import frozen_running_stats
 from convsmith.models.classifier import Classifier, create_network
 
 State = dict[str, Any]
@@ -37,24 +37,6 @@ def differing(state: Mapping[str, Any], other: Mapping[str, Any]) -> State:
         return not isinstance(one, Tensor) and two is not None
 
     return {key: value for key, value in state.items() if not same(value, other.get(key))}
-
-
-def estimate_statistics(
-    network: Classifier, state: State, config: Config, layers: Collection[str], batches: Iterable[Tensor]
-) -> State:
-    """Gives these BatchNorm `layers` of `network` statistics that fit its `state`, and returns those that they had.
-
-    The passes run on a copy, which has no hooks and no synchronized layers.
-    """
-    copy = rebuild(config, state, next(network.parameters()).device)
-    chosen = {name: layer for name, layer in batch_norms(copy).items() if name in layers}
-    with evaluating(copy):
-        estimate_running_stats(copy, chosen, batches)
-    replaced = {}
-    for key in (f"{name}.{statistic}" for name in chosen for statistic in ("running_mean", "running_var")):
-        replaced[key] = network.get_buffer(key).clone()
-        network.get_buffer(key).copy_(copy.get_buffer(key))
-    return replaced
 
 
 class ScoredWeights:
