@@ -1,4 +1,5 @@
-# python -m src.run task=compare experiment=fast_recipe, and any data=
+# python -m src.run task=compare experiment=fast_recipe
+# It takes any data= of 24 pixels or more. On your own, filters are mirrored only with recipe.flip=true.
 title: Growing sizes and mirrored filters, at equal arithmetic
 source: >-
   Ours.

@@ -86,8 +86,9 @@ def test_the_command_line_wins_over_a_models_defaults():
 
 
 @pytest.mark.parametrize("recipe", Request().choices("recipe"))
-def test_each_recipe_is_named_after_its_file(recipe):
-    assert config_of(f"recipe={recipe}").recipe.name == recipe
+def test_each_recipe_is_named_after_its_file(recipe, photos_run):
+    weights = [f"checkpoint={photos_run}"] if recipe == "finetune" else []
+    assert config_of(f"recipe={recipe}", *weights).recipe.name == recipe
 
 
 @pytest.mark.parametrize("name", ["my run (1)", "a,b", "2024", "données", "it's", "x=y", "[a]", "back\\slash"])

@@ -97,6 +97,7 @@ def test_a_report_pools_the_folds_of_each_seed():
     assert row["n"] == "1" and "1 incomplete" in row["remarks"]
 
 
+@pytest.mark.slow
 def test_two_swept_keys_give_a_grid_and_fractions_a_curve():
     settings = *TINY, "recipe.epochs=1", "trainer.limit_train_batches=1"
     succeed("-m", *settings, "activation=relu,gelu", "data.train_fraction=1,0.25", "run_dir=grid")

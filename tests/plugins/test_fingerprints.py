@@ -65,7 +65,13 @@ HELPERS = {
 
 
 @pytest.fixture
-def code_of(monkeypatch):
+def in_a_notebook(monkeypatch):
+    """Under `python -m pytest` without workers, `__main__` would be a library's module."""
+    monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
+
+
+@pytest.fixture
+def code_of(monkeypatch, in_a_notebook):
     """Runs the cell without a source file, with one piece of it or of its helpers replaced."""
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -149,6 +155,7 @@ def digests_of(text):
         (False, "DEVICE = torch.device([0, 'cuda', 'cpu'][?])\ndef part(x): return x.to(DEVICE)"),
     ],
 )
+@pytest.mark.usefixtures("in_a_notebook")
 def test_only_what_is_read_of_a_table_counts_and_only_what_is_written_does_not(counts, text):
     assert bool(differences(*(digests_of(text.replace("?", value)) for value in "12"))) == counts
 

@@ -100,6 +100,7 @@ def test_a_tuning_sweep_is_ranked_by_validation_and_not_by_test(fake_runs, monke
     assert [row["row"] for row in rows_of("mine/report/report.csv")] == ["recipe.lr=0.2", "recipe.lr=0.1"]
 
 
+@pytest.mark.slow
 def test_a_repeated_sweep_finds_its_jobs_wherever_values_are_added(monkeypatch):
     monkeypatch.setattr("convsmith.reports.page._FIGURES", {})
     sweep = "-m", *TINY, "recipe.epochs=1", "trainer.limit_train_batches=1", "run_dir=sweep"

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from convsmith.config.request import Request
 from convsmith.config.root import read_config, write_config
 from convsmith.runs.result import JobNote, write_note
+from convsmith.sweeps.planning import is_among, typed_keys
 from tests.support import REPOSITORY, TINY, config_of, rows_of, succeed
 
 SWEEP = ("-m", *TINY, "trainer.limit_train_batches=1", "run_dir=sweep")
@@ -60,15 +62,25 @@ def test_a_file_that_replaces_ours_is_used_and_shows_in_the_experiments_report()
     assert "its own recipe/digits.yaml" in rows_of("runs/x/report/report.csv")[0]["remarks"]
 
 
-@pytest.mark.parametrize("typed", [(), ("recipe.freeze=backbone",), ("optimizer=muon",), ("recipe=finetune",)])
-def test_a_fine_tuning_sweep_of_release_2_goes_on_with_its_recipe(photos_run, monkeypatch, typed):
-    planned, command = [], (f"checkpoint={photos_run}", *typed)
+@pytest.mark.parametrize("shared", [(), ("recipe=finetune",)])
+def test_each_row_of_a_fine_tuning_sweep_of_release_2_goes_on_with_its_recipe(photos_run, monkeypatch, shared):
+    planned, stored = [], {}
     monkeypatch.setattr(
         "convsmith.sweeps.jobs._Slot.start", lambda _, job: planned.append(job) or job.write_note(0) or []
     )
-    old = config_of(*command, "recipe=retrain").changed(recipe={"name": "finetune"})
-    Path("sweep/0").mkdir(parents=True)
-    write_config(Path("sweep/0"), old)
-    write_note(Path("sweep/0"), JobNote(row="", seed=0, command=[*command, "seed=0"], sweep="old"))
-    succeed("-m", *command, "seed=1,2", "run_dir=sweep")
-    assert config_of(*planned[0].arguments).method() == old.method() | {"seed": 1}
+    for number, row in enumerate(["recipe.freeze=none", "recipe.freeze=backbone", "optimizer=muon"]):
+        command, folder = (f"checkpoint={photos_run}", *shared, row), Path("sweep", str(number))
+        stored[command] = config_of(*command, "recipe=retrain").changed(recipe={"name": "finetune"})
+        folder.mkdir(parents=True)
+        write_config(folder, stored[command])
+        write_note(folder, JobNote(row=row, seed=0, command=[*command, "seed=0"], sweep="old"))
+    for number, (command, old) in enumerate(stored.items()):
+        succeed("-m", *command, "seed=0,1", "run_dir=sweep")
+        assert planned[-2].folder.name == str(number)
+        for seed, job in enumerate(planned[-2:]):
+            assert config_of(*job.arguments).method() == old.method() | {"seed": seed}
+
+
+def test_a_budget_types_the_width_and_leaves_the_models_other_keys_defaults():
+    typed = typed_keys(Request(("model=pyramidnet_fast", "model.parameters=1e5")))
+    assert is_among("model.alpha", typed) and not is_among("model.first_noise", typed)

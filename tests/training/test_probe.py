@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 
 import convsmith
+from convsmith.config.root import write_config
 from convsmith.methods.regression import fit_regression
 from convsmith.models.classifier import Classifier
 from tests.support import (
@@ -160,3 +162,10 @@ def test_two_ranks_fit_the_probe_of_one(probe_of_digits):
     command, folder = probe_of_digits
     finish(launch(*command, "trainer.devices=2", "run_dir=two"))
     torch.testing.assert_close(*(checkpoint_of(run)["state_dict"] for run in (folder, "two")), rtol=0, atol=0)
+
+
+def test_a_typed_finetune_that_became_retrain_is_resumed_by_the_same_command(photos_run):
+    command = f"checkpoint={photos_run}", "recipe=finetune", "optimizer=adamw"
+    Path("run").mkdir()
+    write_config(Path("run"), config_of(*command))
+    assert config_of(*command, "resume=run").recipe.name == "retrain"

@@ -90,6 +90,7 @@ def test_diverged_seeds_score_as_guessing_on_the_validation_images():
     assert "test" not in row.sentence
 
 
+@pytest.mark.slow
 def test_without_time_it_is_undecided():
     (row,) = convsmith.compare(*BRIEF, "activation=relu,gelu", "task.minutes=1e-9", "task.parallel=1").rows
     assert (row.outcome, row.seeds, row.difference) == ("undecided", 0, None)

@@ -148,6 +148,7 @@ def fine_tuning(photos_run):
     return f"checkpoint={photos_run}", f"data.root={make_tree('new', (('train', 30), ('val', 2)))}"
 
 
+@pytest.mark.slow
 def test_a_default_that_one_row_cannot_take_is_given_up_by_all(photos, fine_tuning):
     fast = "model=pyramidnet_fast", "model.alpha=1.5", "data=folder", f"data.root={photos}", "data.image_size=24"
     rows = planned(*fast, "recipe.flip=true", "head=linear,fc", "head.width=8", "norm=batch,group", "task.match=none")

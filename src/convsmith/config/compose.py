@@ -150,7 +150,9 @@ def _chosen_recipe(
     otherwise = "retrain" if merged.has("recipe") else default_recipe(merged)
     if weights is None or merged.value("task") not in (None, "train"):
         return otherwise
-    trial = _job_with_recipe(typed, merged.without("optimizer.").then(f"recipe={otherwise}"), was_trained_with, weights)
+    if not merged.has("optimizer"):  # its keys may be those of finetune's
+        merged = merged.without("optimizer.")
+    trial = _job_with_recipe(typed, merged.then(f"recipe={otherwise}"), was_trained_with, weights)
     return recipe_for_weights(trial.config, typed, weights.config or {}) or otherwise
 
 

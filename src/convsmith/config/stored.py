@@ -176,6 +176,8 @@ def as_resumed(config: Config, before: Config, request: Request, folder: Path) -
 def with_stored_run(request: Request, before: Config) -> Request:
     """The request with the run's stored groups and keys below what was typed."""
     carried = carried_values(before)
+    if (request.value("recipe"), before.recipe.name) == ("finetune", "retrain"):  # the run began with this replacement
+        request = request.without("recipe")
     for group in METHOD_GROUPS:
         if request.value(group) not in (None, carried[group]["name"]):
             raise _refusal(group, request.value(group), carried[group]["name"])

@@ -97,13 +97,14 @@ class Planner:
         if self._compared is None:
             self._compared = self._compare_stored_jobs(job.request.only("plugins"))
         for today, stored in self._compared:
+            trains_alike = all(today[key] == wanted[key] for key in ("recipe.name", "optimizer.name"))
             for key, value in stored.items():
                 choice = f"{key.partition('.')[0]}.name"
                 same_default = wanted.get(key) == today.get(key) and wanted.get(choice) == today.get(choice)
                 changed = value != today.get(key) or stored.get(choice) != today.get(choice)
                 if changed and same_default and not is_among(key, typed):
                     kept[key.removesuffix(".name")] = wanted.get(key), value
-                    if key.startswith(("recipe.", "optimizer.")) and today["recipe.name"] == wanted["recipe.name"]:
+                    if key.startswith(("recipe.", "optimizer.")) and trains_alike:
                         pinned = _choices_of_recipe(stored, typed)
         if pinned.get("optimizer", wanted["optimizer.name"]) != "sgd":  # which would refuse SGD's keys
             kept = {key: values for key, values in kept.items() if key not in ("recipe.momentum", "recipe.nesterov")}
@@ -115,13 +116,13 @@ class Planner:
         return [f"++{key}={literal(old)}" if "." in key else f"{key}={old}" for key, old in overrides.items()]
 
     def _compare_stored_jobs(self, plugins: Request) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        """For one stored job of each mix of parts: the keys that its command gives today, and its stored method."""
+        """For one stored job of each kind: the keys that its command gives today, and its stored method."""
         examples, pairs = {}, []
         for run in self._stored.values():
             config = run.config
             # Epochs that resume= has added to one job are no default of the sweep.
             if config and run.note and run.trains and not config.recipe.schedule_epochs:
-                examples[config.recipe.name, *(part.name for part in config.parts)] = config, run.note.command
+                examples[_deciding_the_defaults(config)] = config, run.note.command
         for config, command in examples.values():
             overrides = [text for text in Request(tuple(command)).without_code().overrides if config.has(key_of(text))]
             with suppress(UserError):  # its files may be gone
@@ -135,6 +136,12 @@ class Planner:
         for key in sorted(differences.keys() - self._kept_defaults):
             info(f"This sweep keeps its {key}={differences[key][1]}. Today's default is {differences[key][0]}.")
         self._kept_defaults |= differences.keys()
+
+
+def _deciding_the_defaults(config: Config) -> tuple[object, ...]:
+    """Jobs that agree in this get the same defaults."""
+    recipe, parts = config.recipe, (part.name for part in config.parts)
+    return recipe.name, recipe.freeze, recipe.flip, config.data.image_size, config.checkpoint, *config.callbacks, *parts
 
 
 def _choices_of_recipe(stored: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
@@ -160,6 +167,8 @@ def _conflicts(run: StoredRun, job: Job) -> dict[str, tuple[Any, Any]]:
         return wanted.differences(run.config)
     typed = typed_keys(job.request) | typed_keys(replace(job.request, overrides=tuple(run.note.command)))
     typed |= {f"recipe.{key}" for key in ("milestones", "decay") if f"schedule.{key}" in typed}
+    if job.request.value("recipe") == run.config.recipe.name:  # although finetune may stand for retrain today
+        typed.discard("recipe.name")
     new, old = wanted.method(), run.config.method()
     differing = (key for key in new | old if new.get(key) != old.get(key) and is_among(key, typed))
     return {key.removesuffix(".name"): (new.get(key), old.get(key)) for key in differing}
@@ -185,7 +194,7 @@ def typed_keys(request: Request) -> set[str]:
     """The keys that a command sets. Each stands for all keys below it too."""
     keys = {f"{key}.name" if key in GROUPS else key for key in map(key_of, request.overrides)} | {*_ALWAYS_TYPED}
     if keys & {"model.parameters", "model.flops"}:  # a stored config has the width in the budget's place
-        keys.add("model")
+        keys |= {f"model.{key}" for key in ("alpha", "width", "width_multiplier", "parameters", "flops")}
     # A group that has files of the user's own counts as typed, so that editing one makes another job.
     return keys | {group for group in GROUPS for folder in request.config_dirs if Path(folder, group).is_dir()}
 

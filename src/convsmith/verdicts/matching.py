@@ -40,16 +40,17 @@ def match_rows(rows: Sequence[Row], methods: Methods) -> list[MatchedRow]:
 
 
 def _recipe_to_share(matched: Sequence[MatchedRow]) -> Fallback:
-    """`probe` and `finetune` give way to the recipe of a row that freezes the same layers and cannot have them."""
+    """`probe` and `finetune` give way to the recipe of a row that cannot have them."""
     untyped = {one.row.name: one.method for one in matched if one.row.request.value("recipe") in (None, "finetune")}
     tuned = {name: method for name, method in untyped.items() if method.config.checkpoint}
     if not tuned:
         return "", set()
     roughest = max(tuned.values(), key=lambda method: _GENTLE_RECIPES.get(method.recipe, len(_GENTLE_RECIPES)))
-    alike = {name: one for name, one in tuned.items() if one.config.recipe.freeze == roughest.config.recipe.freeze}
-    return f"recipe={roughest.recipe}", {
-        name for name, one in alike.items() if one.recipe in _GENTLE_RECIPES.keys() - {roughest.recipe}
-    }
+    compared = (
+        {"probe"} if roughest.config.recipe.freeze != "backbone" else set()
+    )  # a probe against tuning is the question
+    giving_way = _GENTLE_RECIPES.keys() - {roughest.recipe} - compared
+    return f"recipe={roughest.recipe}", {name for name, method in tuned.items() if method.recipe in giving_way}
 
 
 def _sizes_to_drop(matched: Sequence[MatchedRow]) -> Fallback:
