@@ -22,6 +22,7 @@ NETWORKS = [
     "model=pyramidnet_bottleneck model.depth=11 model.alpha=6 conv=steerable trainer.pad_widths=true",
     "model=pyramidnet_mul model.depth=8 model.shortcut=identity_projection head=bow_resnet head.words=8",
     "model=pyramidnet_fast model.alpha=1",
+    "model=pyramidnet_fast model.alpha=1 conv=steerable recipe.mirror_filters=true recipe.sizes=6 data.test_views=6",
     "model=preact_resnet model.depth=8",
     "model=resnet model.depth=8",
     "model=wide_resnet model.depth=10 model.width=1 model.dropout=0.1",
@@ -52,6 +53,8 @@ GOOD = [
     "task=lesion checkpoint=fp32 task.images=8",
     "task=compress checkpoint=fp32",
     "resume=fp16 recipe.epochs=2",
+    f"{STEPS} checkpoint=fp32 recipe=finetune recipe.balance=logits trainer.precision=fp16",
+    "checkpoint=fp32 data.train_fraction=0.05 recipe.freeze=backbone recipe.batch_size=24 trainer.limit_val_batches=1",
 ]
 BAD = {fault: f"{STEPS} {FAULTY} head.fault={fault}" for fault in ("device", "item", "upload", "mask", "backward")}
 

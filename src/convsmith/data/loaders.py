@@ -83,7 +83,7 @@ class ResidentReader:
             top, left, mirrored = self.transform.shifts(drawn.seeds)
             corners = (drawn.indices * self.padded_size + top) * self.padded_size + left
             choices = np.arange(count) + count * mirrored  # among the crops, followed by their mirror images
-            plan = _upload(np.stack([corners, choices, self.labels[drawn.indices]]), self.device)
+            plan = upload(np.stack([corners, choices, self.labels[drawn.indices]]), self.device)
             pixels = self.windows.index_select(0, plan[0]).view(count, self.size, self.size, 3)
             if self.transform.flip:
                 pixels = torch.cat([pixels, pixels.flip(2)]).index_select(0, plan[1])
@@ -140,7 +140,7 @@ class DecodingReader(Dataset[Batch]):
         atexit.register(stop_workers)
         try:
             for batch in batches:
-                pixels, labels = _upload(batch.pixels, self.device), _upload(batch.labels, self.device)
+                pixels, labels = upload(batch.pixels, self.device), upload(batch.labels, self.device)
                 yield batch._replace(pixels=pixels, labels=labels)
         except (ConnectionError, EOFError) as error:
             if not self.workers or "DataLoader worker" in str(error):  # raised in a worker, by the data set
@@ -160,7 +160,7 @@ def _stop_workers(batches: Any) -> None:
             worker.kill()
 
 
-def _upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
+def upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     """From pinned memory, the copy does not wait for the GPU."""
     tensor = torch.as_tensor(values)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

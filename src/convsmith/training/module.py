@@ -17,7 +17,7 @@ from convsmith.core.fingerprint import KEY, changed_code, changes_in, code_of_pa
 from convsmith.core.messages import UserError
 from convsmith.core.seeding import seed_generators
 from convsmith.data.image_set import ImageSet
-from convsmith.data.loaders import Batch, rank_and_world_size
+from convsmith.data.loaders import Batch, rank_and_world_size, upload
 from convsmith.data.samplers import split_evenly
 from convsmith.data.transforms import resize
 from convsmith.evaluation.loop import evaluating, place, require_readable
@@ -252,7 +252,7 @@ class ClassifierModule(LightningModule):
 
     def _training_outputs(self, images: Tensor, indices: np.ndarray) -> tuple[Tensor, Tensor | None]:
         if self._features is not None:  # a probe's steps only measure its training error
-            return self.network.classifier(self._features[indices].to(self.device)), None
+            return self.network.classifier(upload(self._features[indices], self.device)), None
         # SyncBatchNorm accepts an empty batch, and dummy images would skew its statistics.
         if len(images) or self.recipe.sync_batchnorm:
             if len(images) not in self._compiled or has_hooks(self.network):  # compiled code would not call new hooks
