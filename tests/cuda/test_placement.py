@@ -54,7 +54,7 @@ GOOD = [
     "task=compress checkpoint=fp32",
     "resume=fp16 recipe.epochs=2",
     f"{STEPS} checkpoint=fp32 recipe=finetune recipe.balance=logits trainer.precision=fp16",
-    "checkpoint=fp32 data.train_fraction=0.05 recipe.freeze=backbone recipe.batch_size=24 trainer.limit_val_batches=1",
+    "checkpoint=fp32 data.train_fraction=0.05 recipe=probe recipe.batch_size=24 trainer.limit_val_batches=1",
 ]
 BAD = {fault: f"{STEPS} {FAULTY} head.fault={fault}" for fault in ("device", "item", "upload", "mask", "backward")}
 

@@ -56,7 +56,7 @@ def fit_classifier(network: Classifier, images: ImageSet, config: Config, most: 
             layer.weight.copy_(regression.weight)
             layer.bias.copy_(regression.bias)
             if recipe.balance != "none":  # the classifier for classes that are equally common
-                layer.bias -= log_shares(images.labels, classes).to(device)
+                layer.bias.sub_(log_shares(images.labels, classes).to(device))
         for parameter in layer.parameters() if dist.is_initialized() else ():
             dist.broadcast(parameter.detach(), 0)  # ranks with other threads or devices round differently
     if is_main:
