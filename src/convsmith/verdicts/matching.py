@@ -46,9 +46,8 @@ def _recipe_to_share(matched: Sequence[MatchedRow]) -> Fallback:
     if not tuned:
         return "", set()
     roughest = max(tuned.values(), key=lambda method: _GENTLE_RECIPES.get(method.recipe, len(_GENTLE_RECIPES)))
-    compared = (
-        {"probe"} if roughest.config.recipe.freeze != "backbone" else set()
-    )  # a probe against tuning is the question
+    # Beside a row that trains its backbone, the probe is what is compared.
+    compared = {"probe"} if roughest.config.recipe.freeze != "backbone" else set()
     giving_way = _GENTLE_RECIPES.keys() - {roughest.recipe} - compared
     return f"recipe={roughest.recipe}", {name for name, method in tuned.items() if method.recipe in giving_way}
 
