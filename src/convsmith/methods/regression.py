@@ -11,7 +11,7 @@ from torch import Tensor
 # The objective is the summed cross-entropy + strength / 2 × |weights|², on centred features of mean square length 1.
 STRENGTHS = 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001
 UNVALIDATED = 1.0, 10.0  # the strength and the scale where no image can be held out
-BIAS_PENALTY = 0.01  # of the weights'. It only keeps the bias of a class without images finite.
+BIAS_PENALTY = 0.01  # of the weights'. So little leaves the biases all but free, and still finite.
 _IMAGES_OF_AN_EMPTY_CLASS = 0.001
 _SCALES = 0.25, 100.0
 _MANY_IMAGES = 20_000  # from here on, one fold is enough to validate
@@ -43,16 +43,16 @@ def fit_regression(features: Tensor, labels: Tensor, classes: int, folds: Tensor
     length = features.var(0, correction=0).sum().sqrt().clamp_min(1e-12)
     standardized = (features - mean).div_(length)
     # The classes' shares are added as they are. In the biases, the scale would multiply them too.
-    log_shares = (labels.bincount(minlength=classes).clamp(min=_IMAGES_OF_AN_EMPTY_CLASS) / len(labels)).log()
+    log_prior = (labels.bincount(minlength=classes).clamp(min=_IMAGES_OF_AN_EMPTY_CLASS) / len(labels)).log()
     start = features.new_zeros(classes, features.shape[1] + 1)
-    loss, strength, scale = _cross_validate(standardized, labels, log_shares, start, folds)
-    fitted = scale * _minimize(standardized, labels, log_shares, strength, start, iterations=2000)
+    loss, strength, scale = _cross_validate(standardized, labels, log_prior, start, folds)
+    fitted = scale * _minimize(standardized, labels, log_prior, strength, start, iterations=2000)
     weight = fitted[:, :-1] / length
-    return Regression(weight, fitted[:, -1] - weight @ mean + log_shares, strength, scale, loss)
+    return Regression(weight, fitted[:, -1] - weight @ mean + log_prior, strength, scale, loss)
 
 
 def _cross_validate(
-    features: Tensor, labels: Tensor, log_shares: Tensor, start: Tensor, folds: Tensor
+    features: Tensor, labels: Tensor, log_prior: Tensor, start: Tensor, folds: Tensor
 ) -> tuple[float, float, float]:
     """The chosen strength's held-out loss, the strength, and its scale.
 
@@ -69,9 +69,9 @@ def _cross_validate(
     def trial(strength: float) -> tuple[Tensor, float]:
         for fold, before in fitted.items():
             others = folds != fold
-            fitted[fold] = _minimize(features[others], labels[others], log_shares, strength, before, iterations=100)
+            fitted[fold] = _minimize(features[others], labels[others], log_prior, strength, before, iterations=100)
         logits = torch.cat([_logits(features[scored[fold]], parameters) for fold, parameters in fitted.items()])
-        return _at_best_scale(logits, held_out_labels, log_shares)
+        return _at_best_scale(logits, held_out_labels, log_prior)
 
     best, (best_losses, best_scale) = 0, trial(STRENGTHS[0])
     for place in range(1, len(STRENGTHS)):
@@ -84,7 +84,7 @@ def _cross_validate(
     return float(best_losses.mean()), STRENGTHS[best], best_scale
 
 
-def _at_best_scale(logits: Tensor, labels: Tensor, log_shares: Tensor) -> tuple[Tensor, float]:
+def _at_best_scale(logits: Tensor, labels: Tensor, log_prior: Tensor) -> tuple[Tensor, float]:
     """Each image's loss under the multiple of the logits that gives the lowest mean, and that multiple.
 
     As in Platt's (1999) scaling, the labels are smoothed by one image's worth. Without that, and without any mistake,
@@ -92,7 +92,7 @@ def _at_best_scale(logits: Tensor, labels: Tensor, log_shares: Tensor) -> tuple[
     """
 
     def losses(log_scale: float) -> Tensor:
-        scaled = logits * math.exp(log_scale) + log_shares
+        scaled = logits * math.exp(log_scale) + log_prior
         return F.cross_entropy(scaled, labels, reduction="none", label_smoothing=1 / (len(labels) + 2))
 
     bounds = [math.log(scale) for scale in _SCALES]
@@ -101,7 +101,7 @@ def _at_best_scale(logits: Tensor, labels: Tensor, log_shares: Tensor) -> tuple[
 
 
 def _minimize(
-    features: Tensor, labels: Tensor, log_shares: Tensor, strength: float, start: Tensor, iterations: int
+    features: Tensor, labels: Tensor, log_prior: Tensor, strength: float, start: Tensor, iterations: int
 ) -> Tensor:
     """The parameters that minimize the objective: a row of weights for each class, and then its bias."""
     parameters = start.clone().requires_grad_()
@@ -114,7 +114,7 @@ def _minimize(
         squares = parameters[:, :-1].square().sum() + BIAS_PENALTY * parameters[:, -1].square().sum()
         total = _backward(strength / 2 * squares / len(labels))
         for rows, targets in zip(features.split(_ROWS_PER_PASS), labels.split(_ROWS_PER_PASS), strict=True):
-            logits = _logits(rows, parameters) + log_shares
+            logits = _logits(rows, parameters) + log_prior
             total += _backward(F.cross_entropy(logits, targets, reduction="sum") / len(labels))
         return total
 

@@ -92,9 +92,14 @@ class Contender:
         return {key: values if len(values) > 1 else values[0] for key, values in by_key.items()}
 
 
+def compared_keys(contenders: Sequence[Contender]) -> set[str]:
+    """Those whose very values are the question in some row. No row tunes them."""
+    return {key for one in contenders for key in one.matched.row.untuned}
+
+
 def keys_to_tune(contenders: Sequence[Contender], options: Options) -> list[str]:
     """Without those that are compared. Each is a positive number wherever a row has it."""
-    compared = {key for one in contenders for key in one.matched.row.untuned}
+    compared = compared_keys(contenders)
     keys = [key for key in dict.fromkeys(options.tune) if key not in compared]
     settings = [one.settings for one in contenders]
     if all(one.config.recipe.is_probe for one in contenders):

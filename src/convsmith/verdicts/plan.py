@@ -11,7 +11,7 @@ from convsmith.core.seeding import seeded
 from convsmith.reports.tables import metric_name
 from convsmith.sweeps.jobs import slots
 from convsmith.verdicts.comparison import Comparison
-from convsmith.verdicts.contenders import Contender
+from convsmith.verdicts.contenders import Contender, compared_keys
 from convsmith.verdicts.sequential import FIRST_LOOK
 from convsmith.verdicts.store import Store
 from convsmith.verdicts.tuning import FIRST_STEPS
@@ -46,7 +46,7 @@ def _runs_that_fit(contenders: Sequence[Contender]) -> int:
 def show_plan(comparison: Comparison, store: Store, environments: Sequence[dict[str, str]]) -> None:
     options, contenders = comparison.options, comparison.contenders
     at_a_time, folds = max(1, len(environments)), len(contenders[0].folds)
-    compared = {key for one in contenders for key in one.matched.row.untuned}
+    compared = compared_keys(contenders)
     untuned = [f"{key} is compared, and so not tuned" for key in options.tune if key in compared]
     tuning = [f"{key}, on validation images" for key in comparison.keys]
     show_fields(
