@@ -7,7 +7,7 @@ import pytest
 
 from convsmith.config.request import Request
 from convsmith.config.root import read_config, write_config
-from convsmith.runs.result import JobNote, write_note
+from convsmith.runs.stored import JobNote, write_note
 from convsmith.sweeps.planning import is_among, typed_keys
 from tests.support import REPOSITORY, TINY, config_of, rows_of, succeed
 

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from convsmith.runs.result import Result, StoredRun
+from convsmith.runs.result import Result
+from convsmith.runs.stored import StoredRun
 from convsmith.verdicts.lengths import lengths_of
 from tests.support import TINY
 from tests.verdicts.test_rows import planned

@@ -29,7 +29,8 @@ from convsmith.layers.steerable import hold_filters
 from convsmith.models.backbone import Execution
 from convsmith.models.classifier import Classifier, create_network
 from convsmith.runs.folder import ERROR_FILES, LAST, new_run
-from convsmith.runs.result import Result, fields_of_scores, fields_of_setup, provenance, write_result
+from convsmith.runs.provenance import fields_of_setup, provenance
+from convsmith.runs.result import Result, fields_of_scores, write_result
 from convsmith.weights.files import DATA, Weights, weights_checkpoint, write_checkpoint
 from convsmith.weights.loading import class_count, load_whole
 

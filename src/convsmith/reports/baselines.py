@@ -6,7 +6,7 @@ from dataclasses import replace
 from convsmith.core.intervals import Difference
 from convsmith.core.messages import UserError, suggest
 from convsmith.reports.groups import Comparison, Group
-from convsmith.runs.result import StoredRun
+from convsmith.runs.stored import StoredRun
 
 _MOST_SEEDS = 100
 

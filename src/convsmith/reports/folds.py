@@ -7,7 +7,8 @@ from typing import Any
 
 from convsmith.config.request import Request, key_of
 from convsmith.core.fingerprint import METRIC
-from convsmith.runs.result import StoredRun, fields_of_scores
+from convsmith.runs.result import fields_of_scores
+from convsmith.runs.stored import StoredRun
 
 FOLD = "data.fold"
 

@@ -14,7 +14,8 @@ from convsmith.core.intervals import Difference
 from convsmith.reports.folds import with_folds_pooled
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
-from convsmith.runs.result import Result, StoredRun, read_run
+from convsmith.runs.result import Result
+from convsmith.runs.stored import StoredRun, read_run
 from convsmith.sweeps.experiment import Experiment, Published, Setting
 from convsmith.sweeps.planning import essentials
 

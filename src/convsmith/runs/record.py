@@ -17,7 +17,8 @@ from convsmith.data.identity import key_of
 from convsmith.data.image_set import Splits
 from convsmith.data.samplers import TrainingSampler
 from convsmith.runs.folder import CURVES, METRICS
-from convsmith.runs.result import Best, Result, Status, fields_of_scores, fields_of_setup, write_result
+from convsmith.runs.provenance import fields_of_setup
+from convsmith.runs.result import Best, Result, Status, fields_of_scores, write_result
 
 _SECONDS_PER_PICTURE = 60
 

@@ -18,7 +18,8 @@ from convsmith.core.processes import cause_of_death, cores, start_process
 from convsmith.core.signals import deciding_signal, defer_signals
 from convsmith.distributed.clusters import cluster_task
 from convsmith.runs.folder import locked, make_folder, require_absent
-from convsmith.runs.result import NOTE, JobNote, StoredRun, find_runs, has_finished, read_result, write_note
+from convsmith.runs.result import has_finished, read_result
+from convsmith.runs.stored import NOTE, JobNote, StoredRun, find_runs, write_note
 from convsmith.sweeps.workers import Worker
 
 _OF_THE_RESULT = ("top1_error", "top5_error", "loss", "epochs", "parameters")

@@ -23,7 +23,7 @@ from convsmith.core.messages import Interrupted, UserError, first_line, warn
 from convsmith.core.signals import TIME_LIMIT_SIGNALS, defer_signals
 from convsmith.distributed.clusters import MOST_REQUEUES, require_one_task, wait_until_ended
 from convsmith.runs.folder import folder_before_requeue, make_folder, mark_for_requeue, require_no_run
-from convsmith.runs.result import NOTE, JobNote, write_note
+from convsmith.runs.stored import NOTE, JobNote, write_note
 from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, sweeping
 from convsmith.sweeps.planning import Check, Planner
 

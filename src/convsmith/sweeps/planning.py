@@ -22,7 +22,8 @@ from convsmith.data.image_set import FileIndex
 from convsmith.data.index import unlabelled_images
 from convsmith.formats.plugins import changed_plugins
 from convsmith.runs.folder import LAST
-from convsmith.runs.result import JobNote, Result, StoredRun, find_runs
+from convsmith.runs.result import Result
+from convsmith.runs.stored import JobNote, StoredRun, find_runs
 from convsmith.sweeps.jobs import SweepJob
 from convsmith.training.inputs import load_training_splits
 from convsmith.weights.files import read_weights

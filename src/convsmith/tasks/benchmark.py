@@ -26,7 +26,7 @@ from convsmith.core.schema import OneOrMore, PathText, Schema
 from convsmith.data.datasets.folders import FilesConfig
 from convsmith.distributed.ranks import Ranks
 from convsmith.runs.folder import task_outputs
-from convsmith.runs.result import provenance
+from convsmith.runs.provenance import provenance
 from convsmith.training.inputs import check_network
 
 _OVERHEAD_ROUNDS = 3

@@ -17,7 +17,7 @@ from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import Evaluator, TrainedModel
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.folder import task_outputs
-from convsmith.runs.result import find_runs
+from convsmith.runs.stored import find_runs
 
 
 class Options(Schema):

@@ -12,7 +12,7 @@ from convsmith.reports.groups import Group, experiment_groups, sweep_groups
 from convsmith.reports.page import FILES, write_page
 from convsmith.reports.tables import for_reading, numbers
 from convsmith.runs.folder import require_no_run, task_outputs
-from convsmith.runs.result import find_runs
+from convsmith.runs.stored import find_runs
 from convsmith.sweeps.experiment import COPY, Experiment, find_experiment, read_experiment
 
 _EXPLANATION = "Test errors after the last epoch: the mean ± the sample deviation of n runs."

@@ -14,7 +14,7 @@ from convsmith.core.messages import UserError, duration, info, progress, show_ta
 from convsmith.core.processes import command_line
 from convsmith.core.schema import Name, OneOrMore, Schema
 from convsmith.runs.folder import require_absent, require_no_run
-from convsmith.runs.result import JobNote, read_note
+from convsmith.runs.stored import JobNote, read_note
 from convsmith.sweeps.experiment import COPY, Experiment, Row, find_experiment, read_experiment
 from convsmith.sweeps.jobs import SweepJob, announce, run_jobs, slots, sweeping
 from convsmith.sweeps.planning import Check, Planner

@@ -23,8 +23,9 @@ from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
 from convsmith.formats.plugins import changed_plugins
 from convsmith.runs.folder import ERROR_FILES, LAST, METRICS, locked, mark_for_requeue, new_training_run, require_absent
+from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, RunRecord
-from convsmith.runs.result import Result, has_finished, provenance, read_result
+from convsmith.runs.result import Result, has_finished, read_result
 from convsmith.training.callback_code import CALLBACK, code_of_callbacks, deciding_the_weights
 from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path

@@ -12,7 +12,7 @@ from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
 from convsmith.reports.folds import pooled
 from convsmith.reports.tables import is_in_percent
-from convsmith.runs.result import StoredRun
+from convsmith.runs.stored import StoredRun
 from convsmith.verdicts.contenders import Contender, Fold, check_pair, keys_to_tune
 from convsmith.verdicts.options import Options
 from convsmith.verdicts.sequential import FIRST_LOOK, Interval, Outcome, SequentialTest

@@ -12,7 +12,9 @@ from convsmith.core.fingerprint import Code, code_of_parts, differences
 from convsmith.core.messages import UserError
 from convsmith.core.registry import REGISTRY
 from convsmith.data.image_set import ImageSet, Splits
-from convsmith.runs.result import SOURCE, Result, StoredRun
+from convsmith.runs.provenance import SOURCE
+from convsmith.runs.result import Result
+from convsmith.runs.stored import StoredRun
 from convsmith.sweeps.planning import Check
 from convsmith.training.inputs import fitted_to, load_training_splits
 

@@ -12,7 +12,8 @@ from convsmith.config.request import quoted
 from convsmith.config.root import CONFIG
 from convsmith.evaluation.metrics import registered_metrics
 from convsmith.runs.folder import PLUGINS, RESULT
-from convsmith.runs.result import JobNote, StoredRun, fields_of_scores, find_runs
+from convsmith.runs.result import fields_of_scores
+from convsmith.runs.stored import JobNote, StoredRun, find_runs
 from convsmith.sweeps.experiment import slug_of
 from convsmith.sweeps.jobs import SweepJob
 from convsmith.sweeps.planning import logger_names

@@ -9,7 +9,7 @@ from convsmith.config.request import Request
 from convsmith.core.messages import UserError, duration, info, progress
 from convsmith.distributed.ranks import on_ranks
 from convsmith.reports.tables import metric_name, metric_style
-from convsmith.runs.result import read_run
+from convsmith.runs.stored import read_run
 from convsmith.sweeps.jobs import JobRunner, SweepJob, show_failure
 from convsmith.sweeps.planning import Check
 from convsmith.verdicts.options import Options
