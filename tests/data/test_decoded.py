@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from convsmith.core.files import cache_folder
 from convsmith.data.datasets import decoded
-from convsmith.data.identity import cache_folder
 from convsmith.data.image_set import ArraySource, ImageSet
 
 

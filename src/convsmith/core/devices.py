@@ -42,6 +42,16 @@ def limit_threads(cores: int) -> None:
         torch.set_num_threads(cores)
 
 
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 @cache
 def _cuda_warning() -> str | None:
     with warnings.catch_warnings(record=True) as caught:  # PyTorch gives it once

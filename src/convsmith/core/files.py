@@ -8,6 +8,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from io import StringIO
 from pathlib import Path
 from typing import IO, Any
@@ -26,6 +27,11 @@ HELD_FOLDERS: dict[Path, os.stat_result] = {}
 LOCK = ".lock"
 MOST_DEPTH = 32
 _MOST_VALUES = 100_000
+
+
+def cache_folder() -> Path:
+    """All that is in it can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "convsmith").expanduser()
 
 
 @contextmanager
@@ -92,8 +98,9 @@ def write_json(path: Path, values: Any) -> None:
     write_file(path, json.dumps(values, indent=2, allow_nan=False) + "\n")
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    columns = list(dict.fromkeys(key for row in rows for key in row))
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+    """`columns` come first, even if there are no rows."""
+    columns = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
     text = csv_lines([columns, *([row.get(column) for column in columns] for row in rows)])
     write_file(path, text if text.isascii() else "\ufeff" + text)  # Excel reads UTF-8 only after this mark
 
@@ -108,6 +115,11 @@ def csv_lines(rows: Iterable[Sequence[Any]]) -> str:
 def _inert(value: Any) -> Any:
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if formula else value
+
+
+def as_written(cell: str) -> str:
+    """A cell of our own CSV files, without the apostrophe that `csv_lines` may have given it."""
+    return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
 
 
 def check_yaml(text: bytes, source: object) -> None:
@@ -134,9 +146,16 @@ def check_yaml(text: bytes, source: object) -> None:
 class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        if twice := [key for key in keys if keys.count(key) > 1]:  # YAML would keep the last in silence
-            raise yaml.MarkedYAMLError(problem=f"{twice[0]} is given twice", problem_mark=node.start_mark)
+        if len(set(keys)) < len(keys):  # YAML would keep the last in silence
+            twice = next(key for key in keys if keys.count(key) > 1)
+            raise yaml.MarkedYAMLError(problem=f"{twice} is given twice", problem_mark=node.start_mark)
         return super().construct_mapping(node, deep)
+
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        return _tag_of(kind, value, implicit)
+
+
+_tag_of = lru_cache(4096)(yaml.resolver.Resolver().resolve)  # a folder's configs hold the same words again and again
 
 
 def read_yaml(path: Path) -> Any:

@@ -13,10 +13,10 @@ from itertools import combinations
 import numpy as np
 from PIL import Image, ImageChops, ImageFilter
 
-from convsmith.core.files import atomic
+from convsmith.core.files import atomic, cache_folder
 from convsmith.core.messages import UserError
 from convsmith.data.decoding import BrokenImage, in_threads
-from convsmith.data.identity import cache_folder, key_of
+from convsmith.data.identity import key_of
 from convsmith.data.image_set import ImageSet
 
 _SIDE = 64  # images are compared at this size at most

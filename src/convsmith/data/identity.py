@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
-from convsmith.core.files import atomic
+from convsmith.core.files import atomic, cache_folder
 from convsmith.core.messages import UserError, progress
 
 MOST_BYTES_READ_WHOLE = 4 * 2**30  # of a larger data set, each file's size and three pieces are read
@@ -110,7 +109,3 @@ class StoredImages:
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}. Restore or remove it.") from error
         return key_of(b"".join([size.to_bytes(8, "little"), *pieces]))
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "convsmith").expanduser()

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -17,10 +17,11 @@ import torch.distributed as dist
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.config.sections import TrainerConfig
-from convsmith.core.devices import limit_threads
+from convsmith.core.devices import limit_threads, synchronize
 from convsmith.core.messages import EchoedError, Interrupted, UserError, first_line
 from convsmith.core.processes import bound_cores, cause_of_death, cores, start_process
 from convsmith.core.signals import STOP_EXIT_CODES, deciding_signal, defer_signals
+from convsmith.core.turns import TURNS
 from convsmith.distributed.clusters import RANK_VARIABLES, ClusterTask, cluster_task, launched_as_rank
 
 T = TypeVar("T")
@@ -62,6 +63,17 @@ class Ranks:
             raise self.shared_error(outcome[1])
         result: T = outcome[0]
         return result
+
+    def pause(self) -> None:
+        """Every rank calls this, and they all wait while another job is timed. Rank 0 stands for them."""
+        synchronize(self.device)
+        self.all_reduce_max(0)  # so that all have stopped computing
+        self.on_main(TURNS.pause)
+
+    def pause_if_single(self) -> None:
+        """Pauses if another job asks for it. This is for loops in which several ranks would not meet."""
+        if self.world_size == 1 and TURNS.is_pause_wanted():
+            self.pause()
 
     def shared_error(self, message: str) -> UserError:
         """An error that every rank raises and only rank 0 reports."""
@@ -176,7 +188,7 @@ def on_ranks(job: Job, work: Callable[[Job, Ranks], T]) -> T | None:
     if needs_launch(trainer):
         _supervise(job, trainer.ranks_per_node, trainer.num_nodes)
         return None
-    with join_ranks(trainer) as ranks:
+    with join_ranks(trainer) as ranks, TURNS.computing() if ranks.main else nullcontext():
         _require_one_method(job.config, ranks)
         return work(job, ranks)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from convsmith.core.devices import peak_megabytes
 from convsmith.core.messages import Interrupted, Resumable, UserError, counted, warn
+from convsmith.core.turns import TURNS
 from convsmith.data.loaders import Batch
 from convsmith.distributed.ranks import LateNews, Ranks
 from convsmith.methods.wrappers import learned_tensors
@@ -41,11 +42,14 @@ class RunCheckpoint(Checkpoint):
         """By now the step before has been logged, and a finished epoch evaluated. All ranks stop together."""
         due = time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes
         # A wish to save is sent as the first step that was not saved, so that it can be told from a fulfilled one.
-        signal, due_since = self.news.exchange(max(self.signals, default=0), self.saved_step + 1 if due else 0)
+        news = max(self.signals, default=0), self.saved_step + 1 if due else 0, TURNS.is_pause_wanted()
+        signal, due_since, is_pause_wanted = self.news.exchange(*news)
         if signal or due_since > self.saved_step:  # late news of a save that has been made asks for none
             self.save(trainer)
         if signal:
             raise Interrupted(signal)
+        if is_pause_wanted:
+            self.ranks.pause()
 
     def on_train_epoch_end(self, trainer: Trainer, _: Any) -> None:
         history = self.record.history

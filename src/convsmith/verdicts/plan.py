@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import torch
 
-from convsmith.core.devices import has_room_for_another_job, switches_kept
+from convsmith.core.devices import has_room_for_another_job, switches_kept, using_threads
 from convsmith.core.messages import UserError, counted, duration, info, show_fields, show_table
 from convsmith.core.seeding import seeded
+from convsmith.core.turns import TURNS
 from convsmith.reports.tables import metric_name
 from convsmith.sweeps.jobs import slots
 from convsmith.verdicts.comparison import Comparison
@@ -97,12 +98,11 @@ def _seconds(one: Contender, store: Store, environments: Sequence[dict[str, str]
     if environments and not has_room_for_another_job(method.config.trainer.device()):
         return None  # timing it here would lock the workers out of the GPU
     splits, threads = method.splits, torch.get_num_threads()
-    torch.set_num_threads(int(environments[0].get("OMP_NUM_THREADS", threads)) if environments else threads)
+    threads = int(environments[0].get("OMP_NUM_THREADS", threads)) if environments else threads
     try:
-        with switches_kept(), seeded(0):
+        with using_threads(threads), switches_kept(), seeded(0), TURNS.computing():
             return estimate_cost(method.config, (len(splits.training_images), len(splits.test))).seconds
     except UserError:  # it has diverged, which its trials and seeds are to show
         return None
     finally:
-        torch.set_num_threads(threads)
         torch.cuda.empty_cache()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from convsmith.core.files import atomic
+from convsmith.core.files import atomic, cache_folder
 from convsmith.core.messages import UserError
-from convsmith.data.identity import cache_folder, key_of
+from convsmith.data.identity import key_of
 from convsmith.data.image_set import ArraySource, ImageSet
 
 Decoded = tuple[ImageSet, list[str]]  # all rows of an array, and what is to be said of its files
