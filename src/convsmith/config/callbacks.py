@@ -10,6 +10,7 @@ from hydra.utils import instantiate
 from convsmith.config.hydra_bridge import as_literal
 from convsmith.core.messages import UserError, first_line
 from convsmith.core.plugins import in_loaded_plugin
+from convsmith.core.registry import REGISTRY
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
@@ -42,6 +43,8 @@ def check_monitors(callbacks: Sequence["Callback"], validated: bool) -> None:
             raise UserError(f"{watching}, and test images must choose nothing. Let it watch val/loss.")
         if monitor.startswith("val/") and not validated:
             raise UserError(f"{watching}, and there are no validation images. Set data.val_fraction=0.1.")
+        if (metric := REGISTRY.choices("metric").get(monitor.removeprefix("val/"))) and "network" in metric.supports:
+            raise UserError(f"{watching}, which is measured only after the last epoch.")
         if "/" not in monitor and monitor.replace("_", "/", 1) in _METRICS:
             raise UserError(f"{watching}, which is logged as {monitor.replace('_', '/', 1)}.")
 

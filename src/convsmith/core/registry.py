@@ -19,10 +19,12 @@ from convsmith.core.schema import Schema, validate
 _DATA_SETS = " ".join(f"data.datasets.{name}" for name in ("cifar", "digits", "folders", "table", "plugin"))
 # What a part can do. meta: be built without memory. padding: run on padded widths, with shortcuts added in place.
 # channels_last: take maps in that memory format. logits_alone: as a loss, do without `step.features`.
-Ability = Literal["meta", "padding", "channels_last", "logits_alone"]
+# network: as a metric, take the final network and a split, in place of each epoch's logits and labels.
+Ability = Literal["meta", "padding", "channels_last", "logits_alone", "network"]
 FAST_PATHS: tuple[Ability, ...] = ("meta", "padding", "channels_last")
 OUR_UNITS = ("basic", "bottleneck")  # each residual network builds these in its own way
 OUR_METRICS = ("top1_error", "top5_error", "loss", "mean_class_error")  # every evaluation has these
+ERRORS_OF_CHANGED_IMAGES = ("corruption_error", "rotation_error")
 PLUGIN = "plugin."  # begins the kind of a user's part, so that a stored config never confuses it with one of ours
 MISSING = "???"  # Hydra's mark for a key that must be given
 T = TypeVar("T", bound=Callable[..., Any])
@@ -53,7 +55,7 @@ GROUPS = {
     "loss": Group("step", "methods.losses", default="cross_entropy", for_training=True),
     "augment": Group("images targets", "layers.parts", default="none", for_training=True),
     "schedule": Group("progress", "methods.schedules", chosen_by="recipe.schedule", for_training=True),
-    "metric": Group("logits labels", "", chosen_by="metrics"),
+    "metric": Group("logits labels", "evaluation.our_metrics", chosen_by="metrics"),
 }
 
 

@@ -23,12 +23,13 @@ from convsmith.data.samplers import TrainingSampler
 from convsmith.data.transforms import EvalTransform
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.error_files import write_error_files
+from convsmith.evaluation.metric_files import write_metric_files
 from convsmith.evaluation.metrics import EvaluationMetrics, Scores, final_fields
 from convsmith.evaluation.views import logits_over_views
 from convsmith.layers.steerable import hold_filters
 from convsmith.models.backbone import Execution
 from convsmith.models.classifier import Classifier, create_network
-from convsmith.runs.folder import ERROR_FILES, LAST, new_run
+from convsmith.runs.folder import LAST, new_run, scoring_files
 from convsmith.runs.provenance import fields_of_setup, provenance
 from convsmith.runs.result import Result, fields_of_scores, write_result
 from convsmith.weights.files import DATA, Weights, weights_checkpoint, write_checkpoint
@@ -92,6 +93,7 @@ def each_batch(
     loader = EvalLoader(images, data.eval_transform(size), ranks.device, data.num_workers(ranks.cores))
     with evaluating(place(network, config, ranks.device)):
         for batch in progress(loader, "Evaluating") if ranks.main else loader:
+            ranks.pause_if_single()
             if not skip_unreadable:
                 require_readable(batch)
             for fault in batch.broken:
@@ -239,14 +241,15 @@ class Evaluator:
             status="finished",
             **fields_of_setup(config, self.splits),
             **fields_of_scores(scores.numbers()),
-            **final_fields(scores, other_sizes),
+            **final_fields(config, scores, other_sizes),
             epochs=trained.weights.epochs,
             code=trained.code(),
             checkpoint_digest=trained.weights.digest(),
             departures=list(dict.fromkeys([*trained.departures(), *self.splits.departures, *config.data.departures])),
             provenance=provenance(self.ranks, "fp32"),
         )
-        with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}", *ERROR_FILES) as folder:
+        with new_run(config.run_dir, f"{config.task['name']}_{config.model.name}", *scoring_files(config)) as folder:
+            write_metric_files(folder, scores.details)
             transform = config.data.eval_transform()
             write_error_files(folder, scores.predictions, self.images, self.class_names, transform)
             if with_weights:

@@ -14,10 +14,13 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from convsmith.config.root import Config
+from convsmith.core.fingerprint import code_of_parts
 from convsmith.core.messages import UserError, info, warn
+from convsmith.core.registry import PartConfig
 from convsmith.core.seeding import seeded
 from convsmith.data.loaders import Batch, rank_and_world_size
-from convsmith.runs.result import Result
+from convsmith.evaluation.metric_files import show_details
+from convsmith.runs.result import MetricDetails, Result, Table
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,22 @@ class Predictions:
 
 
 @dataclass(frozen=True)
+class Measurement:
+    """What a metric gives. A user's gives the value alone."""
+
+    value: float
+    table: Table = field(default_factory=list)
+    device: str | None = None
+
+
+@dataclass(frozen=True)
 class Scores:
     top1_error: float  # percent
     top5_error: float
     loss: float
     samples: int
     metrics: dict[str, float] = field(default_factory=dict)  # the registered ones
+    details: dict[str, MetricDetails] = field(default_factory=dict, compare=False, repr=False)  # of those
     predictions: Predictions | None = field(default=None, compare=False, repr=False)  # of an evaluation
 
     def numbers(self) -> dict[str, Any]:
@@ -69,6 +82,17 @@ class Scores:
             numbers["mean_class_error"] = float(self.predictions.class_errors()[2].mean())
         return numbers | self.metrics
 
+    def with_measurements(self, measurements: Mapping[str, Measurement], config: Config) -> "Scores":
+        metrics, details = dict(self.metrics), dict(self.details)
+        for name, found in measurements.items():
+            details[name] = MetricDetails(device=found.device)
+            if math.isfinite(found.value):
+                metrics[name], details[name].table = found.value, found.table
+            elif rank_and_world_size()[0] == 0:  # the training is sound, and goes on
+                warn(f"metrics={name} gave {found.value}, which is left out.")
+        in_order = {name: metrics[name] for name in config.metric if name in metrics}
+        return replace(self, metrics=in_order, details=details)
+
     @property
     def wrong(self) -> int:
         return round(self.top1_error * self.samples / 100)
@@ -76,6 +100,11 @@ class Scores:
     def describe(self) -> str:
         registered = "".join(f", {name} {value:.4g}" for name, value in self.metrics.items())
         return f"top-1 {self.top1_error:.2f}%, top-5 {self.top5_error:.2f}%, loss {self.loss:.4f}{registered}"
+
+
+def predicted_classes(logits: Tensor) -> Tensor:
+    """Ties are broken as in the top-1 error."""
+    return _top_five(logits)[:, 0]
 
 
 def _top_five(logits: Tensor) -> Tensor:
@@ -119,13 +148,14 @@ class EvaluationMetrics(ErrorMetrics):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
+        self._keeps_logits = not all(part.supports("network") for part in config.metric.values())
         self._batches: list[tuple[Tensor, ...]] = []
         self._scores: Scores | None = None
 
     def record(self, batch: Batch, logits: Tensor) -> None:
         self.update(logits, batch.labels, F.cross_entropy(logits, batch.labels, reduction="sum"))
-        answers = _top_five(logits)[:, 0], logits.softmax(1).amax(1)
-        kept_logits = logits if self.config.metric else logits.new_empty(len(logits), 0)
+        answers = predicted_classes(logits), logits.softmax(1).amax(1)
+        kept_logits = logits if self._keeps_logits else logits.new_empty(len(logits), 0)
         self._batches.append((torch.from_numpy(batch.indices), batch.labels, *answers, kept_logits))
         self._scores = None
 
@@ -147,41 +177,68 @@ class EvaluationMetrics(ErrorMetrics):
             dist.all_gather_object(everyone, mine)
         indices, *columns = map(np.concatenate, zip(*filter(None, everyone), strict=True))
         labels, predicted, confidences, logits = (column[indices.argsort()] for column in columns)
-        metrics = {}
-        for name, value in registered_metrics(self.config, logits, labels).items():
-            if math.isfinite(value):
-                metrics[name] = value
-            elif rank_and_world_size()[0] == 0:  # the training is sound, and goes on
-                warn(f"metrics={name} gave {value}, which is left out.")
-        return replace(means, metrics=metrics, predictions=Predictions(labels, predicted, confidences))
+        scores = replace(means, predictions=Predictions(labels, predicted, confidences))
+        return scores.with_measurements(registered_metrics(self.config, logits, labels), self.config)
 
 
-def registered_metrics(config: Config, logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """The value of each of `config.metrics` on a whole split. Each gets copies on the CPU, which it may change."""
-    values = {}
+def registered_metrics(config: Config, logits: np.ndarray, labels: np.ndarray) -> dict[str, Measurement]:
+    """Those of `config.metrics` that take a whole split's logits. Each gets copies on the CPU, which it may change."""
+    measurements = {}
     for name, part in config.metric.items():
-        with seeded(config.seed):
-            value = part.bind()(torch.tensor(logits), torch.tensor(labels))
-        if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
-            value = value.item()
-        if not isinstance(value, Real):
-            found = f"the shape {list(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
-            raise UserError(f"{part.label} gave {found}, and must give one number.")
-        values[name] = float(value)
-    return values
+        if not part.supports("network"):
+            with seeded(config.seed):
+                measurements[name] = _as_measurement(part.bind()(torch.tensor(logits), torch.tensor(labels)), part)
+    return measurements
 
 
-def final_fields(scores: Scores, other_sizes: Mapping[int, Scores]) -> dict[str, Any]:
+def _as_measurement(value: Any, part: PartConfig) -> Measurement:
+    if isinstance(value, Measurement):
+        return value
+    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
+        value = value.item()
+    if not isinstance(value, Real):
+        found = f"the shape {list(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+        raise UserError(f"{part.label} gave {found}, and must give one number.")
+    return Measurement(float(value))
+
+
+def wanted_details(config: Config) -> dict[str, MetricDetails]:
+    """The keys and the code of each metric that a config asks for."""
+    code = code_of_parts(config.metric.values())
+    return {
+        name: MetricDetails(
+            settings=part.model_dump(mode="json", exclude={"name", "kind"}), code=code.get(part.label, {})
+        )
+        for name, part in config.metric.items()
+    }
+
+
+def final_details(config: Config, scores: Scores, validation: Scores | None = None) -> dict[str, MetricDetails]:
+    """With the keys and the code, which is too slow to read after every epoch."""
+    details = wanted_details(config)
+    for name, found in details.items():
+        found.device, found.table = scores.details[name].device, scores.details[name].table
+        found.validation_table = validation.details[name].table if validation else []
+    return details
+
+
+def final_fields(
+    config: Config, scores: Scores, other_sizes: Mapping[int, Scores], validation: Scores | None = None
+) -> dict[str, Any]:
     """The fields that only a finished result has, from the test scores at the usual size and at any others."""
     assert scores.predictions is not None
-    by_size = {str(size): found.numbers() for size, found in other_sizes.items()}
-    return {"guessing_error": scores.predictions.guessing_error, "other_sizes": by_size}
+    return {
+        "guessing_error": scores.predictions.guessing_error,
+        "other_sizes": {str(size): found.numbers() for size, found in other_sizes.items()},
+        "metric_details": final_details(config, scores, validation),
+    }
 
 
 def show_result(result: Result, scores: Scores, other_sizes: dict[int, Scores], names: Sequence[str]) -> None:
     """The test errors of a run's last epoch or of a checkpoint. `names` are those of the classes."""
     for size, found in {result.test_size: scores, **other_sizes}.items():
         info(f"Test error at {size}×{size}: {found.describe()} ({found.wrong:,} of {found.samples:,} wrong)")
+    show_details(result.metric_details)
     best = result.best
     if best and best.epoch < (result.epochs or 0):
         info(f"Best epoch, chosen on {best.selected_on} data: {best.epoch}, test error {best.top1_error:.2f}%")

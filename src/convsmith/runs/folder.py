@@ -25,11 +25,32 @@ LOG = "log.csv"
 CURVES = "curves.png"
 ERROR_FILES = "per_class.csv", "predictions.csv", "confusion.png", "mistakes.png"
 PER_CLASS, PREDICTIONS, CONFUSION, MISTAKES = ERROR_FILES
+METRIC_FILES = {  # the table of each of these metrics, and any figure of it
+    "ece": ("reliability.csv", "reliability.png"),
+    "corruption_error": ("corruptions.csv",),
+    "rotation_error": ("rotations.csv", "rotations.png"),
+}
 PICTURES = "pictures"
 PLUGINS = "plugins"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
 _LEDGER = ".outputs.json"
+
+
+def scoring_files(config: Config) -> list[str]:
+    """The tables and figures that scoring the test images writes."""
+    return [*ERROR_FILES, *(file for name in config.metric for file in METRIC_FILES.get(name, ()))]
+
+
+def input_folder(config: Config) -> Path:
+    """The one that `input` names, or else runs/."""
+    given, *others = config.inputs or ["runs"]
+    if others:
+        task = config.task["name"]
+        raise UserError(f"task={task} takes one folder as input=. Put the runs, or links to them, into one.")
+    if not Path(given).is_dir():
+        raise UserError(f"There is no folder {given}.")
+    return Path(given).absolute()
 
 
 def make_folder(run_dir: str | None, label: str) -> Path:
@@ -81,6 +102,16 @@ def locked(folder: Path) -> Iterator[None]:
             HELD_FOLDERS.pop(folder, None)
 
 
+def is_locked(folder: Path) -> bool:
+    """Whether another process is writing it. Asking takes no lock, and so turns no run away."""
+    try:
+        with (folder / LOCK).open("rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except OSError as error:
+        return error.errno in (errno.EACCES, errno.EAGAIN) and error.filename is None
+    return False
+
+
 @contextmanager
 def new_run(run_dir: str | None, label: str, *files: str) -> Iterator[Path]:
     """`files` are what will be written besides a run's own."""
@@ -91,7 +122,7 @@ def new_run(run_dir: str | None, label: str, *files: str) -> Iterator[Path]:
 
 
 def new_training_run(config: Config, plugins: Iterable[str]) -> AbstractContextManager[Path]:
-    files = [CURVES, *ERROR_FILES, *(f"{PLUGINS}/{name}" for name in plugins)]
+    files = [CURVES, *scoring_files(config), *(f"{PLUGINS}/{name}" for name in plugins)]
     files += [] if config.logger.name == "local" else [PICTURES]
     return new_run(config.run_dir, f"{config.model.name}_{config.data.name}", *files)
 

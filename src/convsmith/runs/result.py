@@ -1,14 +1,15 @@
 """result.json"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from convsmith.core.files import write_json
-from convsmith.core.fingerprint import Code
+from convsmith.core.fingerprint import Code, differences
 from convsmith.core.messages import UserError, damaged_on, require_format
 from convsmith.core.registry import OUR_METRICS
 from convsmith.core.schema import validate
@@ -24,6 +25,41 @@ class Best(BaseModel):
     selected_on: Literal["validation", "last", "test"]  # a stored result may say "test"
     top1_error: float  # on the test images, whichever set chose the epoch
     top5_error: float
+
+
+Table = list[dict[str, str | int | float]]
+
+
+class MetricDetails(BaseModel):
+    """How one of `metrics=` was measured, and the table that its number sums up."""
+
+    model_config = ConfigDict(allow_inf_nan=False, strict=True)
+
+    settings: dict[str, Any] = Field(default_factory=dict)  # its keys
+    code: dict[str, str] = Field(default_factory=dict)  # its fingerprint, if it is the user's
+    device: str | None = None  # if it is a time
+    table: Table = Field(default_factory=list)  # each row says how many `images` it stands for
+    validation_table: Table = Field(default_factory=list)
+
+    def difference_from(self, other: "MetricDetails") -> str | None:
+        """Why the two numbers cannot be averaged or compared. None if they can."""
+        if differences({"": self.code}, {"": other.code}):
+            return "code"
+        if self.settings != other.settings:
+            return "setting"
+        return "device" if self.device and other.device and self.device != other.device else None
+
+
+def mean_table(tables: Sequence[Table]) -> Table:
+    """Row by row, over seeds or folds, each weighted by its images. Text is taken from the first."""
+    means: Table = []
+    for rows in zip(*tables, strict=False):
+        images = [float(row["images"]) for row in rows]
+        weights = images if any(images) else None
+        columns = (key for key, value in rows[0].items() if not isinstance(value, str))
+        mean = {key: fmean([float(row[key]) for row in rows], weights) for key in columns}
+        means.append(rows[0] | mean | {"images": round(sum(images))})
+    return means
 
 
 class Result(BaseModel):
@@ -42,6 +78,7 @@ class Result(BaseModel):
     samples: int = 0
     metrics: dict[str, float] = Field(default_factory=dict)  # the registered ones
     higher_is_better: list[str] = Field(default_factory=list)  # those of them that are scores, and not errors
+    metric_details: dict[str, MetricDetails] = Field(default_factory=dict)  # also of one that gave no finite value
     epochs: int | None
     parameters: int
     flops: int
@@ -73,6 +110,11 @@ class Result(BaseModel):
             return {name: value for name, value in self.other_sizes.get(str(size), {}).items() if name != "samples"}
         return {name: value for name in OUR_METRICS if (value := getattr(self, name)) is not None} | self.metrics
 
+    def lacks(self, wanted: Mapping[str, MetricDetails]) -> list[str]:
+        """The metrics that it has not measured in this way."""
+        own = self.metric_details
+        return [name for name, details in wanted.items() if name not in own or own[name].difference_from(details)]
+
     @property
     def diverged(self) -> bool:
         return (self.error or "").startswith(DIVERGED)
@@ -80,6 +122,12 @@ class Result(BaseModel):
     @property
     def no_better_than_guessing(self) -> bool:
         return self.guessing_error is not None and (self.top1_error or 0) >= self.guessing_error
+
+
+def unlike_in(metric: str, results: Sequence[Result]) -> str | None:
+    """What differs in how these results measured a metric: its code, a setting or the device. None if nothing does."""
+    details = [result.metric_details[metric] for result in results if metric in result.metric_details]
+    return next(filter(None, (details[0].difference_from(other) for other in details[1:])), None)
 
 
 def fields_of_scores(numbers: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,12 +16,15 @@ from convsmith.core.registry import parse_part
 from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import Evaluator, TrainedModel, batches_for_statistics, place
+from convsmith.evaluation.measuring import Split, with_network_metrics
+from convsmith.evaluation.published_corruptions import check_corruption_files
 from convsmith.layers.basis import basis_size
 from convsmith.layers.norm import batch_norms, estimate_running_stats
 from convsmith.layers.steerable import to_standard
 from convsmith.models.classifier import Classifier, build_on_meta, count_parameters, create_network
 from convsmith.models.edits import replace_convs
-from convsmith.runs.folder import ERROR_FILES, require_no_run
+from convsmith.runs.folder import require_no_run, scoring_files
+from convsmith.training.inputs import check_metrics
 
 _BATCH = 64
 
@@ -40,8 +43,10 @@ class Options(Schema):
 
 
 def run(job: Job, options: Options) -> None:
-    require_no_run(job.config.run_dir, "compress.csv", "layers.csv", *ERROR_FILES)
+    require_no_run(job.config.run_dir, "compress.csv", "layers.csv", *scoring_files(job.config))
+    check_metrics(job.config)
     trained = TrainedModel.load(job)
+    check_corruption_files(trained.config, trained.config.data.num_classes)
     spec = trained.config.network
     as_built = dict(build_on_meta(spec.with_edits(())).backbone.steerable_layers())
     if spec.conv.needs_plugin or dict(trained.network.backbone.steerable_layers()).keys() != as_built.keys():
@@ -66,6 +71,7 @@ def run(job: Job, options: Options) -> None:
         scores = evaluator.score(network)
         errors = {"top1_error": scores.top1_error, "top5_error": scores.top5_error, "wrong": scores.wrong}
         rows.append({"network": name, "parameters": count_parameters(network), **errors, "images": scores.samples})
+    scores = with_network_metrics(scores, small, Split(evaluator.images, config, evaluator.ranks))
     compressed = replace(evaluator.trained, config=config, network=small)
     folder = replace(evaluator, trained=compressed).save(scores, {}, with_weights=True)
     write_csv(folder / "compress.csv", rows)

@@ -19,6 +19,7 @@ from convsmith.data.image_set import FileIndex, Splits
 from convsmith.data.seen import KnownImages, SeenImages
 from convsmith.evaluation.loop import TrainedModel, execution, place
 from convsmith.evaluation.metrics import registered_metrics
+from convsmith.evaluation.published_corruptions import check_corruption_files
 from convsmith.methods.losses import DistillationConfig
 from convsmith.methods.mirroring import can_be_mirrored
 from convsmith.models.classifier import Classifier, build_on_meta
@@ -79,6 +80,7 @@ def check_batch(config: Config, world_size: int) -> None:
 
 def check_metrics(config: Config) -> None:
     """Tries each registered metric on noise, with a few images of each class."""
+    check_corruption_files(config)
     if config.metric:
         classes = min(config.data.num_classes, 1000)
         labels = np.arange(max(100, 2 * classes)) % classes

@@ -12,7 +12,7 @@ from lightning.pytorch import Callback
 
 from convsmith.config.callbacks import check_monitors
 from convsmith.config.compose import Job
-from convsmith.config.root import Config
+from convsmith.config.root import Config, read_config
 from convsmith.config.stored import require_same_method
 from convsmith.core.fingerprint import KEY, Code, changed_code, changes_in, code_of_parts, describe, differences
 from convsmith.core.messages import UserError, info
@@ -21,8 +21,18 @@ from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource, Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
+from convsmith.evaluation.published_corruptions import check_corruption_files
 from convsmith.formats.plugins import changed_plugins
-from convsmith.runs.folder import ERROR_FILES, LAST, METRICS, locked, mark_for_requeue, new_training_run, require_absent
+from convsmith.runs.folder import (
+    ERROR_FILES,
+    LAST,
+    METRICS,
+    locked,
+    mark_for_requeue,
+    new_training_run,
+    require_absent,
+    scoring_files,
+)
 from convsmith.runs.provenance import provenance
 from convsmith.runs.record import History, RunRecord
 from convsmith.runs.result import Result, has_finished, read_result
@@ -58,6 +68,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     changes = ranks.on_main(lambda: _allowed_changes(job, last, code)) if last else ""
     config, splits, history = ranks.on_main(lambda: _read_old_run(job, last) if last else _read_new_run(job))
     check_monitors(callbacks, validated=splits.val is not None)
+    check_corruption_files(config, config.data.num_classes)
     datamodule = ImageDataModule(config, splits, test_every_epoch=True, rank_cores=ranks.cores)
     steps_left = config.recipe.epochs * datamodule.sampler.steps_per_epoch
     origin: str | None
@@ -171,7 +182,7 @@ def _result_if_finished(config: Config) -> Result | None:
     folder = Path(str(config.resume))
     if not has_finished(folder):
         return None
-    info(f"{folder} has finished already. A larger recipe.epochs adds epochs.")
+    info(f"{folder} has finished already. A larger recipe.epochs adds epochs, and task=evaluate input= metrics.")
     return read_result(folder)
 
 
@@ -181,6 +192,7 @@ def _claim_folder(job: Job, history: History, held: ExitStack) -> Path:
     if config.resume:
         if not history.owns_error_files:
             require_absent(config.resume, *ERROR_FILES)
+        require_absent(config.resume, *{*scoring_files(config)} - {*scoring_files(read_config(Path(config.resume)))})
         return Path(config.resume)
     folder = held.enter_context(new_training_run(config, history.plugins))
     mark_for_requeue(folder, job.request)
