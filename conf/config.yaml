@@ -21,6 +21,7 @@ run_dir: null     # where the task writes; a new folder under runs/ by default
 checkpoint: null  # a run folder, a weights file or hf:OWNER/NAME
 checkpoint_key: null  # which network, where another project's file holds several
 resume: null      # a run folder to continue
+rerun: null       # a run folder to repeat
 allow_changed_code: false  # resume or evaluate although the code of your own parts has changed
 experiment: null  # a name in experiments/, or a YAML file
 input: null       # what predict, features, report and lesion read

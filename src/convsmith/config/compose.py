@@ -101,11 +101,17 @@ def compose(request: Request) -> Job:
         return _job(
             request, request.only("task", "task.", "logger", "logger.", "plugins", "run_dir", "experiment", "input")
         )
-    if not (request.has("resume") or request.has("checkpoint")):
+    if request.value("task") == "evaluate" and request.has("input"):  # each run there has its own data
+        return _job(request, request.without_groups(*METHOD_GROUPS, "checkpoint"))
+    if request.value("task") == "runs":  # which says that other keys belong in its filter
+        return _job(request, request.only("task", "task.", "input", "run_dir").then("recipe=cifar"))
+    if not any(map(request.has, ("resume", "rerun", "checkpoint"))):
         return _job(request, request)
-    top = compose_values(request.only("task", "resume", "checkpoint", "checkpoint_key"))
+    top = compose_values(request.only("task", "resume", "rerun", "checkpoint", "checkpoint_key"))
     if top["resume"] is not None:
         return _resumed_job(request, Path(str(top["resume"])).expanduser().absolute())
+    if top["rerun"] is not None and top["task"]["name"] == "train":
+        return _repeated_job(request, Path(str(top["rerun"])).expanduser().absolute())
     if top["checkpoint"] and (source := as_list(top["checkpoint"])[0]):
         return _job_with_weights(request, str(source), top["checkpoint_key"], top["task"]["name"])
     return _job(request, request)
@@ -121,6 +127,24 @@ def _resumed_job(request: Request, folder: Path) -> Job:
         raise UserError(_ONLY_TRAINING)
     job = _job(request, with_stored_run(request, before), before.plugins)
     return replace(job, config=as_resumed(job.config, before, request, folder))
+
+
+def _repeated_job(request: Request, folder: Path) -> Job:
+    from convsmith.config.repeated import with_run_to_repeat
+    from convsmith.config.stored import require_its_callbacks
+    from convsmith.weights.files import read_weights
+
+    before = read_config(folder)
+    if before.task["name"] != "train":
+        raise UserError(f"rerun= repeats training runs only, and {folder} is one of task={before.task['name']}.")
+    merged = with_run_to_repeat(request, before)
+    start = compose_values(merged.only("checkpoint", "checkpoint_key"))
+    weights = (
+        read_weights(str(as_list(start["checkpoint"])[0]), start["checkpoint_key"]) if start["checkpoint"] else None
+    )
+    job = _job(request, merged, before.plugins, weights)
+    require_its_callbacks(job.config, before, request)
+    return job
 
 
 def _job_with_weights(request: Request, source: str, key: str | None, task: str) -> Job:
@@ -161,10 +185,10 @@ def _job_with_recipe(
 ) -> Job:
     values = compose_values(merged)
     fill_named_parts(values)
-    if merged.value("recipe") != STORED:
+    if merged.value("recipe") != STORED or merged.value("optimizer") != STORED:
         fit_recipe_to_optimizer(typed, values["recipe"], values["optimizer"])
-        if merged.has("recipe.epochs"):
-            values["recipe"]["full_epochs"] = compose_values(merged.only("recipe"))["recipe"].get("epochs")
+    if merged.value("recipe") != STORED and merged.has("recipe.epochs"):
+        values["recipe"]["full_epochs"] = compose_values(merged.only("recipe"))["recipe"].get("epochs")
     if monitors_validation(values["callbacks"]) and not (values["data"].get("val_fraction") or typed.has("resume")):
         if typed.has("data.val_fraction"):
             raise UserError("A callback watches validation images, and data.val_fraction=0 leaves none.")

@@ -34,6 +34,7 @@ _TEXT = (
     *("data.labels", "data.image_column", "data.label_column", "data.split_column", "data.group_column"),
     *("logger.project", "logger.entity", "logger.group", "logger.run_name", "logger.id"),
     *("logger.experiment", "logger.tracking_uri", "task.baseline", "loss.teacher"),
+    *("metric.corruption_error.root", "rerun", "task.filter"),
 )
 
 # What users of Lightning and its templates type, and our key for it.

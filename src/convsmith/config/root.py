@@ -63,6 +63,7 @@ class Config(_GroupsWithDefaults):
     checkpoint: Source | Annotated[list[Source], Field(min_length=1)] | None
     checkpoint_key: Name | None
     resume: Incidental[PathText | None]
+    rerun: Incidental[PathText | None] = None
     experiment: Incidental[str | None]
     input: Incidental[PathText | Annotated[list[PathText], Field(min_length=1)] | None]
     allow_changed_code: Incidental[bool] = False  # it holds for one command, and is never stored

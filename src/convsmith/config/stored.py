@@ -158,12 +158,7 @@ def as_resumed(config: Config, before: Config, request: Request, folder: Path) -
     """Refuses any change from the run's config `before`, but of the hardware or to more epochs."""
     if config.run_dir not in (None, str(folder)):
         raise UserError("A resumed run stays in its folder. Leave run_dir out, or copy the folder first.")
-    for name, spec in before.callbacks.items():
-        if spec and name not in config.callbacks and not request.has("callbacks"):
-            raise UserError(
-                f"This run had the callback {name} ({spec.get('_target_')}), and a stored file never imports code. "
-                f"Repeat its +callbacks.{name} overrides, or go on without it by callbacks=none."
-            )
+    require_its_callbacks(config, before, request)
     config = config.with_num_classes(before.data.num_classes).changed(run_dir=str(folder), resume=str(folder))
     for key, (new, old) in config.differences(before).items():
         if key == "recipe.epochs" and new > old:
@@ -171,6 +166,15 @@ def as_resumed(config: Config, before: Config, request: Request, folder: Path) -
         elif not key.startswith("callbacks."):
             raise _refusal(key, new, old)
     return config
+
+
+def require_its_callbacks(config: Config, before: Config, request: Request) -> None:
+    for name, spec in before.callbacks.items():
+        if spec and name not in config.callbacks and not request.has("callbacks"):
+            raise UserError(
+                f"This run had the callback {name} ({spec.get('_target_')}), and a stored file never imports code. "
+                f"Repeat its +callbacks.{name} overrides, or go on without it by callbacks=none."
+            )
 
 
 def with_stored_run(request: Request, before: Config) -> Request:
@@ -181,19 +185,26 @@ def with_stored_run(request: Request, before: Config) -> Request:
     for group in METHOD_GROUPS:
         if request.value(group) not in (None, carried[group]["name"]):
             raise _refusal(group, request.value(group), carried[group]["name"])
-    kept = [f"{key}={literal(carried[key])}" for key in ("seed", "metrics", "checkpoint", "checkpoint_key")]
+    if request.value("trainer.compile") == "auto":  # as a requeued job repeats it. The run keeps its choice.
+        request = request.without("trainer.compile")
+    stored = still_chosen(request, carried, tuple(group for group in GROUPS if group != "callbacks"))
+    if request.only("recipe.milestones", "recipe.decay").overrides and not before.schedule.needs_plugin:
+        del stored["schedule"]  # its copies of these keys would hide the change
+    return above_stored(request, carried, stored)
+
+
+def above_stored(request: Request, carried: dict[str, Any], groups: dict[str, Any]) -> Request:
+    """The request above these `groups` of a run's `carried` values, and above its other keys and harmless callbacks."""
+    kept = [f"{key}={literal(carried[key])}" for key in ("seed", "metrics", "checkpoint", "checkpoint_key", "rerun")]
     # A key that was added is stored by now, and + alone would refuse to add it again.
     typed = [
         f"++{text.lstrip('+')}" if text.startswith("+") and "." in key_of(text) else text for text in request.overrides
     ]
-    if request.value("trainer.compile") == "auto":  # as a requeued job repeats it. The run keeps its choice.
-        typed = [text for text in typed if text != "trainer.compile=auto"]
-    stored = still_chosen(request, carried, tuple(group for group in GROUPS if group != "callbacks"))
-    if request.only("recipe.milestones", "recipe.decay").overrides and not before.schedule.needs_plugin:
-        del stored["schedule"]  # its copies of these keys would hide the change
     if not request.has("callbacks"):
-        stored["callbacks"] = {name: spec for name, spec in before.callbacks.items() if is_harmless(spec)}
-    return with_stored(Request(tuple(kept), request.config_dirs).then(*typed), stored)
+        groups = groups | {
+            "callbacks": {name: spec for name, spec in carried["callbacks"].items() if is_harmless(spec)}
+        }
+    return with_stored(Request(tuple(kept), request.config_dirs).then(*typed), groups)
 
 
 def _with_added_epochs(config: Config, epochs_before: int) -> Config:

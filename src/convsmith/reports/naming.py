@@ -44,6 +44,8 @@ def what_differs(rows: Sequence[Settings]) -> list[dict[str, str]]:
     values: dict[tuple[Any, str], set[str]] = defaultdict(set)
     keys = sorted(dict.fromkeys(key for row in rows for key in row), key=lambda key: key not in _CHOICES)
 
+    keys = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]  # most are the same in all
+
     def scope(row: Settings, key: str) -> tuple[Any, str]:
         return None if key in _CHOICES else row.get(f"{key.partition('.')[0]}.name"), key
 
@@ -51,7 +53,7 @@ def what_differs(rows: Sequence[Settings]) -> list[dict[str, str]]:
         for key in keys:
             values[scope(row, key)].add(repr(row.get(key)))
     return [
-        {key.removesuffix(".name"): _as_typed(row.get(key)) for key in keys if len(values[scope(row, key)]) > 1}
+        {key.removesuffix(".name"): as_typed(row.get(key)) for key in keys if len(values[scope(row, key)]) > 1}
         for row in rows
     ]
 
@@ -84,11 +86,11 @@ def _tell_apart(rows: Sequence[Mapping[str, str]], members: list[int], needed: l
             return
 
 
-def _as_typed(value: Any) -> str:
+def as_typed(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
+        return f"[{','.join(map(as_typed, value))}]"
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job, compose
-from convsmith.config.request import GROUPS, Request, key_of, literal, quoted
+from convsmith.config.request import GROUPS, METHOD_GROUPS, Request, key_of, literal, quoted
 from convsmith.config.root import Config
 from convsmith.config.sections import ServiceConfig
 from convsmith.core.fingerprint import KEY, changed_code, changes_in, describe, differences
@@ -196,6 +196,8 @@ def typed_keys(request: Request) -> set[str]:
     keys = {f"{key}.name" if key in GROUPS else key for key in map(key_of, request.overrides)} | {*_ALWAYS_TYPED}
     if keys & {"model.parameters", "model.flops"}:  # a stored config has the width in the budget's place
         keys |= {f"model.{key}" for key in ("alpha", "width", "width_multiplier", "parameters", "flops")}
+    if request.has("rerun"):  # all comes from that run, and nothing is a default
+        keys |= {*METHOD_GROUPS}
     # A group that has files of the user's own counts as typed, so that editing one makes another job.
     return keys | {group for group in GROUPS for folder in request.config_dirs if Path(folder, group).is_dir()}
 

@@ -58,7 +58,7 @@ def run(job: Job, options: Options) -> None:
 def _shareable(config: Config) -> dict[str, Any]:
     """The stored config without this user's paths and accounts."""
     stored = config.to_stored()
-    stored |= {"task": {"name": "export"}, "run_dir": None, "checkpoint": None, "callbacks": {}}
+    stored |= {"task": {"name": "export"}, "run_dir": None, "checkpoint": None, "rerun": None, "callbacks": {}}
     stored |= {"logger": {"name": "local"}, "metrics": [], "metric": {}}
     stored["plugins"] = [Path(plugin).name for plugin in config.plugins]
     for group in ("data", "loss", "augment"):
