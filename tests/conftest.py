@@ -88,3 +88,11 @@ def photos(once):
 @pytest.fixture(scope="session")
 def photos_run(once, photos):
     return once("photos_run", lambda folder: succeed(*FOLDER, f"data.root={photos}", f"run_dir={folder}"))
+
+
+@pytest.fixture(scope="session")
+def small_sweep(once):
+    """Two rows of two seeds, with validation images, and scored on a part of the test images."""
+    short = "recipe.epochs=1", "trainer.limit_train_batches=8", "trainer.limit_val_batches=1", "data.val_fraction=0.1"
+    command = "-m", *TINY[:-1], *short, "activation=relu,gelu", "seed=0,1"
+    return once("small_sweep", lambda folder: succeed(*command, f"run_dir={folder}"))

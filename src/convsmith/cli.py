@@ -26,8 +26,8 @@ Examples:
   convsmith model=vgg16 conv=steerable head=dense_bow_avg data=imagenet data.root=DIR trainer.devices=8
   convsmith -m model=pyramidnet,pyramidnet_mul seed=0,1,2 logger=wandb
   convsmith resume=RUN_DIR
-
-Other keys: seed, plugins, run_dir, checkpoint, resume, experiment, input. Add --cfg job to see every key and its value.
+  convsmith task=evaluate input=SWEEP_DIR metrics=[ece,corruption_error]
+Other keys: seed, plugins, run_dir, checkpoint, resume, rerun, experiment, input. --cfg job shows every key and value.
 In a checkout, `python -m src.run` stands for `convsmith`."""
 
 
@@ -53,7 +53,7 @@ def _catalog(request: Request) -> str:
     groups.append(listing("model.unit", [*OUR_UNITS, *request.choices("unit")]))
     groups += [
         listing("recipe.schedule", request.choices("schedule")),
-        listing("metrics", request.choices("metric") or ["yours"]),
+        listing("metrics", request.choices("metric")),
     ]
     groups.append(listing("experiment", sorted(file.stem for file in (HOME / "experiments").glob("*.yaml"))))
     files = sorted((HOME / "conf" / "task").glob("*.yaml"))
@@ -81,7 +81,7 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
     # Imported here, so that --help need not wait for them. PyTorch comes later still, once the config is valid.
     from convsmith.config.show import show_config, show_info
     from convsmith.distributed.clusters import requeue_at_time_limit
-    from convsmith.tasks.dispatch import RESUMABLE, check_job, prepare, prepare_or_resume
+    from convsmith.tasks.dispatch import RESUMABLE, WITHOUT_PYTORCH, check_job, prepare, prepare_or_resume
 
     if given.info:
         show_info(prepare(request).job, given.info)
@@ -94,6 +94,8 @@ def _run(arguments: Sequence[str] | None, has_parent: bool) -> None:
             multirun(request, check_job)
     else:
         task = prepare_or_resume(request)
+        if task.name in WITHOUT_PYTORCH:
+            return task.run()
         from convsmith.core.crowding import yielding_when_busy
         from convsmith.core.devices import limit_threads
 

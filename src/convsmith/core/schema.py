@@ -1,6 +1,7 @@
 """The base of every config section, and validation with short messages."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -37,11 +38,15 @@ class Schema(BaseModel):
     def decides_numbers(self, key: str) -> bool:
         """Whether a key below this section, such as `data.root`, is part of the method."""
         name, _, rest = key.partition(".")
-        field = type(self).model_fields.get(name)
-        if field and INCIDENTAL in field.metadata:
+        if name in _incidental_fields(type(self)):
             return False
-        section = getattr(self, name, None)
+        section = getattr(self, name, None) if rest else None
         return section.decides_numbers(rest) if isinstance(section, Schema) else True
+
+
+@cache
+def _incidental_fields(schema: type[Schema]) -> frozenset[str]:
+    return frozenset(name for name, field in schema.model_fields.items() if INCIDENTAL in field.metadata)
 
 
 def as_list(value: Any) -> Any:

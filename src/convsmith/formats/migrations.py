@@ -76,7 +76,8 @@ def _from_version_2(config: dict[str, Any]) -> None:
 def migrate_config(stored: Any, source: object) -> dict[str, Any]:
     """Today's values for a stored config. `source` names its file in errors."""
     with damaged_on(source, KeyError, TypeError, AttributeError):
-        config: dict[str, Any] = copy.deepcopy(stored)
+        is_current = stored.get("format_version") == FORMAT_VERSION  # then no step will change it
+        config: dict[str, Any] = dict(stored) if is_current else copy.deepcopy(stored)
         version = config.pop("format_version", 1)  # the first release wrote none
         require_format(source, version, FORMAT_VERSION)
         for step in (_from_version_1, _from_version_2)[version - 1 :]:

@@ -1,5 +1,6 @@
 """From a request to the task that it names."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,14 +12,20 @@ from convsmith.config.request import Request, quoted
 from convsmith.config.root import CONFIG
 from convsmith.core.messages import UserError, info, needs_extra
 from convsmith.core.schema import Schema, validate
+from convsmith.core.turns import TURNS
 from convsmith.distributed.clusters import as_launched, require_one_task
 from convsmith.runs.folder import folder_before_requeue, mark_for_requeue
 
 # The top-level keys that only some tasks read. Elsewhere they would be ignored without a word.
-_READERS = {"experiment": ("sweep", "compare", "report"), "input": ("predict", "features", "report", "lesion")}
+_READERS = {
+    "experiment": ("sweep", "compare", "report"),
+    "input": ("predict", "features", "report", "lesion", "evaluate", "runs", "diff"),
+    "rerun": ("train",),
+}
 _ON_RANKS = ("train", "evaluate")
 _ON_A_DEVICE = (*_ON_RANKS, "benchmark", "compress", "lesion", "predict", "features")
 _NEVER_REPEATED = ("evaluate", "compress", "export", "predict", "features")  # in one folder
+WITHOUT_PYTORCH = ("runs", "diff")
 RESUMABLE = ("train", "sweep", "compare", "pack")
 
 
@@ -54,7 +61,9 @@ class Task:
             info(f"{folder} was written before this job was requeued.")
             return
         for_its_jobs = [check_job] if self.name in ("sweep", "compare") else []
-        self.module.run(self.check(), self.options, *for_its_jobs)
+        computes_here = self.name in _ON_A_DEVICE and self.name not in _ON_RANKS  # ranks take their own turns
+        with TURNS.computing() if computes_here else nullcontext():
+            self.module.run(self.check(), self.options, *for_its_jobs)
         if runs_once and run_dir:
             mark_for_requeue(Path(run_dir), request)
 
