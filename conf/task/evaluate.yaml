@@ -1,2 +1,2 @@
-# Test the errors of checkpoint=.
+# Test checkpoint=, or add metrics= to every finished run below input=.
 name: evaluate

@@ -50,6 +50,8 @@ GOOD = [
     *(f"{STEPS} {network}" for network in NETWORKS),
     *(f"{STEPS} {PYRAMID} {switches}" for switches in SWITCHES),
     "task=evaluate checkpoint=fp32 run_dir=evaluated",
+    "task=evaluate input=fp32 metrics=[ece,corruption_error,rotation_error,latency_ms]",
+    "rerun=fp32 metrics=[ece,rotation_error] data.val_fraction=0.01",
     "task=lesion checkpoint=fp32 task.images=8",
     "task=compress checkpoint=fp32",
     "resume=fp16 recipe.epochs=2",

@@ -1,11 +1,12 @@
 """Comparing each row of a report with its baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from convsmith.core.intervals import Difference
 from convsmith.core.messages import UserError, suggest
 from convsmith.reports.groups import Comparison, Group
+from convsmith.runs.result import unlike_in
 from convsmith.runs.stored import StoredRun
 
 _MOST_SEEDS = 100
@@ -17,23 +18,21 @@ def compared(groups: Sequence[Group], chosen: str | None) -> list[Group]:
     if chosen is not None and chosen not in names:
         raise UserError(f"task.baseline: there is no row '{chosen}'. {suggest(chosen, names[:12], 0.9)}")
     groups = [replace(group, comparison=_compare(group, chosen or group.baseline, groups)) for group in groups]
-    return [_with_note_on_images(group, groups) for group in groups]
+    firsts: dict[str, Group] = {}  # of each data set
+    for group in groups:
+        if group.finished and (config := group.finished[0].config):
+            firsts.setdefault(config.data.name, group)
+    return [_with_note_on_images(group, firsts) for group in groups]
 
 
-def _with_note_on_images(group: Group, groups: Sequence[Group]) -> Group:
+def _with_note_on_images(group: Group, firsts: Mapping[str, Group]) -> Group:
     """A reader compares the rows of a table even without a baseline. Those of different data sets say so already."""
-    if not group.finished or group.comparison:
+    if group.comparison or not (group.finished and (config := group.finished[0].config)):
         return group
-    mine = group.finished[0]
-    names = {other.name: other.finished[0] for other in groups if other.finished}
-    first = next(
-        name
-        for name, run in names.items()
-        if run.config and mine.config and run.config.data.name == mine.config.data.name
-    )
-    if _same_test_images(mine, names[first]):
+    first = firsts[config.data.name]
+    if same_test_images(group.finished[0], first.finished[0]):
         return group
-    return replace(group, notes=[*group.notes, f"tested on other images than {first}"])
+    return replace(group, notes=[*group.notes, f"tested on other images than {first.name}"])
 
 
 def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Comparison | None:
@@ -46,17 +45,24 @@ def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Compari
     # A row that was run on several data sets has a group for each.
     identity = group.finished[0].data_identity
     baseline = next((other for other in candidates if other.finished[0].data_identity == identity), candidates[0])
-    if not _same_test_images(group.finished[0], baseline.finished[0]):
+    if not same_test_images(group.finished[0], baseline.finished[0]):
         return Comparison(name, None, f"tested on other images than {name}")
     if group.at_best_epoch != baseline.at_best_epoch:
         baseline = replace(baseline, published=group.published)  # so that both are read at the same kind of epoch
     if not baseline.values():
         return Comparison(name, None, f"{name} has no metrics.csv")
     difference = Difference.of(group.values(), baseline.values())
-    return Comparison(name, difference, _verdict(difference, name, min(len(group.values()), len(baseline.values()))))
+    verdict = _verdict(difference, name, min(len(group.values()), len(baseline.values())))
+    further = {
+        metric: Difference.of(group.values(metric), baseline.values(metric))
+        for metric in group.further_metrics
+        if group.estimate(metric) and baseline.estimate(metric)
+        if not unlike_in(metric, [*group.results, *baseline.results])
+    }
+    return Comparison(name, difference, verdict, further)
 
 
-def _same_test_images(one: StoredRun, other: StoredRun) -> bool:
+def same_test_images(one: StoredRun, other: StoredRun) -> bool:
     """By their fingerprints, or where a result has none, by the data's name and place."""
     if not (one.result and other.result and one.config and other.config):
         return False

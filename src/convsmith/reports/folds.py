@@ -7,7 +7,7 @@ from typing import Any
 
 from convsmith.config.request import Request, key_of
 from convsmith.core.fingerprint import METRIC
-from convsmith.runs.result import fields_of_scores
+from convsmith.runs.result import MetricDetails, Result, fields_of_scores, mean_table, unlike_in
 from convsmith.runs.stored import StoredRun
 
 FOLD = "data.fold"
@@ -87,18 +87,28 @@ def pooled(folds: Sequence[StoredRun]) -> StoredRun:
     tested = {result.test_fingerprint: result.samples for result in results}  # one set, if the data has its own
     validations = [result.validation for result in results if result.validation]
     guesses = [{"error": result.guessing_error or 100, "samples": result.samples} for result in results]
+    scores = _weighted([result.scores() | {"samples": result.samples} for result in results])
     fields = {
-        **fields_of_scores(_weighted([result.scores() | {"samples": result.samples} for result in results])),
+        **fields_of_scores({name: value for name, value in scores.items() if not unlike_in(name, results)}),
         "samples": sum(tested.values()),
         "guessing_error": _weighted(guesses)["error"],
         "validation": _weighted(validations) if len(validations) == len(results) else None,
         "other_sizes": {},
+        "metric_details": _pooled_details(results),
         "seconds": sum(result.seconds or 0 for result in results),
         "departures": list(dict.fromkeys(text for result in results for text in result.departures)),
         "data_fingerprint": _joined(result.data_fingerprint for result in results),
         "test_fingerprint": _joined(tested) if len(tested) > 1 else results[0].test_fingerprint,
     }
     return replace(_without_fold(folds[0]), result=results[0].model_copy(update=fields), folds=tuple(folds))
+
+
+def _pooled_details(results: Sequence[Result]) -> dict[str, MetricDetails]:
+    return {
+        name: details.model_copy(update={"table": mean_table([one.metric_details[name].table for one in results])})
+        for name, details in results[0].metric_details.items()
+        if all(name in one.metric_details for one in results) and not unlike_in(name, results)
+    }
 
 
 def _weighted(scores: Sequence[Mapping[str, float]]) -> dict[str, Any]:

@@ -11,10 +11,11 @@ from pathlib import Path
 from convsmith.config.request import Request, key_of
 from convsmith.core.fingerprint import METRIC, describe, differences
 from convsmith.core.intervals import Difference
+from convsmith.core.registry import OUR_METRICS
 from convsmith.reports.folds import with_folds_pooled
 from convsmith.reports.naming import group_by_method
 from convsmith.runs.record import fewer_epochs
-from convsmith.runs.result import Result
+from convsmith.runs.result import Result, Table, mean_table, unlike_in
 from convsmith.runs.stored import StoredRun, read_run
 from convsmith.sweeps.experiment import Experiment, Published, Setting
 from convsmith.sweeps.planning import essentials
@@ -37,6 +38,7 @@ class Comparison:
     baseline: str
     difference: Difference | None  # in its group's metric
     verdict: str
+    further: dict[str, Difference] = field(default_factory=dict)  # in each of metrics= that the two measured alike
 
 
 @dataclass(frozen=True)
@@ -79,25 +81,29 @@ class Group:
 
     def values(self, metric: str = "top1_error") -> list[float]:
         """One for each seed that has this metric."""
-        if self.at_best_epoch and self.size is None:
+        if self.at_best_epoch and self.size is None and metric in OUR_METRICS:  # the others are of the last weights
             values = [run.at_best_test_epoch(metric) for run in self.finished]
         else:
             values = [result.scores(self.size).get(metric) for result in self.results]
         return [value for value in values if value is not None]
 
     def estimate(self, metric: str) -> Estimate | None:
-        """None unless every seed that has an error has this metric too, from the same code."""
+        """None unless every seed that has an error has this metric too, and measured it in the same way."""
         values = self.values(metric)
-        return Estimate.of(values) if len(values) == len(self.values()) and metric not in self.edited_metrics else None
+        return (
+            Estimate.of(values) if len(values) == len(self.values()) and not unlike_in(metric, self.results) else None
+        )
 
     @property
-    def edited_metrics(self) -> list[str]:
-        """Those whose code differs between its seeds."""
-        codes = [result.code or {} for result in self.results]
-        labels = {
-            label for code in codes[1:] for label in differences(codes[0], code) if label in code and label in codes[0]
-        }
-        return sorted(label.removeprefix(METRIC) for label in labels if label.startswith(METRIC))
+    def further_metrics(self) -> list[str]:
+        """The names of `metrics=` that any of its seeds has."""
+        return list(dict.fromkeys(name for result in self.results for name in result.metrics))
+
+    def table(self, metric: str) -> Table:
+        """The mean over the seeds of the table behind a metric. Empty if the metric has no mean."""
+        details = [result.metric_details.get(metric) for result in self.results]
+        tables = [found.table for found in details if found and found.table]
+        return mean_table(tables) if self.size is None and self.estimate(metric) else []
 
     @property
     def validation(self) -> Estimate | None:
@@ -117,7 +123,16 @@ class Group:
             parts.append(f"not comparable: {', '.join(self.all_departures)}")
         if (config := next((run.config for run in self.finished if run.folds), None)) and config.data.folds:
             parts.append(f"each seed pools {len(self.finished[0].folds)} of {config.data.folds} folds")
-        parts += [f"no mean of {name}, whose code differs between the seeds" for name in self.edited_metrics]
+        parts += [
+            f"no mean of {name}, whose {unlike} differs between the seeds"
+            for name in self.further_metrics
+            if (unlike := unlike_in(name, self.results))
+        ]
+        parts += [
+            f"no mean of {name}, which {len(self.values()) - len(self.values(name))} of the seeds lack"
+            for name in self.further_metrics
+            if self.size is None and len(self.values(name)) < len(self.values())
+        ]
         return "; ".join([*self.notes, *parts, *self.unlike_the_authors])
 
     @property

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from convsmith.reports.tables import is_in_percent, metric_label
 
 _COSTS = {"parameters": "Parameters (millions)", "flops": "Multiply-adds for one image (millions)"}
 _MOST_ROWS = 60
+_MOST_NAMED = 40  # in a legend
 _MOST_BANDS = 8  # more would hide the lines
 _LEGEND_WIDTH = 100  # characters
 _FRACTION = "data.train_fraction"
@@ -27,16 +29,16 @@ def _legend_columns(names: Iterable[str]) -> int:
     return max(1, min(4, 100 // (max(map(len, names)) + 8)))
 
 
-def _legend_height(names: Sequence[str]) -> float:
+def legend_height(names: Sequence[str]) -> float:
     return 0.18 * sum(len(textwrap.wrap(name, _LEGEND_WIDTH)) for name in names) / _legend_columns(names) + 0.1
 
 
-def _legend(canvas: Figure, lines: dict[str, Line2D]) -> None:
+def add_legend(canvas: Figure, lines: dict[str, Line2D]) -> None:
     labels = [f" {textwrap.fill(name, _LEGEND_WIDTH)}" for name in lines]
     canvas.legend(list(lines.values()), labels, loc="outside lower center", ncols=_legend_columns(lines))
 
 
-def _baseline_of(group: Group, groups: Sequence[Group]) -> Group | None:
+def baseline_of(group: Group, groups: Sequence[Group]) -> Group | None:
     name = group.comparison and group.comparison.baseline
     return next((other for other in groups if name in (other.name, other.row) and other.size == group.size), None)
 
@@ -53,12 +55,13 @@ def _label(group: Group, groups: Sequence[Group]) -> str:
 
 
 def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
-    """Training loss and test error by epoch: the mean over seeds, in a band of one deviation."""
-    labels = {group.name: _label(group, groups) for group in groups}
-    groups = [group for group in groups if group.size is None and any(r.curve("train_loss") for r in group.finished)]
+    """Training loss and test error by epoch: the mean over seeds, in a band of one deviation. Of the first rows."""
+    having = (group for group in groups if group.size is None and any(r.curve("train_loss") for r in group.finished))
+    groups, all_groups = list(islice(having, _MOST_NAMED)), groups
+    labels = {group.name: _label(group, all_groups) for group in groups}
     if not groups:
         return False
-    with figure(path, 8, 3.2 + _legend_height([labels[group.name] for group in groups])) as canvas:
+    with figure(path, 8, 3.2 + legend_height([labels[group.name] for group in groups])) as canvas:
         split = groups[0].split
         errors = "test_top1_error" if split == "test" else "val_top1_error"
         panels = dict(zip(("train_loss", errors), canvas.subplots(1, 2), strict=True))
@@ -80,7 +83,7 @@ def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
             axes.set(xlabel="Epoch", ylabel=label)
             axes.locator_params("x", integer=True, min_n_ticks=1)
         log_if_wide(panels["train_loss"], "y")
-        _legend(canvas, lines)
+        add_legend(canvas, lines)
     return True
 
 
@@ -96,7 +99,10 @@ def draw_error_against(cost: str, path: Path, groups: Sequence[Group]) -> bool:
             by_series.setdefault(joined or _label(group, groups), []).append(group)
     if not by_series:
         return False
-    with figure(path, 7, 3.6 + _legend_height([*by_series, "published"])) as canvas:
+    if len(by_series) > _MOST_NAMED:
+        _draw_unnamed(cost, path, [group for members in by_series.values() for group in members])
+        return True
+    with figure(path, 7, 3.6 + legend_height([*by_series, "published"])) as canvas:
         axes, lines, hollow = canvas.subplots(), {}, {}
         for number, (name, members) in enumerate(by_series.items()):
             members.sort(key=lambda group: getattr(group.results[0], cost))
@@ -110,14 +116,23 @@ def draw_error_against(cost: str, path: Path, groups: Sequence[Group]) -> bool:
                     axes.plot(size, group.published.top1_error, style["marker"], color=style["color"], mfc="none")
                     hollow["published"] = Line2D([], [], color="0.3", marker="o", linestyle="", markerfacecolor="none")
         drawn = [group for members in by_series.values() for group in members]
-        for pair in ((group, baseline) for group in drawn if (baseline := _baseline_of(group, drawn))):
+        for pair in ((group, baseline) for group in drawn if (baseline := baseline_of(group, drawn))):
             ends = [(getattr(one.results[0], cost) / 1e6, np.mean(one.values())) for one in pair]
             hollow["to its baseline"] = axes.plot(*zip(*ends, strict=True), color="0.75", linewidth=0.7, zorder=1)[0]
         axes.set(xlabel=_COSTS[cost], ylabel=metric_label("top1_error", groups[0].split))
         axes.margins(0.1)
         log_if_wide(axes, "x")
-        _legend(canvas, lines | hollow)
+        add_legend(canvas, lines | hollow)
     return True
+
+
+def _draw_unnamed(cost: str, path: Path, groups: Sequence[Group]) -> None:
+    with figure(path, 7, 4) as canvas:
+        axes = canvas.subplots()
+        sizes = [getattr(group.results[0], cost) / 1e6 for group in groups]
+        axes.plot(sizes, [np.mean(group.values()) for group in groups], "o", alpha=0.5)
+        axes.set(xlabel=_COSTS[cost], ylabel=metric_label("top1_error", groups[0].split), title="Each row's mean")
+        log_if_wide(axes, "x")
 
 
 def draw_error_against_fraction(path: Path, groups: Sequence[Group]) -> bool:
@@ -136,7 +151,7 @@ def draw_error_against_fraction(path: Path, groups: Sequence[Group]) -> bool:
             lines_of.setdefault(others or configs[place].model.name, []).append(place)
     else:
         lines_of = {name: places for name, _, places in group_by_method(configs, ignore=[_FRACTION])}
-    with figure(path, 6, 3.4 + _legend_height([*lines_of, "baseline"])) as canvas:
+    with figure(path, 6, 3.4 + legend_height([*lines_of, "baseline"])) as canvas:
         axes, lines, metric = canvas.subplots(), {}, scored[0].metric
         for number, (name, places) in enumerate(lines_of.items()):
             points = sorted((configs[place].data.train_fraction, scored[place].values(metric)) for place in places)
@@ -144,12 +159,12 @@ def draw_error_against_fraction(path: Path, groups: Sequence[Group]) -> bool:
             bars = [float(np.std(values, ddof=1)) if len(values) > 1 else math.nan for _, values in points]
             lines[name] = axes.errorbar([x for x, _ in points], means, bars, capsize=3, **series(number)).lines[0]
         for group, config in zip(scored, configs, strict=True):
-            if any(_baseline_of(other, scored) is group for other in scored):
+            if any(baseline_of(other, scored) is group for other in scored):
                 point = config.data.train_fraction, np.mean(group.values(metric))
                 (lines["baseline"],) = axes.plot(*point, "ko", markersize=11, markerfacecolor="none")
         axes.set(xlabel="Share of the training images", ylabel=metric_label(metric, scored[0].split))
         log_if_wide(axes, "x")
-        _legend(canvas, lines)
+        add_legend(canvas, lines)
     return True
 
 
@@ -168,7 +183,7 @@ def draw_seeds(path: Path, groups: Sequence[Group]) -> bool:
             values = group.values(metric)
             errors.errorbar(np.mean(values), place + 0.15, xerr=half_width(values), fmt="k|", markersize=8)
             errors.plot(values, [place - 0.15] * len(values), "o", color=series(0)["color"], alpha=0.7)
-            if baseline := _baseline_of(group, shown):
+            if baseline := baseline_of(group, shown):
                 errors.vlines(np.mean(baseline.values(metric)), place - 0.5, place + 0.5, "0.6", linewidth=1, zorder=1)
             if group.comparison and (found := group.comparison.difference):
                 width = None if found.high is None else found.high - found.value

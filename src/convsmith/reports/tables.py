@@ -4,11 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from convsmith.core.intervals import half_width
 from convsmith.core.messages import duration
+from convsmith.core.registry import ERRORS_OF_CHANGED_IMAGES
 from convsmith.reports.groups import Estimate, Group
 
 _OUR_COLUMNS = {"top1_error": "top1", "top5_error": "top5", "mean_class_error": "mean_class", "loss": "loss"}
 _METRIC_NAMES = {"top1_error": "top-1 {} error", "mean_class_error": "mean class {} error", "loss": "{} loss"}
+CORRUPTED = "Error (%) by corruption"  # heads the rows' names in that table
+TEXT_COLUMNS = CORRUPTED, "Row", "Tuned", "Verdict", "Remarks", "Metric", "Measured", "Class", "State", "Folder"
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # after a row's \\ these would be read as its options
@@ -28,7 +32,7 @@ _LATEX = {
 
 
 def is_in_percent(metric: str) -> bool:
-    return metric in _OUR_COLUMNS and metric != "loss"
+    return metric in (*_OUR_COLUMNS, *ERRORS_OF_CHANGED_IMAGES, "ece") and metric != "loss"
 
 
 def metric_name(metric: str, split: str) -> str:
@@ -43,7 +47,7 @@ def metric_label(metric: str, split: str) -> str:
 
 
 def metric_style(metric: str) -> str:
-    return ".2f" if is_in_percent(metric) else ".4f" if metric == "loss" else ".4g"
+    return ".2f" if is_in_percent(metric) else {"loss": ".4f", "latency_ms": ".3f"}.get(metric, ".4g")
 
 
 def spread(mean: float | None, deviation: float | None, style: str = ".2f") -> str:
@@ -56,16 +60,17 @@ def signed(value: float | None, style: str = ".2f") -> str:
 
 def numbers(groups: Sequence[Group]) -> list[dict[str, Any]]:
     """The rows of report.csv, at full precision."""
-    columns = _OUR_COLUMNS | {name: name for name in _registered_metrics(groups)}
-    return [_numbers(group, columns) for group in groups]
+    further = further_metrics(groups)
+    return [_numbers(group, further) for group in groups]
 
 
-def _registered_metrics(groups: Sequence[Group]) -> list[str]:
-    return list(dict.fromkeys(name for group in groups for result in group.results for name in result.metrics))
+def further_metrics(groups: Sequence[Group]) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for name in group.further_metrics))
 
 
-def _numbers(group: Group, columns: dict[str, str]) -> dict[str, Any]:
-    """`columns` say how each metric's columns begin. There is no difference where the runs are not comparable."""
+def _numbers(group: Group, further: Sequence[str]) -> dict[str, Any]:
+    """There is no difference from a published error where the runs are not comparable."""
+    columns = _OUR_COLUMNS | {name: name for name in further}
     top1, published, comparison = group.estimate("top1_error"), group.published, group.comparison
     seconds = Estimate.of([result.seconds for result in group.results if result.seconds])
     difference = comparison and comparison.difference
@@ -93,18 +98,31 @@ def _numbers(group: Group, columns: dict[str, str]) -> dict[str, Any]:
         "verdict": comparison and comparison.verdict,
         "settings": group.settings,
         **({"tuned": group.tuned} if group.tuned else {}),
+        **{f"{name}_{key}": value for name in further for key, value in intervals(group, name).items()},
     }
+
+
+def intervals(group: Group, metric: str) -> dict[str, float | None]:
+    """For one of `metrics=`: the 95% interval of the row's mean, and its difference from the baseline with its own."""
+    estimate = group.estimate(metric)
+    width = half_width(group.values(metric)) if estimate else None
+    difference = group.comparison.further.get(metric) if group.comparison else None
+    return {
+        "low": estimate.mean - width if estimate and width is not None else None,
+        "high": estimate.mean + width if estimate and width is not None else None,
+        "baseline_difference": difference.value if difference else None,
+        "baseline_low": difference.low if difference else None,
+        "baseline_high": difference.high if difference else None,
+    }
+
+
+def with_interval(difference: float | None, low: float | None, high: float | None, style: str) -> str:
+    return signed(difference, style) + ("" if low is None else f" ({signed(low, style)} to {signed(high, style)})")
 
 
 def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
     """The rows as text, without the columns that say nothing."""
-
-    style = metric_style(groups[0].metric)
-
-    def against_baseline(difference: float | None, low: float | None, high: float | None) -> str:
-        return signed(difference, style) + ("" if low is None else f" ({signed(low, style)} to {signed(high, style)})")
-
-    registered = _registered_metrics(groups)
+    style, further = metric_style(groups[0].metric), further_metrics(groups)
     rows = [
         {
             "Row": row["row"],
@@ -116,14 +134,16 @@ def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
             "Validation error (%)": spread(row["val_top1_mean"], row["val_top1_deviation"]),
             "Top-1 error (%)": spread(row["top1_mean"], row["top1_deviation"]),
             "Loss": spread(row["loss_mean"], row["loss_deviation"], ".4f"),
-            "Against baseline": against_baseline(row["baseline_difference"], row["baseline_low"], row["baseline_high"]),
+            "Against baseline": with_interval(
+                row["baseline_difference"], row["baseline_low"], row["baseline_high"], style
+            ),
             "Verdict": row["verdict"] or "",
             "Published": spread(row["published_top1"], row["published_deviation"]),
             "Difference": signed(row["difference"]),
             "Mean class error (%)": spread(row["mean_class_mean"], row["mean_class_deviation"]),
             "Top-5 error (%)": spread(row["top5_mean"], row["top5_deviation"]),
             "Published top-5": spread(row["published_top5"], None),
-            **{name: spread(row[f"{name}_mean"], row[f"{name}_deviation"], ".4g") for name in registered},
+            **{name: spread(row[f"{name}_mean"], row[f"{name}_deviation"], metric_style(name)) for name in further},
             "Remarks": row["remarks"],
         }
         for row in numbers(groups)
@@ -139,7 +159,7 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(rows: Sequence[dict[str, str]]) -> str:
-    rule = [":--" if key in ("Row", "Tuned", "Verdict", "Remarks") else "--:" for key in rows[0]]
+    rule = [":--" if key in TEXT_COLUMNS else "--:" for key in rows[0]]
     lines = [list(map(markdown_text, rows[0])), rule, *([markdown_text(cell) for cell in row.values()] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

@@ -2,8 +2,11 @@
 
 import csv
 import os
+from array import array
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
@@ -13,7 +16,9 @@ from convsmith.config.request import Request, key_of
 from convsmith.config.root import CONFIG, Config, read_config
 from convsmith.core.files import numbers_in_order, write_json
 from convsmith.core.messages import UserError
+from convsmith.core.registry import OUR_METRICS
 from convsmith.core.signals import STOP_EXIT_CODES
+from convsmith.runs.added import read_added, with_added
 from convsmith.runs.folder import METRICS, RESULT
 from convsmith.runs.result import Result, read_result
 
@@ -64,14 +69,20 @@ class StoredRun:
     folds: tuple["StoredRun", ...] = ()  # if it stands for the runs of one seed on several folds
 
     def curve(self, column: str) -> list[float]:
-        """A column of metrics.csv, by epoch; empty if it cannot be read."""
+        """An error or a loss of metrics.csv, by epoch; empty if it cannot be read."""
         if self.folds:
             return list(map(fmean, zip(*(fold.curve(column) for fold in self.folds), strict=False)))
-        try:
-            with (self.folder / METRICS).open(encoding="utf-8-sig", newline="") as file:
-                return [float(row[column]) for row in csv.DictReader(file)]
-        except (OSError, ValueError, KeyError, TypeError, csv.Error):
-            return []
+        return list(self._curves.get(column, ()))
+
+    @cached_property
+    def _curves(self) -> dict[str, Sequence[float]]:
+        curves: dict[str, Sequence[float]] = {}
+        with suppress(OSError, ValueError, csv.Error), (self.folder / METRICS).open(encoding="utf-8-sig") as file:
+            for name, *cells in zip(*filter(None, csv.reader(file)), strict=True):
+                if name.endswith(OUR_METRICS):
+                    with suppress(ValueError):  # an epoch lacks it
+                        curves[name] = array("d", map(float, cells))  # a report may hold thousands
+        return curves
 
     def at_best_test_epoch(self, metric: str) -> float | None:
         """As some papers report. No checkpoint and no other figure of ours is chosen so."""
@@ -97,6 +108,8 @@ def read_run(folder: Path) -> StoredRun:
         result = read_result(folder) if has_result else None
     except UserError as error:
         return StoredRun(folder, "damaged", config=config, note=note, fault=str(error))
+    if result and result.status == "finished":
+        result = with_added(result, read_added(folder, result))
     status = result.status if result else "finished" if note and note.exit_code == 0 else "missing"
     crashed = note is not None and note.exit_code not in _STOPPED
     return StoredRun(folder, "failed" if crashed and status != "finished" else status, result, config, note)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
 from convsmith.reports.folds import pooled
-from convsmith.reports.tables import is_in_percent
+from convsmith.runs.result import unlike_in
 from convsmith.runs.stored import StoredRun
 from convsmith.verdicts.contenders import Contender, Fold, check_pair, keys_to_tune
 from convsmith.verdicts.options import Options
@@ -21,6 +21,8 @@ from convsmith.verdicts.training import OutOfTime, Training
 from convsmith.verdicts.tuning import WORST, Score, Search, next_steps
 
 _LEAST_GAIN = 0.05  # of guessing's error, below which a network has learned nothing
+_COUNTING_IMAGES = {"top1_error", "top5_error", "mean_class_error"}
+_BLIND_TO_LEARNING = {"ece", "latency_ms"}  # an untrained network can be best in these, so they tune nothing
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Comparison:
         if trial is None or self.store.has_diverged(trial):
             return WORST
         scores, sign = self.store.scores(trial), -1 if self.higher_is_better else 1
-        return (sign * scores[self.options.metric], scores["loss"]) if self.options.metric in scores else WORST
+        metric = "top1_error" if self.options.metric in _BLIND_TO_LEARNING else self.options.metric
+        return (sign * scores[metric], scores["loss"]) if metric in scores else WORST
 
     def _add_seeds(self, training: Training) -> None:
         still_open, most = list(self.baselines), self.options.max_seeds
@@ -124,7 +127,7 @@ class Comparison:
         """Whether any run does clearly better than guessing: in top-1, by the loss, or by the verdict's metric."""
         for run in (run for number in range(seeds) for run in one.runs(number)):
             scores, guess = self.store.scores(run), scores_of_guessing(run.method, run.split)
-            for name in {"top1_error", "loss", self.options.metric} & scores.keys():
+            for name in {"top1_error", "loss", self.options.metric} & scores.keys() - _BLIND_TO_LEARNING:
                 sign = -1 if name == self.options.metric and self.higher_is_better else 1
                 if sign * (guess[name] - scores[name]) > _LEAST_GAIN * abs(guess[name]):
                     return True
@@ -140,7 +143,7 @@ class Comparison:
     def test_of(self, row: Contender, metric: str | None = None) -> SequentialTest:
         """An error moves in steps of one image, and its deviation is taken to be one step at least."""
         images = sum(len(row.method(fold).images(row.split)) for fold in row.folds)
-        least_deviation = 100 / images if is_in_percent(metric or self.options.metric) else 0.0
+        least_deviation = 100 / images if (metric or self.options.metric) in _COUNTING_IMAGES else 0.0
         return SequentialTest(len(self.baselines), self.options.chosen_margin, self.higher_is_better, least_deviation)
 
     def seeds_of(self, one: Contender) -> int:
@@ -169,6 +172,12 @@ class Comparison:
     ) -> tuple[list[float], list[float]]:
         """The row's and its baseline's, at its last look or with these `seeds`."""
         seeds = seeds or self.looks[row].seeds
+        results = [run.result for one in (row, self.baselines[row]) for run in self.results(one, seeds) if run.result]
+        if unlike := unlike_in(metric or self.options.metric, results):
+            raise UserError(
+                f"The runs of '{row.name}' and its baseline differ in the {unlike} of {metric or self.options.metric}. "
+                f"task=evaluate input={self.store.folder} measures it alike for all."
+            )
         return self.values(row, seeds, metric), self.values(self.baselines[row], seeds, metric)
 
     def diverged(self, one: Contender, seeds: int, epochs: int | None = None) -> int:

@@ -128,7 +128,7 @@ def check_pair(row: Contender, baseline: Contender, options: Options) -> None:
     names = f"The rows '{row.name}' and '{baseline.name}'"
     for one in (row, baseline):
         if options.metric not in (known := [*OUR_METRICS, *one.config.metric]):
-            advice = f"{suggest(options.metric, known)} One of your own must be among metrics=."
+            advice = f"{suggest(options.metric, known)} Any other must be among metrics=."
             raise UserError(f"task.metric: '{one.name}' has no {options.metric}. {advice}")
         if options.lengths and one.config.recipe.is_probe:
             raise UserError(f"task.lengths varies the epochs, and '{one.name}' is a probe, which has none to vary.")

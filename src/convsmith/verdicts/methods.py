@@ -6,14 +6,16 @@ from functools import cached_property
 from convsmith.analysis.complexity import totals
 from convsmith.config.callbacks import create_callbacks
 from convsmith.config.compose import Job
+from convsmith.config.hydra_bridge import STORED
 from convsmith.config.request import Request
 from convsmith.config.root import Config
-from convsmith.core.fingerprint import Code, code_of_parts, differences
+from convsmith.core.fingerprint import METRIC, Code, code_of_parts, differences
 from convsmith.core.messages import UserError
 from convsmith.core.registry import REGISTRY
 from convsmith.data.image_set import ImageSet, Splits
+from convsmith.evaluation.metrics import wanted_details
 from convsmith.runs.provenance import SOURCE
-from convsmith.runs.result import Result
+from convsmith.runs.result import MetricDetails, Result
 from convsmith.runs.stored import StoredRun
 from convsmith.sweeps.planning import Check
 from convsmith.training.inputs import fitted_to, load_training_splits
@@ -39,7 +41,12 @@ class Method:
         return images
 
     def has_code(self, code: Code | None) -> bool:
-        return not differences(self.code, code or {})
+        """A metric's does not count, since a run can get that later."""
+        return all(label.startswith(METRIC) for label in differences(self.code, code or {}))
+
+    @cached_property
+    def metrics(self) -> dict[str, MetricDetails]:
+        return wanted_details(self.config)
 
     @property
     def needs_this_process(self) -> bool:
@@ -52,14 +59,13 @@ class Method:
 def _identity(config: Config, data: str | None, weights: str | None, precision: str, source: object) -> str:
     """Hardware counts where it changes more than the rounding: the precision, and the batch that BatchNorm sees."""
     settings = {key: value for key, value in config.method().items() if key != "seed"}
-    metrics = {name: part.model_dump() for name, part in config.metric.items()}
     hardware = (
         precision.replace("tf32", "fp32"),
         config.trainer.tf32,
         config.trainer.world_size,
         config.trainer.accumulate,
     )
-    return repr((sorted(settings.items()), sorted(metrics.items()), data, weights, hardware, source))
+    return repr((sorted(settings.items()), data, weights, hardware, source))
 
 
 def identity_of(run: StoredRun, result: Result) -> str:
@@ -102,4 +108,7 @@ class Methods:
 
             code |= code_of_callbacks(create_callbacks(config.callbacks), config.parts)
         identity = _identity(config, fingerprint, weights, config.trainer.training_precision(), SOURCE)
-        return Method(job.request, config, splits, code, str(job.composed.value("recipe")), identity)
+        recipe = job.composed.value("recipe")
+        return Method(
+            job.request, config, splits, code, config.recipe.name if recipe == STORED else str(recipe), identity
+        )

@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from convsmith.core.schema import Listed, Schema
+from convsmith.reports.tables import is_in_percent
 from convsmith.sweeps.experiment import Match
 from convsmith.verdicts.sequential import FIRST_LOOK, LAST_LOOK
-
-_DEFAULT_MARGINS = {"top1_error": 0.3, "top5_error": 0.3, "mean_class_error": 0.3, "loss": 0.01}
 
 
 class Options(Schema):
@@ -21,9 +20,12 @@ class Options(Schema):
     minutes: PositiveFloat | None
     parallel: Annotated[PositiveInt, Field(le=256)] | Literal["auto"]
     lengths: Annotated[list[Annotated[float, Field(gt=0, le=100)]], Listed]
+    photographs: bool
     dry_run: bool
 
     @property
     def chosen_margin(self) -> float:
-        """Nothing says what matters in a metric of the user's."""
-        return _DEFAULT_MARGINS.get(self.metric, 0.0) if self.margin is None else self.margin
+        """Nothing says what matters in a time, or in a metric of the user's."""
+        if self.margin is not None:
+            return self.margin
+        return 0.3 if is_in_percent(self.metric) else 0.01 if self.metric == "loss" else 0.0

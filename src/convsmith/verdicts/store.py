@@ -10,6 +10,7 @@ import numpy as np
 
 from convsmith.config.request import quoted
 from convsmith.config.root import CONFIG
+from convsmith.core.registry import ERRORS_OF_CHANGED_IMAGES
 from convsmith.evaluation.metrics import registered_metrics
 from convsmith.runs.folder import PLUGINS, RESULT
 from convsmith.runs.result import fields_of_scores
@@ -17,6 +18,7 @@ from convsmith.runs.stored import JobNote, StoredRun, find_runs
 from convsmith.sweeps.experiment import slug_of
 from convsmith.sweeps.jobs import SweepJob
 from convsmith.sweeps.planning import logger_names
+from convsmith.sweeps.rescoring import request_for
 from convsmith.verdicts.methods import Method, identity_of
 
 _LONGEST_SLUG = 60
@@ -54,7 +56,11 @@ class Store:
         )
 
     def has_ended(self, run: Run) -> bool:
-        return (stored := self.find(run)) is not None and _has_ended(stored)
+        """Whether it has diverged, or has finished and has every metric that is asked for."""
+        stored = self.find(run)
+        if not (stored and stored.result and _has_ended(stored)):
+            return False
+        return stored.result.diverged or not stored.result.lacks(run.method.metrics)
 
     def has_diverged(self, run: Run) -> bool:
         stored = self.find(run)
@@ -68,9 +74,11 @@ class Store:
         return next((run.result.seconds for run in runs if run.result and run.result.status == "finished"), None)
 
     def job_for(self, run: Run) -> SweepJob:
-        """The job that begins it in a new folder, or goes on with it."""
+        """The job that begins it in a new folder, goes on with it, or adds the metrics that it lacks."""
         stored, request = self.find(run), run.method.request.then(f"seed={run.seed}")
         note = JobNote(row=run.label, seed=run.seed, command=list(request.overrides), sweep=self._token)
+        if stored and _has_ended(stored):
+            return SweepJob(stored.folder, stored.note or note, request_for(request, stored.folder).arguments())
         folder = stored.folder if stored else self._new_folder(run)
         place = f"{'resume' if stored else 'run_dir'}={quoted(folder)}"
         names = logger_names(run.method.config, self.folder.parent.name, note)
@@ -90,14 +98,15 @@ class Store:
         stored = self.find(run)
         assert stored is not None
         assert stored.result is not None
-        if stored.result.diverged:
-            numbers = scores_of_guessing(run.method, run.split)
-        elif run.split == "validation":
-            numbers = stored.result.validation or {}
-        else:
-            return stored
-        fields = {**fields_of_scores(numbers), "validation": None, "guessing_error": None}
-        return replace(stored, status="finished", result=stored.result.model_copy(update=fields))
+        result, wanted = stored.result, run.method.metrics  # it may have others, from an earlier comparison
+        details = {name: found for name, found in result.metric_details.items() if name in wanted}
+        if result.diverged or run.split == "validation":
+            numbers = scores_of_guessing(run.method, run.split) if result.diverged else result.validation or {}
+            result = result.model_copy(update={**fields_of_scores(numbers), "validation": None, "guessing_error": None})
+            details = {name: one.model_copy(update={"table": one.validation_table}) for name, one in details.items()}
+        metrics = {name: result.metrics[name] for name in wanted if name in result.metrics}
+        result = result.model_copy(update={"metrics": metrics, "metric_details": details})
+        return replace(stored, status="finished", result=result)
 
     def scores(self, run: Run) -> dict[str, float]:
         result = self.scored(run).result
@@ -115,11 +124,16 @@ def scores_of_guessing(method: Method, split: str) -> dict[str, Any]:
     shares = np.bincount(labels, minlength=method.config.data.num_classes) / len(labels)
     logits = np.log(shares.clip(min=1e-12)).astype(np.float32)
     commonest_first = np.sort(shares)[::-1]
+    error = float(100 * (1 - commonest_first[0]))
+    measured = registered_metrics(method.config, np.broadcast_to(logits, (len(labels), len(logits))), labels)
+    # The classes' shares are perfectly calibrated. So that diverging does not pay, it is sure of its answer there.
+    as_the_error = [name for name in (*ERRORS_OF_CHANGED_IMAGES, "ece") if name in method.config.metric]
     return {
-        "top1_error": float(100 * (1 - commonest_first[0])),
+        "top1_error": error,
         "top5_error": float(100 * commonest_first[5:].sum()),
         "mean_class_error": 100 * (1 - 1 / int(np.count_nonzero(shares))),
         "loss": float(-shares @ logits),
         "samples": len(labels),
-        **registered_metrics(method.config, np.broadcast_to(logits, (len(labels), len(logits))), labels),
+        **{name: found.value for name, found in measured.items()},
+        **dict.fromkeys(as_the_error, error),
     }

@@ -12,6 +12,7 @@ from convsmith.reports.tables import metric_name, metric_style
 from convsmith.runs.stored import read_run
 from convsmith.sweeps.jobs import JobRunner, SweepJob, show_failure
 from convsmith.sweeps.planning import Check
+from convsmith.sweeps.rescoring import add_metrics
 from convsmith.verdicts.options import Options
 from convsmith.verdicts.store import Run, Store
 
@@ -86,7 +87,8 @@ class Training:
             job.write_note(None)
             with (job.folder / "output.log").open("a", encoding="utf-8") as log, redirect_stdout(log):
                 try:
-                    on_ranks(self.check(Request.of_arguments(job.arguments or ()), True), train)
+                    checked = self.check(Request.of_arguments(job.arguments or ()), True)
+                    on_ranks(checked, train if checked.config.task["name"] == "train" else add_metrics)
                     code = 0
                 except UserError as error:
                     info(f"Error: {error}")

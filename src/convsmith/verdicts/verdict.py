@@ -1,10 +1,12 @@
 """verdict.json, and the same rows as a report's."""
 
+from contextlib import suppress
 from statistics import fmean
 
 from pydantic import BaseModel
 
 from convsmith.core.intervals import Difference
+from convsmith.core.messages import UserError
 from convsmith.formats import FORMAT_VERSION
 from convsmith.reports import groups
 from convsmith.verdicts.comparison import Comparison
@@ -17,7 +19,7 @@ Tuned = dict[str, int | float | list[int | float]]  # with several folds, a valu
 
 
 class Beside(BaseModel):
-    """The loss, or the top-1 error if the loss decides. It decides nothing."""
+    """The difference in a metric that decides nothing."""
 
     metric: str
     difference: float
@@ -37,7 +39,8 @@ class RowVerdict(BaseModel):
     seeds: int  # of the row, and as many of the baseline
     mean: float | None = None
     baseline_mean: float | None = None
-    beside: Beside | None = None
+    beside: Beside | None = None  # the loss, or the top-1 error if the loss decides
+    further: list[Beside] = []  # each of metrics= that all its seeds have
     crossed: Interval | None = None  # the difference with the winner's tuned values for both, if that was tried
     is_the_tunings: bool = False  # that difference is within the margin, or reversed
     learned_nothing: bool = False  # neither does better than guessing
@@ -103,8 +106,10 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     verdict.difference, verdict.low, verdict.high = interval.value, interval.low, interval.high
     verdict.mean, verdict.baseline_mean = map(fmean, values)
     other = "top1_error" if comparison.options.metric == "loss" else "loss"
-    beside = comparison.test_of(row, other).interval(*comparison.values_of_pair(row, other))
-    verdict.beside = Beside(metric=other, difference=beside.value, low=beside.low, high=beside.high)
+    verdict.beside = _beside(other, row, comparison)
+    for name in row.config.metric:
+        with suppress(UserError):  # a seed lacks it, or measured it otherwise
+            verdict.further.append(_beside(name, row, comparison))
     size = (look.crossed or interval).value
     if not look.is_final and (needed := test.seeds_needed(*values, size)):
         runs = [run for one in (row, baseline) for run in comparison.results(one, seeds)]
@@ -113,6 +118,11 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     if comparison.has_lengths:
         verdict.lengths = lengths_of(row, comparison)
     return verdict
+
+
+def _beside(metric: str, row: Contender, comparison: Comparison) -> Beside:
+    interval = comparison.test_of(row, metric).interval(*comparison.values_of_pair(row, metric))
+    return Beside(metric=metric, difference=interval.value, low=interval.low, high=interval.high)
 
 
 def _side(one: Contender, seeds: int, comparison: Comparison) -> dict[str, object]:
@@ -140,10 +150,11 @@ def as_groups(comparison: Comparison, verdict: Verdict) -> list[groups.Group]:
         notes = [f"{count} diverged, and scored as guessing"] if (count := comparison.diverged(one, seeds)) else []
         notes += [f"not matched: {one.matched.hindrance}"] if one.matched.hindrance else []
         difference = Difference(row.difference, row.low, row.high) if row and row.difference is not None else None
+        further = {each.metric: Difference(each.difference, each.low, each.high) for each in row.further} if row else {}
         group = groups.Group(
             one.name,
             comparison.results(one, seeds),
-            comparison=groups.Comparison(row.baseline, difference, row.outcome) if row else None,
+            comparison=groups.Comparison(row.baseline, difference, row.outcome, further) if row else None,
             notes=notes,
             cell=one.matched.row.cell,
             metric=verdict.metric,
