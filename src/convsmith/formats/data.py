@@ -90,6 +90,12 @@ class _EarlierData(DataConfig):
         return super().read(training)
 
     @property
+    def is_public_and_here(self) -> bool:
+        """Hugging Face's copy of CIFAR numbers the images otherwise than the archive that such a run read."""
+        is_here = super().is_public_and_here
+        return is_here and not (self.as_listed and isinstance(self, CifarConfig) and self.find(True).is_file())
+
+    @property
     def infers(self) -> bool:
         return not self.as_listed
 

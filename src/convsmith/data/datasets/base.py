@@ -108,6 +108,11 @@ class DataConfig(PartConfig):
     def is_benchmark(self) -> bool:
         return False
 
+    @property
+    def is_public_and_here(self) -> bool:
+        """Whether its images are public and on this machine, so that a report may hold some unasked."""
+        return False
+
     def for_fine_tuning(self, same_images: bool) -> dict[str, Any]:
         """The values that a new run takes from its starting weights' data."""
         all_images = {} if same_images or self.needs_plugin else Subsets().model_dump()

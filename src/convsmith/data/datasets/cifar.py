@@ -34,6 +34,10 @@ class CifarConfig(DataConfig):
         return True
 
     @property
+    def is_public_and_here(self) -> bool:
+        return self.is_extracted()
+
+    @property
     def _layout(self) -> Any:
         """torchvision's class, for the official names and checksums."""
         from torchvision.datasets import CIFAR10, CIFAR100

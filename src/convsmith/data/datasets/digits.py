@@ -15,6 +15,10 @@ class DigitsConfig(DataConfig):
     def is_benchmark(self) -> bool:
         return True
 
+    @property
+    def is_public_and_here(self) -> bool:
+        return True
+
     def read(self, training: bool) -> FileIndex:
         from sklearn.datasets import load_digits
 
