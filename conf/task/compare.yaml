@@ -9,4 +9,5 @@ max_seeds: 20       # of each row; 3 to 100
 minutes: null       # no run begins after this time
 parallel: auto      # runs at a time; auto gives each a GPU or a core, as far as the memory allows
 lengths: []         # such as [0.5,2]: also train at these multiples of the epochs
+photographs: false  # whether report.html may show some of your own test images
 dry_run: false      # print the plan and stop

@@ -20,6 +20,7 @@ TESTS = (
         "tests/e2e/test_benchmark.py",
     ),
     *("tests/weights/test_out.py", "tests/cuda/test_machine.py", "tests/training/test_train_function.py"),
+    *("tests/evaluation/test_metrics.py", "tests/reports/test_web_page.py"),
 )
 
 

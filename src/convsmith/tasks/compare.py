@@ -11,11 +11,14 @@ from convsmith.config.root import Config
 from convsmith.config.sections import ServiceConfig
 from convsmith.core.files import write_file, write_json, writing
 from convsmith.core.messages import Interrupted, info, show_table
+from convsmith.core.registry import REGISTRY
 from convsmith.core.schema import validate
+from convsmith.reports.commands import command
+from convsmith.reports.further import interval_table
 from convsmith.reports.grid import grid_table
-from convsmith.reports.groups import Group
-from convsmith.reports.page import FILES, TABLE, write_page
+from convsmith.reports.page import FILES, HTML, TABLE, write_page
 from convsmith.reports.tables import for_reading
+from convsmith.reports.web_page import Preface
 from convsmith.runs.folder import locked, make_folder, require_absent, require_no_run
 from convsmith.sweeps.experiment import Experiment, find_experiment, read_experiment, slug_of
 from convsmith.sweeps.planning import Check
@@ -66,7 +69,7 @@ def run(job: Job, options: Options, check_job: Check) -> Verdict | None:
                 info("Stopped. Repeat the command to go on.")
                 raise
         verdict = _verdict(job, comparison, training.slots)
-        _publish(verdict, as_groups(comparison, verdict), folder, job.config, experiment)
+        _publish(verdict, comparison, folder, job.config, experiment)
     return verdict
 
 
@@ -77,6 +80,8 @@ def plan_comparison(job: Job, options: Options, experiment: Experiment | None, c
     if experiment:
         untyped = {key: value for key, value in experiment.compare.items() if not job.request.has(f"task.{key}")}
         options = validate(Options, options.model_dump() | untyped, "compare.")
+    if options.metric in REGISTRY.choices("metric") and not (typed.has("metrics") or experiment):
+        typed = typed.then(f"metrics=[{options.metric}]")
     rows = experiment_rows(experiment, typed, options.match) if experiment else typed_rows(typed, options.match)
     return Comparison([Contender(row, methods, options.split) for row in match_rows(rows, methods)], options)
 
@@ -109,20 +114,22 @@ def _verdict(job: Job, comparison: Comparison, at_a_time: int) -> Verdict:
 
 
 def _publish(
-    verdict: Verdict, groups: list[Group], folder: Path, config: Config, experiment: Experiment | None
+    verdict: Verdict, comparison: Comparison, folder: Path, config: Config, experiment: Experiment | None
 ) -> None:
-    sentences = [row.sentence for row in verdict.rows]
+    groups, sentences = as_groups(comparison, verdict), [row.sentence for row in verdict.rows]
     notes = [experiment.note] if experiment and experiment.note else []
     title = experiment.title if experiment else "Verdict"
-    figures = write_page(folder, title, [*sentences, *notes, _EXPLANATION.format(verdict.split)], groups)
+    outcomes = [(row.outcome, row.sentence) for row in verdict.rows]
+    preface = Preface(title, [*notes, _EXPLANATION.format(verdict.split)], [command(*verdict.command)], outcomes)
+    figures = write_page(folder, preface, groups, comparison.options.photographs)
     write_json(folder / VERDICT, verdict.model_dump())
     for text in (*sentences, *notes):
         info("\n" + textwrap.fill(text, 110, break_on_hyphens=False, break_long_words=False))
     table = [{key: cell for key, cell in row.items() if key not in _LEFT_TO_THE_FILES} for row in for_reading(groups)]
-    for rows in filter(None, (table, grid_table(groups))):
+    for rows in filter(None, (table, grid_table(groups), interval_table(groups))):
         info()
         show_table(rows)
-    info(f"Wrote {folder / 'report.md'}, its figures, and {VERDICT}")
+    info(f"Wrote {folder / HTML}, report.md with its figures, and {VERDICT}")
     if config.logger.name != "local":
         _log(verdict, figures, folder, config)
 

@@ -1,0 +1,90 @@
+"""report.html: one file with its script, style and images inside. Jinja escapes all text, and Plotly draws."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from convsmith import __version__
+from convsmith.core.messages import duration
+from convsmith.evaluation.metric_files import CURVES
+from convsmith.reports.charts import MOST_STRIPS, chart_data
+from convsmith.reports.disagreements import disagreements
+from convsmith.reports.further import corruption_table, interval_table
+from convsmith.reports.grid import grid_table
+from convsmith.reports.groups import Group
+from convsmith.reports.tables import TEXT_COLUMNS, for_reading, further_metrics, metric_style
+
+_FIRST_COLUMNS = "Row", "Top-1 error (%)", "Against baseline", "Verdict", "n"
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True)
+class Preface:
+    """What a report says besides its rows. All of it is plain text."""
+
+    title: str
+    notes: Sequence[str]
+    commands: Sequence[str]  # that repeat it all
+    verdicts: Sequence[tuple[str, str]] = ()  # each row's outcome, and its sentence
+
+
+def web_page(preface: Preface, groups: Sequence[Group], photographs: bool) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    scripts = [get_plotlyjs(), (_TEMPLATES / "report.js").read_text("utf-8")]
+    data = chart_data(groups)
+    return environment.get_template("report.html").render(
+        preface=preface,
+        version=__version__,
+        text_columns=TEXT_COLUMNS,
+        table=list(map(_with_errors_first, for_reading(groups))),
+        grid=grid_table(groups),
+        runs=_run_table(groups),
+        intervals=interval_table(groups),
+        corruptions=corruption_table(groups),
+        metric_curves={name: CURVES[name] for name in data["metricCurves"]},
+        disagreements=disagreements(groups, photographs),
+        most_strips=MOST_STRIPS,
+        data=data,
+        scripts=scripts,
+        allowed_scripts=list(map(_digest, scripts)),
+    )
+
+
+def _with_errors_first(line: dict[str, str]) -> dict[str, str]:
+    """A phone shows only the first columns."""
+    return {key: line[key] for key in _FIRST_COLUMNS if key in line} | line
+
+
+def _digest(script: str) -> str:
+    """As a Content-Security-Policy names a script. The browser then runs no other."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _run_table(groups: Sequence[Group]) -> list[dict[str, str]]:
+    """A line for each seed, finished or not."""
+    columns = {"top1_error": "Top-1 error (%)", "loss": "Loss"} | {name: name for name in further_metrics(groups)}
+    lines = []
+    for group in groups:
+        for run in group.runs:
+            result, seed = run.result, run.result.seed if run.result else run.note.seed if run.note else ""
+            scores = result.scores(group.size) if result and run.status == "finished" else {}
+            line = {
+                "Row": group.name,
+                "Seed": str(seed),
+                "State": "diverged" if result and result.diverged else run.status,
+            }
+            for name, column in columns.items():
+                line[column] = format(scores[name], metric_style(name)) if name in scores else ""
+            lines.append(
+                line
+                | {"Time": duration(result.seconds) if result and result.seconds else "", "Folder": run.folder.name}
+            )
+    return lines

@@ -1,0 +1,181 @@
+"""report.html, as text and in Chromium."""
+
+import base64
+import html
+import io
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+from tests.support import FOLDER, assert_same_run, make_tree, result_of, rows_of, succeed
+
+HOSTILE = "<script>alert(1)<script> <img src=x onerror=alert(2)> <a href='x'>a %{x}"
+ROW = "</script><script>alert(3)</script><a href='//x'>b</a>"
+
+
+@pytest.fixture(scope="module")
+def own_photographs(once):
+    """An experiment whose second row learns nothing, so that the two differ on images of every class."""
+
+    def make(folder):
+        make_tree(folder / "photos", classes={HOSTILE: (30, 30, 220), "=green": (30, 220, 30), "red": (220, 30, 30)})
+        overrides = [*FOLDER[:-2], "recipe.epochs=2", "recipe.batch_size=8", f"data.root={folder / 'photos'}"]
+        rows = [{"name": "good"}, {"name": ROW, "overrides": ["recipe.lr=0"]}]
+        values = {"title": "<h1>&amp;", "seeds": [0, 1], "baseline": "good", "overrides": overrides, "rows": rows}
+        (folder / "mine.yaml").write_text(yaml.safe_dump(values))
+        succeed(
+            "task=sweep",
+            f"experiment={folder / 'mine.yaml'}",
+            "metrics=[ece,rotation_error]",
+            f"run_dir={folder / 'sweep'}",
+        )
+
+    return once("own_photographs", make) / "sweep"
+
+
+def page_of(folder, *overrides):
+    succeed("task=report", f"input={folder}", "run_dir=report", *overrides)
+    return Path("report/report.html").read_text()
+
+
+def commands_of(page):
+    return [
+        shlex.split(line)[1:]
+        for line in html.unescape(re.search(r'(?s)id="commands">(.*?)</pre>', page)[1]).splitlines()
+    ]
+
+
+def pictures_of(page):
+    found = re.findall(r'<img src="data:image/png;base64,([^"]+)" alt="The test image ([^"]+)"', page)
+    return {html.unescape(name): Image.open(io.BytesIO(base64.b64decode(html.unescape(data)))) for data, name in found}
+
+
+def test_names_stay_text_and_photographs_stay_out_unless_asked_for(own_photographs):
+    page = page_of(own_photographs)
+    assert "<script>alert" not in page and "<img src=x" not in page and "&lt;script&gt;alert(1)" in page
+    assert "Right more often in good" in page and ">=green<" in page and not pictures_of(page)
+    pictures = pictures_of(page_of(own_photographs, "task.photographs=true"))
+    assert pictures
+    for name, picture in pictures.items():
+        assert np.array_equal(picture, Image.open(own_photographs.parent / "photos/val" / name))
+    (sweep, report) = commands_of(page)
+    assert sweep[0] == "task=sweep" and "metrics=[ece,rotation_error]" in sweep and report[0] == "task=report"
+
+
+def test_the_classes_are_those_that_differ_most(small_sweep):
+    page = page_of(small_sweep, "task.baseline=activation=relu")
+    errors = [
+        [float(row["top1_error"] or 0) for row in rows_of(small_sweep / f"{job}/per_class.csv")] for job in range(4)
+    ]
+    gaps = np.mean(errors[2:], 0) - np.mean(errors[:2], 0)
+    table = page.partition('class="pair"')[2].partition("</table>")[0]
+    shown = re.findall(r'<tr><td class="text">(\d)</td>.*<td>([^<]+)</td></tr>', table)
+    assert [float(gap.replace("−", "-")) for _, gap in shown] == pytest.approx(
+        [gaps[int(label)] for label, _ in shown], abs=0.01
+    )
+    assert abs(gaps[int(shown[0][0])]) == pytest.approx(np.abs(gaps).max()) and pictures_of(page)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lacking", [None, "1"])
+def test_its_commands_repeat_it_all(small_sweep, lacking):
+    shutil.copytree(small_sweep, "my sweep", ignore=shutil.ignore_patterns(lacking or "nothing"))
+    succeed("task=evaluate", "input=my sweep", "metrics=ece")
+    for command in commands_of(page_of("my sweep")):
+        succeed(*command)
+    assert_same_run("my sweep/3", "my sweep_again/3")
+    tables = (rows_of(f"{folder}/report.csv") for folder in ("report", "my sweep_again/report"))
+    assert len({repr(sorted(row["ece_mean"] for row in table)) for table in tables}) == 1
+
+
+@pytest.fixture
+def browse():
+    """Opens report.html without a network. Any request, dialog or error in the page fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Debian's chromium")
+    faults = []
+
+    def browse(width=1280):
+        page = browser.new_context(viewport={"width": width, "height": 800}, offline=True).new_page()
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.goto(Path("report/report.html").absolute().as_uri())
+        page.wait_for_function("() => [...document.querySelectorAll('.chart')].every((chart) => chart.data)")
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        yield browse
+    assert faults == []
+
+
+def column_of(page, heading):
+    headings = page.locator("#rows th").all_text_contents()
+    return page.locator(f"#rows td:nth-child({headings.index(heading) + 1})").all_text_contents()
+
+
+@pytest.mark.slow
+def test_it_sorts_switches_and_shows_values_under_the_pointer(own_photographs, browse):
+    page_of(own_photographs, "task.photographs=true")
+    page = browse()
+    assert (
+        page.title() == "<h1>&amp;"
+        and HOSTILE in page.inner_text(".pair")
+        and page.locator(".chart a[*|href]").count() == 0
+    )
+    assert page.locator("#seeds .annotation-text").all_text_contents() == ["good", ROW]
+    for order in (["good", ROW], [ROW, "good"]):
+        page.get_by_role("button", name="Top-1 error (%)").first.click()
+        assert column_of(page, "Row") == order
+
+    page.select_option("#column", "train_loss")
+    page.locator("#curves .point").first.hover(force=True)
+    first = np.mean(
+        [float(rows_of(own_photographs / f"good-seed{seed}/metrics.csv")[0]["train_loss"]) for seed in (0, 1)]
+    )
+    page.wait_for_selector("#curves .hoverlayer text")
+    assert f"good : {first:.4g}" in page.locator("#curves .hoverlayer").text_content()
+    lines = page.locator("#curves .scatterlayer .trace")
+    assert lines.count() == 2
+    page.locator(".switches input").first.uncheck()
+    assert lines.count() == 1 and page.locator("#rotation_error .scatterlayer .trace").count() == 1
+    page.check("#each-seed")
+    assert lines.count() == 3
+
+    phone = browse(width=390)
+    assert phone.evaluate("document.documentElement.scrollWidth") == 390
+    assert phone.evaluate("[...document.images].every((image) => image.naturalWidth)")
+
+
+@pytest.mark.slow
+def test_a_thousand_long_runs_stay_under_15_mb(digits_run, browse):
+    config, result = yaml.safe_load((digits_run / "config.yaml").read_text()), result_of(digits_run)
+    random, columns = np.random.default_rng(0), list(rows_of(digits_run / "metrics.csv")[0])
+    for number in range(1000):
+        (folder := Path("many", str(number))).mkdir(parents=True)
+        config["recipe"]["lr"], config["seed"] = 0.01 * (1 + number // 2), number % 2
+        (folder / "config.yaml").write_text(yaml.dump(config, Dumper=yaml.CSafeDumper))
+        (folder / "result.json").write_text(
+            json.dumps(result | {"seed": number % 2, "top1_error": 20 * random.random()})
+        )
+        np.savetxt(
+            folder / "metrics.csv", random.random((300, len(columns))), "%f", ",", header=",".join(columns), comments=""
+        )
+    assert len(page_of("many").encode()) < 15e6
+    page = browse()
+    page.get_by_role("button", name="Top-1 error (%)").first.click()
+    errors = [float(cell.split()[0]) for cell in column_of(page, "Top-1 error (%)")]
+    assert len(errors) == 500 and errors == sorted(errors)
+    page.get_by_role("button", name="Show all 500 lines").click()
+    assert page.locator("#rows tbody tr").last.is_visible()
