@@ -11,3 +11,4 @@ rows:
     overrides: [recipe.epochs=6, "recipe.sizes=[]", recipe.mirror_filters=false]
   - name: fast
     baseline: plain
+    overrides: [recipe.epochs=10]

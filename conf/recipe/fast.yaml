@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 name: fast
-epochs: 10
+epochs: 11
 weight_decay: 5.0e-4
 decay_bn_and_bias: false
 schedule: linear

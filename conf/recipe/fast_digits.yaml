@@ -2,5 +2,6 @@
 defaults: [fast, _self_]
 
 name: fast_digits
+epochs: 10
 crop: none
 flip: false

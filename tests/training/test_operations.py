@@ -100,6 +100,7 @@ def test_padding_changes_no_gradient_whatever_is_done_to_the_network(change):
 
 def test_matrices_of_any_sizes_come_out_as_each_would_alone():
     shapes = [(8, 3, 3, 3), (40, 10), (5, 5), (16, 8, 1, 1), (3, 70), (40, 10), (9, 4, 3, 3), (1, 6)]
+    shapes.insert(1, (256, 180, 3, 3))  # which is long enough to be iterated on its Gram matrix
     matrices = [torch.randn(shape) * 10.0**-number for number, shape in enumerate(shapes)]
     matrices[0] = matrices[0].contiguous(memory_format=torch.channels_last)
     a, b, c = coefficients = 3.4445, -4.7750, 2.0315

@@ -83,7 +83,10 @@ class Orthogonalizer:
         self._lengths = scales.new_empty(len(like), 1, 1)
         self._lengths_by_batch = list(self._lengths.split(list(map(len, batches))))
         self._scales = [torch.stack([scales[place] for place in batch])[:, None, None] for batch in batches]
-        self._batches = [_Batch(matrices, dtype) for matrices in self._repacking.padded]
+        self._batches = [
+            _GramBatch(matrices) if _gram_pays(matrices, dtype, len(coefficients)) else _Batch(matrices, dtype)
+            for matrices in self._repacking.padded
+        ]
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, updates: Sequence[Tensor]) -> list[Tensor]:
@@ -131,6 +134,34 @@ class _Batch:
             now, following = following, now
         if now[0] is not self.matrices:
             self.matrices.copy_(now[0])
+
+
+def _gram_pays(matrices: Tensor, dtype: torch.dtype, steps: int) -> bool:
+    """For the largest matrices on a CPU. It takes more operations, and each step magnifies its rounding."""
+    _, short, long = matrices.shape
+    is_precise = dtype == torch.float32 and steps <= 4
+    return matrices.device.type == "cpu" and is_precise and short >= 256 and long >= 6 * short
+
+
+class _GramBatch:
+    """The same iteration for long matrices. Each step multiplies X by a polynomial of its Gram matrix, X times its
+    transpose. So the steps can run on that small matrix, and X is multiplied once, by the polynomials' product.
+    """
+
+    def __init__(self, matrices: Tensor) -> None:
+        self.matrices, self.transposed = matrices, matrices.mT
+        count, side, _ = matrices.shape
+        self.identity = torch.eye(side).expand(count, side, side)
+
+    def iterate(self, coefficients: Sequence[tuple[float, float, float]]) -> None:
+        gram, product = torch.bmm(self.matrices, self.transposed), self.identity
+        for step, (a, b, c) in enumerate(coefficients, 1):
+            rest = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # the polynomial is this plus a
+            product = torch.baddbmm(product, rest, product, beta=a) if step > 1 else rest.add(product, alpha=a)
+            if step < len(coefficients):
+                half = torch.baddbmm(gram, rest, gram, beta=a)
+                gram = torch.baddbmm(half, half, rest, beta=a)
+        self.matrices.copy_(torch.bmm(product, self.matrices))
 
 
 def _shaped_like(weight: Tensor, matrix: Tensor) -> Tensor:
