@@ -108,5 +108,5 @@ def test_a_comparison_adds_a_metric_to_its_runs_and_judges_by_it():
     assert [each["metric"] for each in row["further"]] == ["corruption_error", "latency_ms", "sure"]
 
     succeed(*command, "task.metric=ece", "task.split=validation", "run_dir=other")
-    page = Path("other/report.html").read_text().partition("plotly.js")[0]
+    page = Path("other/report.html").read_text().partition("</script>")[0]
     assert "test_top1_error" not in page and "Where two rows differ" not in page and "Reliability" in page

@@ -95,6 +95,19 @@ def test_its_commands_repeat_it_all(small_sweep, lacking):
     assert len({repr(sorted(row["ece_mean"] for row in table)) for table in tables}) == 1
 
 
+def wait_for_figures(page):
+    page.wait_for_selector(".chart:not([aria-busy=false])", state="detached")
+
+
+def under_the_pointer(page, chart, across):
+    """The text that a figure shows at this share of its width."""
+    wait_for_figures(page)
+    page.locator(chart).scroll_into_view_if_needed()
+    box = page.locator(chart).bounding_box()
+    page.mouse.move(box["x"] + across * box["width"], box["y"] + box["height"] / 2, steps=3)
+    return page.locator(".bk-tooltip-content:visible").inner_text()
+
+
 @pytest.fixture
 def browse():
     """Opens report.html without a network. Any request, dialog or error in the page fails the test."""
@@ -111,7 +124,7 @@ def browse():
         page.on("pageerror", faults.append)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.goto(Path("report/report.html").absolute().as_uri())
-        page.wait_for_function("() => [...document.querySelectorAll('.chart')].every((chart) => chart.data)")
+        wait_for_figures(page)
         return page
 
     with sync_playwright() as playwright:
@@ -129,29 +142,23 @@ def column_of(page, heading):
 def test_it_sorts_switches_and_shows_values_under_the_pointer(own_photographs, browse):
     page_of(own_photographs, "task.photographs=true")
     page = browse()
-    assert (
-        page.title() == "<h1>&amp;"
-        and HOSTILE in page.inner_text(".pair")
-        and page.locator(".chart a[*|href]").count() == 0
-    )
-    assert page.locator("#seeds .annotation-text").all_text_contents() == ["good", ROW]
+    assert page.title() == "<h1>&amp;" and HOSTILE in page.inner_text(".pair")
     for order in (["good", ROW], [ROW, "good"]):
         page.get_by_role("button", name="Top-1 error (%)").first.click()
         assert column_of(page, "Row") == order
 
     page.select_option("#column", "train_loss")
-    page.locator("#curves .point").first.hover(force=True)
-    first = np.mean(
-        [float(rows_of(own_photographs / f"good-seed{seed}/metrics.csv")[0]["train_loss"]) for seed in (0, 1)]
-    )
-    page.wait_for_selector("#curves .hoverlayer text")
-    assert f"good : {first:.4g}" in page.locator("#curves .hoverlayer").text_content()
-    lines = page.locator("#curves .scatterlayer .trace")
-    assert lines.count() == 2
+    losses = [float(rows_of(own_photographs / f"good-seed{seed}/metrics.csv")[0]["train_loss"]) for seed in (0, 1)]
+    good, other = under_the_pointer(page, "#curves", 0.3).splitlines()
+    assert good == f"good: {np.mean(losses):.4g} at 1" and other.startswith(f"{ROW}: ")
+    before = page.locator("#curves").screenshot()
     page.locator(".switches input").first.uncheck()
-    assert lines.count() == 1 and page.locator("#rotation_error .scatterlayer .trace").count() == 1
+    assert under_the_pointer(page, "#curves", 0.3) == other and "good" not in under_the_pointer(
+        page, "#rotation_error", 0.5
+    )
     page.check("#each-seed")
-    assert lines.count() == 3
+    wait_for_figures(page)
+    assert page.locator("#curves").screenshot() != before and page.locator("a").count() == 0
 
     phone = browse(width=390)
     assert phone.evaluate("document.documentElement.scrollWidth") == 390

@@ -1,4 +1,4 @@
-"""The numbers that report.html draws. templates/report.js turns them into Plotly's traces."""
+"""The numbers that report.html draws. templates/report.js turns them into Bokeh's figures."""
 
 import math
 from collections.abc import Sequence

@@ -1,13 +1,13 @@
-"""report.html: one file with its script, style and images inside. Jinja escapes all text, and Plotly draws."""
+"""report.html: one file with its script, style and images inside. Jinja escapes all text, and BokehJS draws."""
 
 import base64
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from plotly.offline import get_plotlyjs
 
 from convsmith import __version__
 from convsmith.core.messages import duration
@@ -38,7 +38,8 @@ def web_page(preface: Preface, groups: Sequence[Group], photographs: bool) -> st
         loader=FileSystemLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    scripts = [get_plotlyjs(), (_TEMPLATES / "report.js").read_text("utf-8")]
+    files = [_bokeh_folder() / "bokeh.min.js", _bokeh_folder() / "bokeh-api.min.js", _TEMPLATES / "report.js"]
+    scripts = [file.read_text("utf-8") for file in files]
     data = chart_data(groups)
     return environment.get_template("report.html").render(
         preface=preface,
@@ -56,6 +57,11 @@ def web_page(preface: Preface, groups: Sequence[Group], photographs: bool) -> st
         scripts=scripts,
         allowed_scripts=list(map(_digest, scripts)),
     )
+
+
+def _bokeh_folder() -> Path:
+    """Only Bokeh's scripts are needed, so it is not imported."""
+    return Path(str(distribution("bokeh").locate_file("bokeh/server/static/js")))
 
 
 def _with_errors_first(line: dict[str, str]) -> dict[str, str]:
