@@ -34,5 +34,5 @@ lint: install ## Check style, types and the direction of imports
 gpu-check: install ## Check a GPU's values and speed, and write gpu-check.txt
 	$(BIN)/python tests/cuda/gpu_check.py
 
-docs: install ## Regenerate the tables of docs/networks.md
+docs: install ## Regenerate docs/keys.md and the table of docs/networks.md
 	$(BIN)/python docs/generate.py

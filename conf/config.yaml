@@ -14,9 +14,9 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-seed: 0
+seed: 0           # on a CPU, the same seed, threads and settings give the same weights
 plugins: []       # Python files or packages that register parts of your own
-metrics: []       # registered metrics, computed on each validation and test set
+metrics: []       # further metrics of the validation and test images
 run_dir: null     # where the task writes; a new folder under runs/ by default
 checkpoint: null  # a run folder, a weights file or hf:OWNER/NAME
 checkpoint_key: null  # which network, where another project's file holds several
@@ -24,7 +24,7 @@ resume: null      # a run folder to continue
 rerun: null       # a run folder to repeat
 allow_changed_code: false  # resume or evaluate although the code of your own parts has changed
 experiment: null  # a name in experiments/, or a YAML file
-input: null       # what predict, features, report and lesion read
+input: null       # the images or runs that a task reads
 
 hydra:
   output_subdir: null

@@ -1,10 +1,10 @@
-root: null
+root: null            # where the images are
 test_size: null       # the side of evaluation images; image_size by default
 extra_test_sizes: []  # further sides, evaluated once at the end
 test_crop: 1.0        # the centre crop's share of the short side
-test_views: 1         # 2 adds the mirror image, 6 also shifts of a pixel; the logits are averaged
+test_views: 1         # 2 adds the mirror image, 6 also shifts of a pixel; not in ONNX or load_model
 interpolation: bilinear  # bicubic, lanczos or nearest
-fit: crop             # crop, pad, squash, or auto: pad if most images are over twice as long as wide
+fit: crop             # crop, pad, squash, squash_and_crop, or auto: pad if most images are over twice as long as wide
 auto_fit: null        # what auto chose; training fills it in
 class_names: null     # readable names, by label; the data's own by default
 val_fraction: 0.0     # the share of the training images held out for tuning; auto: 0.1, or the data's own

@@ -1,7 +1,7 @@
 name: bow_avg
 kind: bow
-dense: false
-pooling: avg
+dense: false  # true leaves out the last pool
+pooling: avg  # or max
 words: 4096
-width: 4096
+width: 4096   # of the hidden layers
 dropout: 0.0

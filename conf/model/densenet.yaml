@@ -2,7 +2,7 @@
 name: densenet
 kind: densenet
 depth: 100
-growth: 24
+growth: 24  # the channels that each layer adds
 bottleneck: false  # true is DenseNet-BC
 compression: null  # 1, or 0.5 for BC
 stem_width: null   # 16, or twice the growth for BC

@@ -35,15 +35,15 @@ fit_classifier: false    # the classifier starts as a logistic regression on the
 policy: none             # none, autoaugment_cifar10, autoaugment_imagenet or trivialaugment
 color_jitter: 0.0        # brightness, contrast and saturation, each by a factor of 1 ± this
 lighting: 0.0            # the deviation of AlexNet's noise along the principal components of ImageNet's colours
-cutout: 0                # the square's side in pixels
+cutout: 0                # the side of a square that gets the mean colour
 mixup: 0.0               # the Beta distribution's parameter; 0 is off
-cutmix: 0.0
+cutmix: 0.0              # likewise; with both, either at even odds
 mix_probability: 1.0     # the share of batches that are mixed
 label_smoothing: 0.0
-shakedrop: 0.0           # the last unit's probability; 0.5 is usual
-stochastic_depth: 0.0    # the last unit's probability
-ema: 0.0                 # the decay per step of the weights that are evaluated; 0 is off
-sam: 0.0                 # the radius rho; 0 is off
+shakedrop: 0.0           # the last unit's probability of being disturbed, drawn per batch; 0.5 is usual
+stochastic_depth: 0.0    # the last unit's probability of being dropped, drawn per image
+ema: 0.0                 # the decay of an average that is evaluated and saved; at step t at most (1+t)/(10+t)
+sam: 0.0                 # the radius of sharpness-aware minimisation, which doubles the cost
 mirror_filters: false    # pyramidnet_fast: each filter trains together with its mirror image
-sync_batchnorm: false
+sync_batchnorm: false    # BatchNorm pools all devices
 statistics_images: 0     # training images on which BatchNorm's statistics are estimated anew at the end; 0 is off

@@ -2,9 +2,9 @@
 name: compare
 match: parameters   # or flops, none: each row's width is set to its baseline's cost
 tune: [recipe.lr]   # chosen for each row on validation images; [] for none
-metric: top1_error  # or loss, mean_class_error, any of metrics=
-split: test         # or validation: the images that give the verdict
-margin: null        # a smaller difference does not matter: by default 0.3 points of an error, or 0.01 of the loss
+metric: top1_error  # or loss, mean_class_error, any of metrics=. The loss needs fewer seeds, but smoothing shifts it
+split: test         # or validation, for choosing between designs: it shows no test score
+margin: null        # a smaller difference does not matter: by default 0.3 points of an error, 0.01 of the loss, and else 0
 max_seeds: 20       # of each row; 3 to 100
 minutes: null       # no run begins after this time
 parallel: auto      # runs at a time; auto gives each a GPU or a core, as far as the memory allows

@@ -15,7 +15,7 @@ def test_every_group_has_a_short_example_and_a_row_in_the_docs():
     texts = [file.read_text() for file in FILES]
     assert sorted(re.search(r'register\("(\w+)"', text)[1] for text in texts) == sorted(GROUPS)
     assert max(len(text.splitlines()) for text in texts) <= 20
-    rows = re.findall(r'(?m)^\| `"(\w+)"`', (REPOSITORY / "docs/extending.md").read_text())
+    rows = re.findall(r'(?m)^\| \[`"(\w+)"`', (REPOSITORY / "docs/extending.md").read_text())
     assert sorted(rows) == sorted(GROUPS)
 
 

@@ -33,7 +33,7 @@ class BackboneConfig(PartConfig):
     recipes: Incidental[dict[str, str]]  # the default recipe by data set, or for any `other`
     form: Literal["small", "large"] | None = None  # composing fills it in from the image size
     parameters: Annotated[PositiveFloat, Field(le=1e10)] | None = None  # budgets; once met, they are None again
-    flops: Annotated[PositiveFloat, Field(le=1e14)] | None = None
+    flops: Annotated[PositiveFloat, Field(le=1e14)] | None = Field(None, description="a budget of multiply-adds")
 
     @property
     def width_key(self) -> WidthKey | None:
@@ -64,7 +64,7 @@ class LibraryConfig(BackboneConfig):
 
 
 class ScalableConfig(BackboneConfig):
-    width_multiplier: Annotated[PositiveFloat, Field(le=1000)] = 1.0
+    width_multiplier: Annotated[PositiveFloat, Field(le=1000, description="scales every width")] = 1.0
 
     @property
     def width_key(self) -> WidthKey:
