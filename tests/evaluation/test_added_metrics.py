@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+from convsmith.config.request import Request
+from convsmith.tasks.dispatch import check_job
+from convsmith.verdicts.methods import Methods
 from tests.fixtures.stored import unpack
 from tests.support import (
     FOLDER,
@@ -70,8 +73,10 @@ def test_a_run_that_cannot_be_scored_holds_up_no_other(digits_run):
     shutil.copytree(digits_run, "all/b")
     next(Path("photos/red").iterdir()).unlink()
     code, _, errors = call("task=evaluate", "input=all", "metrics=ece")
-    assert code == 1 and "not the ones that the run had" in errors and "1 of 2 runs" in errors
-    assert "ece" in added("all/b") and not Path("all/a/added_metrics").exists()
+    assert code == 1 and "not the ones that the run had" in errors and "1 run could not" in errors
+    assert (
+        Path("all/report/report.html").exists() and "ece" in added("all/b") and not Path("all/a/added_metrics").exists()
+    )
     assert "cannot take data.test_size=9" in refuse("task=evaluate", "input=all", "data.test_size=9")
     assert "no finished training run" in refuse("task=evaluate", "input=photos")
 
@@ -110,3 +115,12 @@ def test_a_comparison_adds_a_metric_to_its_runs_and_judges_by_it():
     succeed(*command, "task.metric=ece", "task.split=validation", "run_dir=other")
     page = Path("other/report.html").read_text().partition("</script>")[0]
     assert "test_top1_error" not in page and "Where two rows differ" not in page and "Reliability" in page
+
+
+def test_a_metric_that_a_callback_may_watch_is_part_of_the_method():
+    def identity(*overrides):
+        return Methods(check_job).of(Request.parse([*SHORT, "metrics=ece", *overrides])).identity
+
+    assert identity("metric.ece.bins=5") == identity("metric.ece.bins=6")
+    watching = "callbacks=early_stopping", "callbacks.early_stopping.monitor=val/ece"
+    assert identity(*watching, "metric.ece.bins=5") != identity(*watching, "metric.ece.bins=6")

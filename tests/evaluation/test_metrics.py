@@ -3,6 +3,8 @@
 import io
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -20,7 +22,20 @@ from convsmith.evaluation import latency
 from convsmith.evaluation.calibration import calibration_error
 from convsmith.evaluation.robustness import blur, noise
 from convsmith.layers.steerable import SteerableConv2d
-from tests.support import TINY, At, config_of, finish, launch, refuse, result_of, rows_of, succeed
+from tests.support import (
+    FOLDER,
+    TINY,
+    At,
+    config_of,
+    finish,
+    launch,
+    make_tree,
+    refuse,
+    result_of,
+    rows_of,
+    succeed,
+    write_plugin,
+)
 
 EXACT = "metrics=[ece,corruption_error,rotation_error]"
 
@@ -211,3 +226,30 @@ def test_another_job_pauses_while_one_is_timed(devices):
     others = [float(when) for when, _ in calls("other.log")]
     assert timed[-1] - timed[0] > 1 and min(others) < timed[0] and max(others) > timed[-1]
     assert [when for when in others if timed[0] <= when <= timed[-1]] == []
+
+
+@pytest.mark.slow
+def test_nobody_waits_for_a_suspended_job():
+    script = "from signal import *; from convsmith.core.turns import TURNS\nwith TURNS.alone(): raise_signal(SIGSTOP)"
+    with subprocess.Popen([sys.executable, "-c", script]) as suspended:
+        try:
+            os.waitpid(suspended.pid, os.WUNTRACED)
+            finish(launch(*TINY, "metrics=latency_ms", "run_dir=run"))
+        finally:
+            suspended.kill()
+    assert result_of("run")["metrics"]["latency_ms"] > 0
+
+
+def test_a_cache_without_room_for_the_lock_refuses_only_a_timing(monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", "file")
+    assert "XDG_CACHE_HOME" in refuse(*TINY, "metrics=latency_ms")
+    assert "Test error" in succeed(*TINY, "trainer.fast_dev_run=true")
+
+
+def test_a_metric_for_two_classes_is_tried_with_two():
+    make_tree("two", classes={"blue": (30, 30, 220), "red": (220, 30, 30)})
+    body = "from sklearn.metrics import roc_auc_score\n@convsmith.register('metric')\n"
+    plugin = write_plugin(body + "def auc(logits, labels): return roc_auc_score(labels, logits.softmax(1)[:, 1])")
+    succeed(*FOLDER, "recipe.epochs=1", "data.root=two", plugin, "metrics=auc", "run_dir=run")
+    assert "has these metrics already" in succeed("task=evaluate", "input=run", plugin, "metrics=auc")

@@ -14,7 +14,8 @@ import pytest
 import yaml
 from PIL import Image
 
-from tests.support import FOLDER, assert_same_run, make_tree, result_of, rows_of, succeed
+from convsmith.reports import charts
+from tests.support import FOLDER, TINY, assert_same_run, make_tree, result_of, rows_of, succeed, write_plugin
 
 HOSTILE = "<script>alert(1)<script> <img src=x onerror=alert(2)> <a href='x'>a %{x}"
 ROW = "</script><script>alert(3)</script><a href='//x'>b</a>"
@@ -60,7 +61,12 @@ def pictures_of(page):
 def test_names_stay_text_and_photographs_stay_out_unless_asked_for(own_photographs):
     page = page_of(own_photographs)
     assert "<script>alert" not in page and "<img src=x" not in page and "&lt;script&gt;alert(1)" in page
-    assert "Right more often in good" in page and ">=green<" in page and not pictures_of(page)
+    assert (
+        "Right more often in good" in page
+        and ">=green<" in page
+        and not pictures_of(page)
+        and ".jpg" not in page.partition("</script>")[0]
+    )
     pictures = pictures_of(page_of(own_photographs, "task.photographs=true"))
     assert pictures
     for name, picture in pictures.items():
@@ -93,6 +99,41 @@ def test_its_commands_repeat_it_all(small_sweep, lacking):
     assert_same_run("my sweep/3", "my sweep_again/3")
     tables = (rows_of(f"{folder}/report.csv") for folder in ("report", "my sweep_again/report"))
     assert len({repr(sorted(row["ece_mean"] for row in table)) for table in tables}) == 1
+
+
+@pytest.mark.slow
+def test_its_commands_keep_plugins_callbacks_added_epochs_and_variants():
+    Path("mine/recipe").mkdir(parents=True)
+    Path("mine/recipe/digits.yaml").write_text("defaults: [_base, _self_]\nname: digits\nlr: 0.3\ncrop: none")
+    plugin = write_plugin("@convsmith.register('metric')\ndef sure(logits, labels): return logits.max()")
+    timer = "+callbacks.timer._target_=lightning.pytorch.callbacks.Timer"
+    succeed(
+        "-m",
+        "-cd",
+        "mine",
+        *TINY,
+        "trainer.limit_train_batches=2",
+        timer,
+        "logger=tensorboard",
+        "seed=0,1",
+        "run_dir=sweep",
+    )
+    succeed("task=evaluate", "input=sweep", plugin, "metrics=sure")
+    for has_added_epochs in (False, True):
+        if has_added_epochs:
+            succeed("resume=sweep/1", timer, "recipe.epochs=3")
+        commands = commands_of(page_of("sweep"))
+        assert ("-m" in commands[0]) != has_added_epochs and "logger" not in str(commands)
+        for command in commands:
+            succeed(*command)
+        assert [result_of(f"sweep{end}/1")["loss"] for end in ("", "_again")] == [result_of("sweep/1")["loss"]] * 2
+        shutil.rmtree("sweep_again")
+
+
+def test_a_seed_that_stopped_early_cuts_no_other_seeds_curve():
+    curves = charts._thinned([[9.0, 7, 5, 3, 1], [5.0, 3]], points=3)
+    assert curves["mean"]["values"] == [7, 5]
+    assert curves["seeds"][0] == {"first": 1, "stride": 2, "values": [9, 5, 1]}
 
 
 def wait_for_figures(page):

@@ -61,6 +61,9 @@ def test_runs_are_filtered_and_sorted(tree):
     assert folders("task.filter=status=finished,activation!=relu", "task.sort=-seed") == ["3", "2"]
     assert folders("task.filter=[folder=week/*,seed>=1,recipe.milestones=[0.5,0.75]]") == ["1", "3"]
     assert folders("task.filter=recipe.lr=5e-2,date>2020,top1_error<0") == []
+    day = result_of("runs/week/sweep/0")["provenance"]["date"][:10]
+    assert folders(f"task.filter=loss=cross_entropy,date={day},date<={day},folder=*0") == ["0"]
+    assert "Did you mean finished?" in refuse("task=runs", "task.filter=status=finishd")
     losses = [row["loss"] for row in listed("task.sort=[loss,folder]")]
     assert losses[:4] == sorted(losses[:4], key=float) and losses[4:] == ["", ""]
     assert "Did you mean top1_error?" in refuse("task=runs", "task.sort=top1_eror")
@@ -121,6 +124,8 @@ def test_typed_choices_bring_what_follows_from_them(digits_run):
 def test_a_released_run_is_repeated():
     unpack(2)
     assert "has changed since" in succeed("rerun=stopped", "run_dir=again")
+    out = succeed("task=diff", "input=[finished,table_run]")
+    assert "The same in both: versions." in out and "Not recorded by both: convsmith's training code" in out
     assert_losses("again", V2["uninterrupted"]["stopped"]["losses"])
 
 

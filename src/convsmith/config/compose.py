@@ -21,6 +21,7 @@ from convsmith.config.request import METHOD_GROUPS, Request, quoted
 from convsmith.config.root import Config, read_config
 from convsmith.core.files import file_digest
 from convsmith.core.messages import UserError, suggest
+from convsmith.core.plugins import where_they_are
 from convsmith.core.registry import REGISTRY, parse_part
 from convsmith.core.schema import as_list, validate
 from convsmith.data.datasets.base import DataConfig
@@ -103,7 +104,7 @@ def compose(request: Request) -> Job:
         )
     if request.value("task") == "evaluate" and request.has("input"):  # each run there has its own data
         return _job(request, request.without_groups(*METHOD_GROUPS, "checkpoint"))
-    if request.value("task") == "runs":  # which says that other keys belong in its filter
+    if request.value("task") == "runs":  # it reads no other key, and any named recipe saves choosing one
         return _job(request, request.only("task", "task.", "input", "run_dir").then("recipe=cifar"))
     if not any(map(request.has, ("resume", "rerun", "checkpoint"))):
         return _job(request, request)
@@ -125,7 +126,7 @@ def _resumed_job(request: Request, folder: Path) -> Job:
     before = read_config(folder)
     if before.task["name"] != "train":
         raise UserError(_ONLY_TRAINING)
-    job = _job(request, with_stored_run(request, before), before.plugins)
+    job = _job(request, with_stored_run(request, before), where_they_are(before.plugins, folder))
     return replace(job, config=as_resumed(job.config, before, request, folder))
 
 
@@ -142,7 +143,7 @@ def _repeated_job(request: Request, folder: Path) -> Job:
     weights = (
         read_weights(str(as_list(start["checkpoint"])[0]), start["checkpoint_key"]) if start["checkpoint"] else None
     )
-    job = _job(request, merged, before.plugins, weights)
+    job = _job(request, merged, where_they_are(before.plugins, folder), weights)
     require_its_callbacks(job.config, before, request)
     return job
 

@@ -5,14 +5,19 @@ from typing import Any
 from convsmith.config.hydra_bridge import compose_values
 from convsmith.config.request import METHOD_GROUPS, Request
 from convsmith.config.root import Config
-from convsmith.config.stored import above_stored, carried_values, still_chosen
+from convsmith.config.stored import (
+    above_stored,
+    carried_values,
+    changes_the_schedule,
+    still_chosen,
+    without_replaced_recipe,
+)
 
 
 def with_run_to_repeat(request: Request, before: Config) -> Request:
     """The logger is not taken over: the run may be a stranger's, and so may the address that it logged to."""
     carried = carried_values(before)
-    if (request.value("recipe"), before.recipe.name) == ("finetune", "retrain"):  # the run began with this replacement
-        request = request.without("recipe")
+    request = without_replaced_recipe(request, before)
     stored = still_chosen(request, carried, (*METHOD_GROUPS, "metric", "trainer"))
     for group in _chosen_with_others(request, before, stored):
         stored.pop(group, None)
@@ -28,7 +33,7 @@ def _chosen_with_others(request: Request, before: Config, stored: dict[str, Any]
     groups = []
     if "recipe" not in stored:
         groups += ["optimizer", "schedule"]
-    elif request.only("recipe.milestones", "recipe.decay").overrides and not before.schedule.needs_plugin:
+    elif changes_the_schedule(request, before):
         groups.append("schedule")
     if "model" not in stored:  # such as resnet50_d, which is steerable
         its, usual = (compose_values(one) for one in (request.only("model"), request.only()))

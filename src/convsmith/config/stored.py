@@ -180,17 +180,27 @@ def require_its_callbacks(config: Config, before: Config, request: Request) -> N
 def with_stored_run(request: Request, before: Config) -> Request:
     """The request with the run's stored groups and keys below what was typed."""
     carried = carried_values(before)
-    if (request.value("recipe"), before.recipe.name) == ("finetune", "retrain"):  # the run began with this replacement
-        request = request.without("recipe")
+    request = without_replaced_recipe(request, before)
     for group in METHOD_GROUPS:
         if request.value(group) not in (None, carried[group]["name"]):
             raise _refusal(group, request.value(group), carried[group]["name"])
     if request.value("trainer.compile") == "auto":  # as a requeued job repeats it. The run keeps its choice.
         request = request.without("trainer.compile")
     stored = still_chosen(request, carried, tuple(group for group in GROUPS if group != "callbacks"))
-    if request.only("recipe.milestones", "recipe.decay").overrides and not before.schedule.needs_plugin:
-        del stored["schedule"]  # its copies of these keys would hide the change
+    if changes_the_schedule(request, before):
+        del stored["schedule"]
     return above_stored(request, carried, stored)
+
+
+def without_replaced_recipe(request: Request, before: Config) -> Request:
+    """Without a typed `finetune`, if the stored run had `retrain` in its place."""
+    was_replaced = (request.value("recipe"), before.recipe.name) == ("finetune", "retrain")
+    return request.without("recipe") if was_replaced else request
+
+
+def changes_the_schedule(request: Request, before: Config) -> bool:
+    """Whether it types keys of the recipe that the stored schedule has copies of, which would hide the change."""
+    return bool(request.only("recipe.milestones", "recipe.decay").overrides) and not before.schedule.needs_plugin
 
 
 def above_stored(request: Request, carried: dict[str, Any], groups: dict[str, Any]) -> Request:

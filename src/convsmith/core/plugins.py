@@ -1,6 +1,7 @@
 """Importing users' plugins. Only a command line, an experiment file that it names, or an entry point gets here."""
 
 import hashlib
+import os
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -86,6 +87,13 @@ def _import(name: str) -> None:
         raise UserError(f"There is no plugin {name}. Name a .py file or an installed package.")
     import_module(name)
     REGISTRY.packages.add(name.partition(".")[0])
+
+
+def where_they_are(plugins: Sequence[str], run: Path) -> list[str]:
+    """A run's plugins, for a message or a command. Its own copy stands for a file that is gone."""
+    copies = {plugin: run / "plugins" / Path(plugin).name for plugin in plugins if is_file(plugin)}
+    gone = {plugin: str(copy) for plugin, copy in copies.items() if not os.path.exists(plugin) and copy.is_file()}
+    return [gone.get(plugin, plugin) for plugin in plugins]
 
 
 def plugin_sources(plugins: Sequence[str]) -> dict[str, bytes]:

@@ -40,13 +40,13 @@ def _mapped(file: Path) -> np.ndarray:
     return array
 
 
-def check_corruption_files(config: Config, classes: int | None = None) -> None:
-    """Refuses any such files before training, and by their labels too once the number of `classes` is known."""
+def check_corruption_files(config: Config, knows_classes: bool) -> None:
+    """Refuses any such files before training, and by their labels too once the number of classes is known."""
     metric = config.metric.get("corruption_error")
     if not (root := metric and metric.options()["root"]):
         return
     labels = np.concatenate([images.labels for images in next(iter(read_corruptions(root).values()))])
-    if labels.min() < 0 or classes not in (None, labels.max() + 1):
+    if labels.min() < 0 or (knows_classes and labels.max() + 1 != config.data.num_classes):
         raise UserError(
             f"{root} has the labels {labels.min()} to {labels.max()}, which are not this network's classes."
         )

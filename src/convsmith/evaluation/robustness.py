@@ -11,6 +11,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
+from convsmith.core.messages import warn
 from convsmith.data.identity import key_of
 from convsmith.data.loaders import upload
 from convsmith.evaluation.loop import each_batch, evaluate
@@ -69,6 +70,8 @@ def _with_argument(corrupt: Callable[..., Tensor], level: float) -> Change:
 
 def published_corruption_error(network: Classifier, split: Split, root: str) -> Measurement:
     config, kinds = split.config.changed(metric={}), read_corruptions(root)
+    if split.ranks.main and config.data.kind != "cifar":
+        warn(f"corruption_error takes the labels in {root} for the classes of data={config.data.name}, in their order.")
     errors = {
         kind: [evaluate(network, images, config, split.ranks).top1_error for images in severities]
         for kind, severities in kinds.items()

@@ -59,7 +59,7 @@ def _compare(group: Group, name: str | None, groups: Sequence[Group]) -> Compari
         if group.estimate(metric) and baseline.estimate(metric)
         if not unlike_in(metric, [*group.results, *baseline.results])
     }
-    return Comparison(name, difference, verdict, further)
+    return Comparison(name, difference, verdict, further, baseline.name)
 
 
 def same_test_images(one: StoredRun, other: StoredRun) -> bool:

@@ -30,7 +30,7 @@ def chart_data(groups: Sequence[Group]) -> dict[str, Any]:
     groups = [group for group in groups if group.values(group.metric)]
     metric, split = (groups[0].metric, groups[0].split) if groups else ("top1_error", "test")
     columns = [column for column in _CURVES if split == "test" or not column.startswith("test_")]
-    curves = [{column: seeds for column in columns if (seeds := _seeds_of(group, column))} for group in groups]
+    curves = [{column: seeds for column in columns if (seeds := group.curves(column))} for group in groups]
     # A row of several seeds has a line for their mean too.
     lines = sum(len(seeds) + (len(seeds) > 1) for of_group in curves for seeds in of_group.values())
     points = max(2, _MOST_POINTS // max(lines, 1))
@@ -39,18 +39,14 @@ def chart_data(groups: Sequence[Group]) -> dict[str, Any]:
         "metric": metric_label(metric, split),
         "rows": rows,
         "curves": {column: _CURVES[column] for column in columns if any(column in found for found in curves)},
-        "isThinned": any(len(seeds[0]) > points for found in curves for seeds in found.values()),
+        "isThinned": any(max(map(len, seeds)) > points for found in curves for seeds in found.values()),
+        "hasUnevenSeeds": any(len(set(map(len, seeds))) > 1 for found in curves for seeds in found.values()),
         "costs": list(dict.fromkeys(cost for row in rows for cost in row["costs"])),
         "metricCurves": {
             name: asdict(CURVES[name]) for name in CURVES if any(name in row["metricCurves"] for row in rows)
         },
         "mostStrips": MOST_STRIPS,
     }
-
-
-def _seeds_of(group: Group, column: str) -> list[list[float]]:
-    whole = (run for run in group.finished if not (run.result and run.result.diverged))
-    return [curve for run in whole if (curve := run.curve(column))] if group.size is None else []
 
 
 def _row(group: Group, groups: Sequence[Group], curves: dict[str, list[list[float]]], points: int) -> dict[str, Any]:
@@ -82,18 +78,14 @@ def _costs(group: Group) -> dict[str, float]:
 
 
 def _thinned(seeds: list[list[float]], points: int) -> dict[str, Any]:
+    """The mean goes as far as the shortest seed."""
+    mean = np.mean([curve[: min(map(len, seeds))] for curve in seeds], 0).tolist()
+    return {"mean": _line(mean, points), "seeds": [_line(curve, points) for curve in seeds] if len(seeds) > 1 else []}
+
+
+def _line(curve: list[float], points: int) -> dict[str, Any]:
     """Every `stride`-th epoch, counted back from the last, so that there are at most so many `points`."""
-    epochs = min(map(len, seeds))
-    stride = math.ceil(epochs / points)
-    first = (epochs - 1) % stride
-    kept = np.array([curve[first:epochs:stride] for curve in seeds])
-    return {
-        "first": first + 1,
-        "stride": stride,
-        "mean": _rounded(kept.mean(0)),
-        "seeds": list(map(_rounded, kept)) if len(seeds) > 1 else [],
-    }
-
-
-def _rounded(values: np.ndarray) -> list[float | None]:
-    return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values.tolist()]
+    stride = math.ceil(len(curve) / points)
+    first = (len(curve) - 1) % stride
+    values = [float(f"{value:.4g}") if math.isfinite(value) else None for value in curve[first::stride]]
+    return {"first": first + 1, "stride": stride, "values": values}

@@ -5,20 +5,26 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
+from convsmith import __version__
+from convsmith.config.callbacks import is_harmless
 from convsmith.config.request import Request, key_of, literal
 from convsmith.core.messages import UserError
+from convsmith.core.plugins import where_they_are
 from convsmith.runs.added import read_added
 from convsmith.runs.stored import StoredRun
 from convsmith.sweeps.experiment import Experiment
 
 
 def command(*arguments: str) -> str:
-    return shlex.join(["convsmith", *map(_as_typed, arguments)])
+    """Without a logger, whose keys may hold an account or a password."""
+    kept = Request(arguments).without_groups("logger").overrides
+    return shlex.join(["convsmith", *map(_unquoted, kept)])
 
 
-def _as_typed(argument: str) -> str:
+def _unquoted(argument: str) -> str:
     """Without the quotes around a path, if reading the command would put them back."""
     bare = argument.replace("'", "")
     with suppress(UserError):
@@ -28,53 +34,57 @@ def _as_typed(argument: str) -> str:
 
 
 def repeating_commands(
-    source: Path, runs: Sequence[StoredRun], experiment: tuple[Experiment, Path] | None, report: Sequence[str]
+    source: Path, runs: Sequence[StoredRun], experiment: tuple[Experiment, Path] | None, baseline: str | None
 ) -> list[str]:
-    """They write into a new folder beside `source`, and end with the report, which gets the overrides `report`."""
-    again = source.with_name(f"{source.name}_again")
-    runs = list({fold.folder: fold for run in runs for fold in run.folds or [run]}.values())
-    if experiment:
-        commands = [
-            command("task=sweep", f"experiment={experiment[1]}", *_typed_for(experiment[0], runs), f"run_dir={again}")
-        ]
-    elif swept := _as_one_sweep(runs):
-        commands = [command("-m", *swept, f"run_dir={again}")]
-    else:
-        commands = [_alone(run, again / run.folder.relative_to(source)) for run in runs if run.config and run.trains]
-    if added := _added_metrics(runs):
-        commands.append(command("task=evaluate", f"input={again}", *added))
-    return [*commands, command("task=report", f"input={again}", *report)]
-
-
-def _typed_for(experiment: Experiment, runs: Sequence[StoredRun]) -> list[str]:
-    """The overrides that every job had beyond the experiment's own, and the rows and seeds that were run."""
-    notes = [run.note for run in runs if run.note and run.config]
-    if not notes:
+    """They write into a new folder beside `source`, and end with its report. Empty if no run was trained."""
+    again, runs = new_place(source), list({run.folder: run for run in runs}.values())
+    begun = [run for run in runs if run.config and run.trains]
+    if not begun:
         return []
-    own = set.intersection(*(set(experiment.request(row, Request()).overrides) for row in experiment.rows))
-    shared = set.intersection(*(set(note.command) for note in notes)) - own
-    typed = [text for text in notes[0].command if text in shared and key_of(text) != "seed"]
-    rows, seeds = list(dict.fromkeys(note.row for note in notes)), sorted({note.seed for note in notes})
-    if len(rows) < len(experiment.rows):
-        typed.append(f"task.rows={literal(rows)}")
-    if seeds != sorted(experiment.seeds):
-        typed.append(f"task.seeds={literal(seeds)}")
-    return typed
+    sweep = None
+    if all(map(_follows_from_its_command, begun)):
+        sweep = _as_experiment(*experiment, begun) if experiment else _as_multirun(runs)
+    if sweep:
+        folders = dict.fromkeys(folder for run in begun if run.note for folder in run.note.config_dirs)
+        commands = [command(*(f"--config-dir={folder}" for folder in folders), *sweep, f"run_dir={again}")]
+    else:
+        commands = [_as_rerun(run, again / run.folder.relative_to(source)) for run in begun]
+    if added := _added_metrics(begun):
+        commands.append(command("task=evaluate", f"input={again}", *added))
+    keeps_its_names = sweep or not any(run.note for run in begun)
+    typed = [f"task.baseline={baseline}"] if baseline and keeps_its_names else []
+    return [*commands, command("task=report", f"input={again}", *typed)]
 
 
-def _added_metrics(runs: Sequence[StoredRun]) -> list[str]:
-    """The overrides for the metrics that task=evaluate has added since."""
-    added = {name: metric for run in runs if run.result for name, metric in read_added(run.folder, run.result).items()}
-    keys = [
-        f"metric.{name}.{key}={literal(value)}"
-        for name, metric in added.items()
-        for key, value in metric.details.settings.items()
-        if value is not None
-    ]
-    return [f"metrics=[{','.join(added)}]", *keys] if added else []
+def new_place(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}_again")
 
 
-def _as_one_sweep(runs: Sequence[StoredRun]) -> list[str] | None:
+def _follows_from_its_command(run: StoredRun) -> bool:
+    """Not so if it had another release's defaults, or if epochs were added to it."""
+    assert run.config is not None
+    versions = run.result.starts[0].get("versions") if run.result else None
+    is_of_today = isinstance(versions, dict) and versions.get("convsmith") == __version__
+    return bool(run.note and run.note.command and is_of_today and not run.config.recipe.schedule_epochs)
+
+
+def _as_experiment(experiment: Experiment, file: Path, runs: Sequence[StoredRun]) -> list[str] | None:
+    """The overrides of a task=sweep, if one command gives every job what it had."""
+    notes, rows = [run.note for run in runs if run.note], {row.name: row for row in experiment.rows}
+    if not all(note.row in rows for note in notes):
+        return None
+    own = experiment.request(rows[notes[0].row], Request()).overrides
+    typed = Request(tuple(text for text in notes[0].command if text not in own)).without("seed")
+    for note in notes:
+        if {*experiment.request(rows[note.row], typed).then(f"seed={note.seed}").overrides} != {*note.command}:
+            return None
+    names, seeds = list(dict.fromkeys(note.row for note in notes)), sorted({note.seed for note in notes})
+    part = [f"task.rows={literal(names)}"] if len(names) < len(rows) else []
+    part += [f"task.seeds={literal(seeds)}"] if seeds != sorted(experiment.seeds) else []
+    return ["task=sweep", f"experiment={file}", *typed.overrides, *part]
+
+
+def _as_multirun(runs: Sequence[StoredRun]) -> list[str] | None:
     """The overrides of a -m, if the jobs are every combination of its values."""
     commands = {frozenset(run.note.command) for run in runs if run.note and run.note.command}
     if len(commands) < len(runs) or len({frozenset(map(key_of, one)) for one in commands}) > 1:
@@ -85,10 +95,36 @@ def _as_one_sweep(runs: Sequence[StoredRun]) -> list[str] | None:
         values[key][value] = None
     if math.prod(map(len, values.values())) != len(runs):
         return None
-    return [f"{key}={','.join(found)}" if any(found) else key for key, found in values.items()]
+    return ["-m", *(f"{key}={','.join(found)}" if any(found) else key for key, found in values.items())]
 
 
-def _alone(run: StoredRun, folder: Path) -> str:
+def _as_rerun(run: StoredRun, folder: Path) -> str:
+    """With the code that a stored file may not name by itself."""
     assert run.config is not None
-    plugins = [f"plugins={literal(run.config.plugins)}"] if run.config.plugins else []
-    return command(f"rerun={run.folder}", *plugins, f"run_dir={folder}")
+    specs = {name: spec for name, spec in run.config.callbacks.items() if not is_harmless(spec)}
+    callbacks = [f"+callbacks.{name}={literal(spec)}" for name, spec in specs.items()]
+    return command(f"rerun={run.folder}", *_naming(_plugins_of(run)), *callbacks, f"run_dir={folder}")
+
+
+def _added_metrics(runs: Sequence[StoredRun]) -> list[str]:
+    """The overrides for the metrics that task=evaluate has added since."""
+    added = {name: metric for run in runs if run.result for name, metric in read_added(run.folder, run.result).items()}
+    if not added:
+        return []
+    plugins = [*(metric.plugin for metric in added.values() if metric.plugin), *chain(*map(_plugins_of, runs))]
+    first_by_name = {Path(plugin).name: plugin for plugin in reversed(plugins)}
+    keys = [
+        f"metric.{name}.{key}={literal(value)}"
+        for name, metric in added.items()
+        for key, value in metric.details.settings.items()
+        if value is not None
+    ]
+    return [*_naming(list(first_by_name.values())), f"metrics=[{','.join(added)}]", *keys]
+
+
+def _plugins_of(run: StoredRun) -> list[str]:
+    return where_they_are(run.config.plugins, run.folder) if run.config else []
+
+
+def _naming(plugins: list[str]) -> list[str]:
+    return [f"plugins={literal(plugins)}"] if plugins else []

@@ -24,9 +24,10 @@ Key = tuple[str, str]  # an image's name and its label
 
 @dataclass
 class Answers:
-    """A row's on one image, over its seeds."""
+    """The classes that a row's seeds have given one image."""
 
     label: str
+    place: str  # its line in a predictions.csv
     classes: Counter[str] = field(default_factory=Counter)
     sureness: float = 0.0  # the sum of their probabilities
 
@@ -34,8 +35,9 @@ class Answers:
     def error(self) -> float:
         return 1 - self.classes[self.label] / self.classes.total()
 
-    def describe(self) -> str:
-        ((name, count),) = self.classes.most_common(1)
+    def describe(self, is_right: bool) -> str:
+        """The right answer, or else the commonest wrong one, with its number of seeds."""
+        name, count = next(pair for pair in self.classes.most_common() if (pair[0] == self.label) == is_right)
         return name if self.classes.total() == 1 else f"{name} ({count} of {self.classes.total()})"
 
 
@@ -71,7 +73,9 @@ def disagreements(groups: Sequence[Group], photographs: bool) -> list[Disagreeme
         assert config is not None
         picture_of = partial(thumbnails.of, config.data)
         better, worse = _examples(mine, theirs, picture_of), _examples(theirs, mine, picture_of)
-        found.append(Disagreement(group.name, other.name, _class_table(mine, theirs), better, worse))
+        found.append(
+            Disagreement(group.name, other.name, _class_table(mine, theirs, group.name, other.name), better, worse)
+        )
     return found
 
 
@@ -89,8 +93,10 @@ def _answers_of(group: Group) -> dict[Key, Answers]:
     """A seed without a readable file, such as one that diverged, is left out."""
     answers: dict[Key, Answers] = {}
     for run in (fold for seed in group.finished[:_MOST_SEEDS] for fold in seed.folds or [seed]):
-        for name, label, taken, probability in _predictions(run.folder):
-            found = answers.get((name, label)) or answers.setdefault((name, label), Answers(label))
+        for line, (name, label, taken, probability) in enumerate(_predictions(run.folder), 2):
+            if (name, label) not in answers:
+                answers[name, label] = Answers(label, f"line {line} of {run.folder.name}/{PREDICTIONS}")
+            found = answers[name, label]
             found.classes[taken] += 1
             found.sureness += probability
     return answers
@@ -120,10 +126,17 @@ def _examples(
         return []
     gaps = {key: (other[key].error - one[key].error, one[key].sureness + other[key].sureness) for key in one}
     largest = sorted((key for key in gaps if gaps[key][0] > 0), key=gaps.__getitem__, reverse=True)[:_IMAGES_EACH_WAY]
-    return [Example(*key, one[key].describe(), other[key].describe(), picture_of(key[0])) for key in largest]
+    examples = []
+    for name, label in largest:
+        picture, answers = picture_of(name), one[name, label]
+        shown_name = name if picture else answers.place  # a file's name may be as private as its picture
+        examples.append(Example(shown_name, label, answers.describe(True), other[name, label].describe(False), picture))
+    return examples
 
 
-def _class_table(mine: dict[Key, Answers], theirs: dict[Key, Answers]) -> list[dict[str, str]]:
+def _class_table(
+    mine: dict[Key, Answers], theirs: dict[Key, Answers], name: str, other_name: str
+) -> list[dict[str, str]]:
     errors, others = _class_errors(mine), _class_errors(theirs)
     sizes = Counter(label for _, label in mine)
     gaps = {label: errors[label] - others[label] for label in errors if label in others}
@@ -131,8 +144,8 @@ def _class_table(mine: dict[Key, Answers], theirs: dict[Key, Answers]) -> list[d
         {
             "Class": label,
             "Images": f"{sizes[label]:,}",
-            "First row's error (%)": f"{errors[label]:.2f}",
-            "Second's": f"{others[label]:.2f}",
+            f"Error (%) of {name}": f"{errors[label]:.2f}",
+            f"of {other_name}": f"{others[label]:.2f}",
             "Difference": signed(gaps[label]),
         }
         for label in sorted(gaps, key=lambda label: -abs(gaps[label]))[:_CLASSES]

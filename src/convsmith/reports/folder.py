@@ -75,6 +75,5 @@ class FolderReport:
         about = [experiment.source and f"Source: {experiment.source}", experiment.note] if experiment else []
         has_baselines = any(group.comparison for group in self.groups)
         notes = [*filter(None, about), f"{_EXPLANATION} {_ON_BASELINES}" if has_baselines else _EXPLANATION]
-        typed = [f"task.baseline={self.baseline}"] if self.baseline else []
-        commands = repeating_commands(self.source, self.runs, self.experiment, typed)
+        commands = repeating_commands(self.source, self.runs, self.experiment, self.baseline)
         return Preface(experiment.title if experiment else self.source.name, notes, commands)

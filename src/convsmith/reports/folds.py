@@ -88,13 +88,19 @@ def pooled(folds: Sequence[StoredRun]) -> StoredRun:
     validations = [result.validation for result in results if result.validation]
     guesses = [{"error": result.guessing_error or 100, "samples": result.samples} for result in results]
     scores = _weighted([result.scores() | {"samples": result.samples} for result in results])
+    details = _pooled_details(results)
+    if "ece" in scores and "ece" in details:  # the mean of the folds' would be larger, since each has more noise
+        bins = [[float(row[key]) for key in ("images", "confidence", "accuracy")] for row in details["ece"].table]
+        scores["ece"] = (
+            sum(images * abs(confidence - accuracy) for images, confidence, accuracy in bins) / scores["samples"]
+        )
     fields = {
         **fields_of_scores({name: value for name, value in scores.items() if not unlike_in(name, results)}),
         "samples": sum(tested.values()),
         "guessing_error": _weighted(guesses)["error"],
         "validation": _weighted(validations) if len(validations) == len(results) else None,
         "other_sizes": {},
-        "metric_details": _pooled_details(results),
+        "metric_details": details,
         "seconds": sum(result.seconds or 0 for result in results),
         "departures": list(dict.fromkeys(text for result in results for text in result.departures)),
         "data_fingerprint": _joined(result.data_fingerprint for result in results),

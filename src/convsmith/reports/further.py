@@ -21,13 +21,16 @@ def interval_table(groups: Sequence[Group]) -> list[dict[str, str]]:
         unlike = unlike_in(metric, results)
         for group in groups:
             if estimate := group.estimate(metric):
-                low, high, *difference = intervals(group, metric).values()
+                found = intervals(group, metric)
+                low, high = found["low"], found["high"]
                 line = {
                     "Metric": metric,
                     "Row": group.name,
                     "Mean": format(estimate.mean, style),
                     "95% interval": "" if low is None else f"{low:{style}} to {high:{style}}".replace("-", "−"),
-                    "Against baseline": with_interval(difference[0], difference[1], difference[2], style),
+                    "Against baseline": with_interval(
+                        found["baseline_difference"], found["baseline_low"], found["baseline_high"], style
+                    ),
                     "Measured": _how_measured(group, metric, unlike),
                 }
                 lines.append(line)
@@ -40,11 +43,8 @@ def _how_measured(group: Group, metric: str, unlike: str | None) -> str:
     if details is None:
         return ""
     notes = [f"on {timed_on(details)}"] if details.device else []
-    notes += (
-        [f"on the files of {Path(root).name}"]
-        if metric == "corruption_error" and (root := details.settings.get("root"))
-        else []
-    )
+    if metric == "corruption_error" and group.split == "test" and (root := details.settings.get("root")):
+        notes.append(f"on the files of {Path(root).name}")
     notes += [f"the rows differ in its {unlike}"] if unlike else []
     return "; ".join(notes)
 

@@ -39,6 +39,7 @@ class Comparison:
     difference: Difference | None  # in its group's metric
     verdict: str
     further: dict[str, Difference] = field(default_factory=dict)  # in each of metrics= that the two measured alike
+    group: str | None = None  # the baseline's whole name, where its row has several groups
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,11 @@ class Group:
         else:
             values = [result.scores(self.size).get(metric) for result in self.results]
         return [value for value in values if value is not None]
+
+    def curves(self, column: str) -> list[list[float]]:
+        """One for each seed that has this column of metrics.csv, and has not diverged."""
+        whole = (run for run in self.finished if not (run.result and run.result.diverged))
+        return [curve for run in whole if (curve := run.curve(column))] if self.size is None else []
 
     def estimate(self, metric: str) -> Estimate | None:
         """None unless every seed that has an error has this metric too, and measured it in the same way."""
@@ -139,7 +145,7 @@ class Group:
     def unlike_the_authors(self) -> list[str]:
         """These leave a row comparable, but may explain a small difference."""
         authors, notes = self.authors, []
-        starts = [start for result in self.results for start in (*result.earlier_provenance, result.provenance)]
+        starts = [start for result in self.results for start in result.starts]
         precisions = {start.get("hardware", {}).get("precision") for start in starts} - {None, authors.precision}
         if authors.precision and precisions:
             notes.append(f"in {' and '.join(sorted(precisions))}, the authors in {authors.precision}")

@@ -19,6 +19,7 @@ COLUMNS = (
     *("folder", "status", "date", "task", "seed", "top1_error", "val_top1_error", "loss"),
     *("epochs", "seconds", "parameters", "flops"),
 )
+_STATES = "finished", "running", "waiting", "interrupted", "diverged", "failed", "missing", "damaged"
 _OF_THE_RESULT = "top1_error", "loss", "epochs", "seconds", "parameters", "flops"
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<=": operator.le,
@@ -42,8 +43,7 @@ class Line:
         columns |= {"folder": str(run.folder.relative_to(root)), "status": _state(run), "task": keys.get("task")}
         columns["seed"] = keys.get("seed", run.note and run.note.seed)
         if result:
-            first_start = [*result.earlier_provenance, result.provenance][0]
-            columns["date"] = str(first_start["date"]) if first_start.get("date") else None
+            columns["date"] = str(result.starts[0].get("date") or "") or None
             columns["val_top1_error"] = (result.validation or {}).get("top1_error")
             columns |= {name: getattr(result, name) for name in _OF_THE_RESULT}
             columns |= {name: value for name, value in result.scores().items() if name not in COLUMNS}
@@ -56,7 +56,7 @@ class Line:
 def _state(run: StoredRun) -> str:
     if run.status in ("interrupted", "missing") and is_locked(run.folder):
         return "running"
-    return "waiting" if run.status == "missing" and run.note and not run.config else run.status
+    return "waiting" if run.status == "missing" and run.note and not run.config else run.state
 
 
 def with_settings(lines: Sequence[Line]) -> list[tuple[Line, str, str]]:
@@ -89,6 +89,13 @@ def chosen(lines: Sequence[Line], conditions: str) -> list[Line]:
             )
         name, relation, wanted = match.groups()
         _require_known(name, lines, "task.filter")
+        if name == "loss" and _number(wanted) is None and relation not in _ORDERINGS:  # the group, and not the column
+            name = "loss.name"
+        if name == "status" and not any(fnmatchcase(state, wanted) for state in _STATES):
+            raise UserError(f"task.filter: there is no status {wanted}. {suggest(wanted, _STATES)}")
+        if name == "date":  # a day holds all its times
+            kept = [line for line in kept if _meets(_cut(line.value(name), wanted), relation, wanted.replace(" ", "T"))]
+            continue
         if relation in _ORDERINGS and _number(wanted) is None and any(_is_number(line.value(name)) for line in lines):
             raise UserError(f"task.filter: {name} is a number, and {wanted} is not.")
         kept = [line for line in kept if _meets(line.value(name), relation, wanted)]
@@ -105,6 +112,10 @@ def _meets(value: Any, relation: str, wanted: str) -> bool:
         value == _number(wanted) if as_numbers else as_typed(value) == wanted or fnmatchcase(as_typed(value), wanted)
     )
     return is_equal != (relation == "!=")
+
+
+def _cut(date: str | None, wanted: str) -> str | None:
+    return date if date is None or "*" in wanted else date[: len(wanted)]
 
 
 def _is_number(value: Any) -> bool:

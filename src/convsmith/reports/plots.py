@@ -39,7 +39,7 @@ def add_legend(canvas: Figure, lines: dict[str, Line2D]) -> None:
 
 
 def baseline_of(group: Group, groups: Sequence[Group]) -> Group | None:
-    name = group.comparison and group.comparison.baseline
+    name = group.comparison and (group.comparison.group or group.comparison.baseline)
     return next((other for other in groups if name in (other.name, other.row) and other.size == group.size), None)
 
 
@@ -68,8 +68,7 @@ def draw_mean_curves(path: Path, groups: Sequence[Group]) -> bool:
         lines = {}
         for number, group in enumerate(groups):
             for column, axes in panels.items():
-                whole = (run.curve(column) for run in group.finished if not (run.result and run.result.diverged))
-                curves = np.array(list(zip(*filter(None, whole), strict=False)))
+                curves = np.array(list(zip(*group.curves(column), strict=False)))  # as far as the shortest seed
                 if not curves.size:
                     continue
                 epochs, mean, style = np.arange(len(curves)) + 1, curves.mean(1), series(number)

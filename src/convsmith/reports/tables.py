@@ -123,6 +123,7 @@ def with_interval(difference: float | None, low: float | None, high: float | Non
 def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
     """The rows as text, without the columns that say nothing."""
     style, further = metric_style(groups[0].metric), further_metrics(groups)
+    against = "Against baseline" if groups[0].metric == "top1_error" else f"Against baseline in {groups[0].metric}"
     rows = [
         {
             "Row": row["row"],
@@ -134,9 +135,7 @@ def for_reading(groups: Sequence[Group]) -> list[dict[str, str]]:
             "Validation error (%)": spread(row["val_top1_mean"], row["val_top1_deviation"]),
             "Top-1 error (%)": spread(row["top1_mean"], row["top1_deviation"]),
             "Loss": spread(row["loss_mean"], row["loss_deviation"], ".4f"),
-            "Against baseline": with_interval(
-                row["baseline_difference"], row["baseline_low"], row["baseline_high"], style
-            ),
+            against: with_interval(row["baseline_difference"], row["baseline_low"], row["baseline_high"], style),
             "Verdict": row["verdict"] or "",
             "Published": spread(row["published_top1"], row["published_deviation"]),
             "Difference": signed(row["difference"]),

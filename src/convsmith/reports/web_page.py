@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import distribution
@@ -66,7 +67,7 @@ def _bokeh_folder() -> Path:
 
 def _with_errors_first(line: dict[str, str]) -> dict[str, str]:
     """A phone shows only the first columns."""
-    return {key: line[key] for key in _FIRST_COLUMNS if key in line} | line
+    return {key: line[key] for first in _FIRST_COLUMNS for key in line if key.partition(" in ")[0] == first} | line
 
 
 def _digest(script: str) -> str:
@@ -77,7 +78,8 @@ def _digest(script: str) -> str:
 def _run_table(groups: Sequence[Group]) -> list[dict[str, str]]:
     """A line for each seed, finished or not."""
     columns = {"top1_error": "Top-1 error (%)", "loss": "Loss"} | {name: name for name in further_metrics(groups)}
-    lines = []
+    folders = [run.folder for group in groups for seed in group.runs for run in seed.folds or [seed]]
+    root, lines = os.path.commonpath([folder.parent for folder in folders] or [Path()]), []
     for group in groups:
         for run in group.runs:
             result, seed = run.result, run.result.seed if run.result else run.note.seed if run.note else ""
@@ -85,12 +87,15 @@ def _run_table(groups: Sequence[Group]) -> list[dict[str, str]]:
             line = {
                 "Row": group.name,
                 "Seed": str(seed),
-                "State": "diverged" if result and result.diverged else run.status,
+                "State": run.state,
             }
             for name, column in columns.items():
                 line[column] = format(scores[name], metric_style(name)) if name in scores else ""
             lines.append(
                 line
-                | {"Time": duration(result.seconds) if result and result.seconds else "", "Folder": run.folder.name}
+                | {
+                    "Time": duration(result.seconds) if result and result.seconds else "",
+                    "Folder": ", ".join(os.path.relpath(fold.folder, root) for fold in run.folds or [run]),
+                }
             )
     return lines

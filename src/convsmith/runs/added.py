@@ -20,6 +20,7 @@ class AddedMetric(BaseModel):
     validation: float | None
     higher_is_better: bool
     details: MetricDetails
+    plugin: str | None = None  # that brought it. It is shown in a report's commands, and never loaded.
 
 
 class _File(BaseModel):

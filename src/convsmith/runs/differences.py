@@ -8,7 +8,14 @@ from convsmith.core.fingerprint import differences
 from convsmith.runs.result import Result
 from convsmith.runs.stored import StoredRun
 
-CONFIG, CODE, DATA, VERSIONS, HARDWARE, OTHER = "config", "code", "data", "versions", "hardware", "other settings"
+SECTIONS = METHOD, CODE, DATA, VERSIONS, HARDWARE, OTHER = (
+    "config",
+    "code",
+    "data",
+    "versions",
+    "hardware",
+    "other settings",
+)
 _PLACES = "run_dir", "resume", "rerun", "logger.id", "logger.run_name"  # every run has its own
 _DERIVED = "model.recipes.", "data.class_names", "data.recipe", "recipe.full_epochs"  # from a choice that is shown
 
@@ -24,16 +31,28 @@ def changes_between(one: StoredRun, other: StoredRun) -> list[Change]:
     """`OTHER` holds the keys that do not decide a run's numbers. A run without a result has only its config."""
     assert one.config is not None
     assert other.config is not None
-    changes = [Change(CONFIG, key, *values) for key, values in _method_changes(one.config, other.config).items()]
+    changes = [Change(METHOD, key, *values) for key, values in _method_changes(one.config, other.config).items()]
     if one.result and other.result:
         changes += _code_changes(one.result, other.result)
-        facts = [_facts(result) for result in (one.result, other.result)]
-        changes += [
-            change for section in facts[0] for change in _unequal(section, facts[0][section], facts[1][section])
-        ]
+        facts, its_facts, unknown = _facts(one.result), _facts(other.result), unrecorded(one.result, other.result)
+        for section in facts:
+            changes += [
+                change for change in _unequal(section, facts[section], its_facts[section]) if change[:2] not in unknown
+            ]
     mine, theirs = _incidental(one.config), _incidental(other.config)
     changes += [change for change in _unequal(OTHER, mine, theirs) if change.what in mine.keys() & theirs.keys()]
-    return sorted(changes, key=lambda change: (CONFIG, CODE, DATA, VERSIONS, HARDWARE, OTHER).index(change.section))
+    return sorted(changes, key=lambda change: SECTIONS.index(change.section))
+
+
+def unrecorded(one: Result, other: Result) -> list[tuple[str, str]]:
+    """The facts that cannot be compared, since a result lacks them, each with its section."""
+    mine, theirs = _facts(one), _facts(other)
+    return [
+        (section, what)
+        for section in (CODE, DATA)
+        for what in mine[section]
+        if None in (mine[section][what], theirs[section][what])
+    ]
 
 
 def _method_changes(one: Config, other: Config) -> dict[str, tuple[Any, Any]]:
@@ -74,22 +93,20 @@ def _code_changes(one: Result, other: Result) -> list[Change]:
 
 
 def _facts(result: Result) -> dict[str, dict[str, Any]]:
-    starts = [*result.earlier_provenance, result.provenance]
-
     def over_its_starts(section: str) -> dict[str, str]:
         """A resumed run may have had several values."""
-        records = [record for start in starts if isinstance(record := start.get(section), dict)]
+        records = [record for start in result.starts if isinstance(record := start.get(section), dict)]
         keys = dict.fromkeys(key for record in records for key in record)
         return {key: ", then ".join(dict.fromkeys(str(record.get(key)) for record in records)) for key in keys}
 
     fingerprints = {
         "images and labels": result.data_fingerprint,
         "test images": result.test_fingerprint,
-        "starting weights": result.checkpoint_digest,
+        "starting weights": result.checkpoint_digest or "none",
     }
     return {
         CODE: {
-            "convsmith's commit": result.provenance.get("commit"),
+            "convsmith's commit": result.provenance.get("commit") or "none",
             "convsmith's training code": result.provenance.get("source"),
         },
         DATA: {name: digest and digest[:12] for name, digest in fingerprints.items()},

@@ -110,6 +110,11 @@ class Result(BaseModel):
             return {name: value for name, value in self.other_sizes.get(str(size), {}).items() if name != "samples"}
         return {name: value for name in OUR_METRICS if (value := getattr(self, name)) is not None} | self.metrics
 
+    @property
+    def starts(self) -> list[dict[str, Any]]:
+        """The provenance of its first start, and of each resume=."""
+        return [*self.earlier_provenance, self.provenance]
+
     def lacks(self, wanted: Mapping[str, MetricDetails]) -> list[str]:
         """The metrics that it has not measured in this way."""
         own = self.metric_details

@@ -36,6 +36,7 @@ class JobNote(BaseModel):
     sweep: str  # tells one call of a sweep from another in the same folder
     exit_code: int | None = None
     replaced_files: list[str] = []  # those of conf/ for which --config-dir had others
+    config_dirs: list[str] = []
     inputs: list[str] | None = None  # digests of what a task other than training reads
 
     @property
@@ -88,6 +89,11 @@ class StoredRun:
         """As some papers report. No checkpoint and no other figure of ours is chosen so."""
         errors, values = self.curve("test_top1_error"), self.curve(f"test_{metric}")
         return values[errors.index(min(errors))] if errors and values else None
+
+    @property
+    def state(self) -> str:
+        """The status as a person is told it."""
+        return "diverged" if self.result and self.result.diverged else self.status
 
     @property
     def trains(self) -> bool:

@@ -62,7 +62,7 @@ class Planner:
         folder = self.folder / name
         stored = self._stored.get(name) or StoredRun(folder, "missing")
         replaced = stored.note.replaced_files if stored.note and stored.config else job.request.replaced_files()
-        note = note.model_copy(update={"replaced_files": replaced})
+        note = note.model_copy(update={"replaced_files": replaced, "config_dirs": list(job.request.config_dirs)})
         if job.config.task["name"] != "train":
             return self._plan_task(job, stored, note)
         if stored.config is None:

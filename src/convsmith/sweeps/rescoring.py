@@ -1,5 +1,6 @@
 """Adding metrics to finished runs, on the very images that they were scored on."""
 
+import math
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,12 +15,11 @@ from convsmith.evaluation.loop import TrainedModel, evaluate
 from convsmith.evaluation.measuring import Split, validation_scores, with_network_metrics
 from convsmith.evaluation.metric_files import write_metric_files
 from convsmith.evaluation.metrics import Scores, final_details, wanted_details
-from convsmith.evaluation.published_corruptions import check_corruption_files
 from convsmith.runs.added import ADDED, AddedMetric, write_added
 from convsmith.runs.folder import input_folder, locked
 from convsmith.runs.result import Result
 from convsmith.runs.stored import StoredRun, find_runs, read_run
-from convsmith.training.inputs import load_training_splits
+from convsmith.training.inputs import check_metrics, load_training_splits
 
 # What may be typed for the runs: the metrics, the hardware, and where the code and the images are now.
 KEYS = (
@@ -33,15 +33,15 @@ def request_for(typed: Request, folder: Path) -> Request:
     return typed.only(*KEYS).then("task=evaluate", f"input={quoted(folder)}")
 
 
-def add_metrics(job: Job, ranks: Ranks) -> None:
-    """To every finished run below `input`. One that fails does not hold up the others. Every rank calls this."""
+def add_metrics(job: Job, ranks: Ranks) -> int:
+    """To every finished run below `input`. Returns how many failed, which hold up no other. Every rank calls this."""
     runs = ranks.on_main(lambda: _finished_runs(input_folder(job.config)))
     scorer, failed = _Scorer(job, ranks), 0
     for run in runs:
         try:
             outcome = scorer.add_to(run)
         except UserError as error:
-            if len(runs) == 1:
+            if len(runs) == 1 or not scorer.ranks_are_in_step:
                 raise
             failed += 1
             if ranks.main:
@@ -49,10 +49,7 @@ def add_metrics(job: Job, ranks: Ranks) -> None:
         else:
             if ranks.main:
                 info(f"{run.folder}: {outcome}")
-    if failed:
-        raise ranks.shared_error(
-            f"{failed} of {len(runs)} runs were not scored. Repeating the command tries those again."
-        )
+    return failed
 
 
 def _finished_runs(folder: Path) -> list[StoredRun]:
@@ -68,6 +65,7 @@ def _finished_runs(folder: Path) -> list[StoredRun]:
 class _Scorer:
     def __init__(self, job: Job, ranks: Ranks) -> None:
         self.typed, self.ranks = job.request.only(*KEYS).then("task=evaluate"), ranks
+        self.ranks_are_in_step = True  # not while each reads its own images, and so may fail alone
         self.wanted = wanted_details(job.config)
         self._last_splits: tuple[object, Splits] | None = None  # a sweep's runs mostly share theirs
 
@@ -81,16 +79,24 @@ class _Scorer:
                 return "has these metrics already"
             trained = TrainedModel.load(compose(self.typed.then(f"checkpoint={quoted(run.folder)}"))).with_its_data()
             config = trained.config.changed(metric={name: trained.config.metric[name] for name in names})
-            check_corruption_files(config, config.data.num_classes)
+            check_metrics(config)
             splits = self._splits_of(trained)
 
+            self.ranks_are_in_step = self.ranks.world_size == 1
             test = Split(splits.test.take(np.arange(result.samples)), config, self.ranks)
             scores = evaluate(trained.network, test.images, config, self.ranks)
+            # Another device rounds otherwise, and no more than that.
+            if result.loss is not None and not math.isclose(scores.loss, result.loss, rel_tol=0.01, abs_tol=1e-3):
+                self.ranks_are_in_step = True
+                raise self.ranks.shared_error(
+                    f"Its checkpoint has the loss {scores.loss:.4f}, and its result {result.loss:.4f}."
+                )
             scores = with_network_metrics(scores, trained.network, test)
             validation = None
             if names and splits.val and result.validation:
                 images = splits.val.take(np.arange(int(result.validation["samples"])))
                 validation = validation_scores(trained.network, Split(images, config, self.ranks, False), scores)
+            self.ranks_are_in_step = True
             if names:
                 self.ranks.on_main(lambda: _write(run.folder, result, test, scores, validation))
         return scores.describe()
@@ -126,6 +132,7 @@ def _write(folder: Path, result: Result, test: Split, scores: Scores, validation
             validation=validation.metrics.get(name) if validation else None,
             higher_is_better=part.registered.higher_is_better,
             details=details[name],
+            plugin=part.registered.plugin,
         )
         for name, part in test.config.metric.items()
     }

@@ -7,13 +7,14 @@ from itertools import count
 from pathlib import Path
 
 from convsmith.config.compose import Job
+from convsmith.config.request import Request
 from convsmith.config.root import Config
 from convsmith.config.sections import ServiceConfig
 from convsmith.core.files import write_file, write_json, writing
 from convsmith.core.messages import Interrupted, info, show_table
 from convsmith.core.registry import REGISTRY
 from convsmith.core.schema import validate
-from convsmith.reports.commands import command
+from convsmith.reports.commands import command, new_place
 from convsmith.reports.further import interval_table
 from convsmith.reports.grid import grid_table
 from convsmith.reports.page import FILES, HTML, TABLE, write_page
@@ -120,7 +121,8 @@ def _publish(
     notes = [experiment.note] if experiment and experiment.note else []
     title = experiment.title if experiment else "Verdict"
     outcomes = [(row.outcome, row.sentence) for row in verdict.rows]
-    preface = Preface(title, [*notes, _EXPLANATION.format(verdict.split)], [command(*verdict.command)], outcomes)
+    again = Request.of_arguments(verdict.command).then(f"run_dir={new_place(folder)}")  # or it would find its runs
+    preface = Preface(title, [*notes, _EXPLANATION.format(verdict.split)], [command(*again.arguments())], outcomes)
     figures = write_page(folder, preface, groups, comparison.options.photographs)
     write_json(folder / VERDICT, verdict.model_dump())
     for text in (*sentences, *notes):

@@ -17,7 +17,6 @@ from convsmith.core.schema import Schema
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import Evaluator, TrainedModel, batches_for_statistics, place
 from convsmith.evaluation.measuring import Split, with_network_metrics
-from convsmith.evaluation.published_corruptions import check_corruption_files
 from convsmith.layers.basis import basis_size
 from convsmith.layers.norm import batch_norms, estimate_running_stats
 from convsmith.layers.steerable import to_standard
@@ -44,9 +43,8 @@ class Options(Schema):
 
 def run(job: Job, options: Options) -> None:
     require_no_run(job.config.run_dir, "compress.csv", "layers.csv", *scoring_files(job.config))
-    check_metrics(job.config)
     trained = TrainedModel.load(job)
-    check_corruption_files(trained.config, trained.config.data.num_classes)
+    check_metrics(trained.config)
     spec = trained.config.network
     as_built = dict(build_on_meta(spec.with_edits(())).backbone.steerable_layers())
     if spec.conv.needs_plugin or dict(trained.network.backbone.steerable_layers()).keys() != as_built.keys():

@@ -8,7 +8,7 @@ from convsmith.config.root import CONFIG
 from convsmith.core.files import read_bytes, write_csv
 from convsmith.core.messages import UserError, info, show_fields, show_table
 from convsmith.reports.naming import as_typed
-from convsmith.runs.differences import Change, changes_between
+from convsmith.runs.differences import CODE, DATA, METHOD, VERSIONS, Change, changes_between, unrecorded
 from convsmith.runs.folder import PLUGINS, task_outputs
 from convsmith.runs.stored import StoredRun, read_run
 
@@ -28,10 +28,15 @@ def run(job: Job, _: object) -> None:
     show_fields({"A": one.folder, "B": other.folder})
     info()
     show_table(rows)
-    if not (one.result and other.result):
+    if one.result and other.result:
+        unknown = unrecorded(one.result, other.result)
+        in_doubt = {change.section for change in changes} | {section for section, _ in unknown}
+        if same := [section for section in (METHOD, CODE, DATA, VERSIONS) if section not in in_doubt]:
+            info(f"The same in both: {', '.join(same)}.")
+        if unknown:
+            info(f"Not recorded by both: {', '.join(what for _, what in unknown)}.")
+    else:
         info("One of them has no result, so only their configs are compared.")
-    elif same := [name for name in ("config", "code", "data", "versions") if all(c.section != name for c in changes)]:
-        info(f"\nThe same in both: {', '.join(same)}.")
     _show_edited_plugins(one.folder / PLUGINS, other.folder / PLUGINS)
     if job.config.run_dir:
         with task_outputs(job.config.run_dir, "diff", ("diff", job.config.inputs), [_TABLE]) as folder:
@@ -48,7 +53,7 @@ def _read(folder: Path) -> StoredRun:
 
 
 def _outcomes(one: StoredRun, other: StoredRun) -> list[Change]:
-    """Shown whether they differ or not."""
+    """The lines for their states and scores, which are shown whether they differ or not."""
     scores = [run.result.scores() if run.result else {} for run in (one, other)]
     lines = [Change("result", "status", one.status, other.status)]
     for name in scores[0] | scores[1]:

@@ -3,12 +3,11 @@
 from convsmith.analysis.complexity import describe_network
 from convsmith.config.compose import Job
 from convsmith.config.root import CONFIG
-from convsmith.core.messages import UserError, info, show_fields
+from convsmith.core.messages import UserError, counted, info, show_fields
 from convsmith.distributed.ranks import Ranks, on_ranks
 from convsmith.evaluation.loop import Evaluator, TrainedModel
 from convsmith.evaluation.measuring import Split, with_network_metrics
 from convsmith.evaluation.metrics import show_result
-from convsmith.evaluation.published_corruptions import check_corruption_files
 from convsmith.runs.folder import input_folder, require_no_run, scoring_files
 from convsmith.runs.result import read_result
 from convsmith.sweeps.rescoring import KEYS, add_metrics
@@ -25,7 +24,7 @@ def check(job: Job, _: object) -> None:
             )
     else:
         job.weights()
-    check_metrics(job.config)
+    check_metrics(job.config, knows_classes=False)
 
 
 def run(job: Job, _: object) -> None:
@@ -34,17 +33,18 @@ def run(job: Job, _: object) -> None:
 
 
 def _evaluate_folder(job: Job, ranks: Ranks) -> None:
-    add_metrics(job, ranks)
-    folder = input_folder(job.config)
+    failed, folder = add_metrics(job, ranks), input_folder(job.config)
     if job.config.run_dir or not (folder / CONFIG).exists():  # one run needs no table
         from convsmith.reports.folder import FolderReport
 
         ranks.on_main(lambda: FolderReport.of(folder).publish(job.config))
+    if failed:
+        raise ranks.shared_error(f"{counted(failed, 'run')} could not be scored. Repeat the command to try again.")
 
 
 def _evaluate(job: Job, ranks: Ranks) -> None:
     trained = TrainedModel.load(job)
-    check_corruption_files(trained.config, trained.config.data.num_classes)
+    check_metrics(trained.config)
     config, evaluator = trained.config, Evaluator.of(trained, ranks)
     if ranks.main:
         about = describe_network(config.network, config.data.evaluation_size)

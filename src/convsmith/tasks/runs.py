@@ -43,17 +43,17 @@ def run(job: Job, options: Options) -> None:
 def _for_reading(line: Line, name: str) -> dict[str, Any]:
     row = {key: value for key, value in line.columns.items() if key not in _LEFT_TO_THE_FILE}
     seconds, remarks = row.pop("seconds"), (row.pop("remarks") or "").replace(f"{line.run.folder}/", "")
-    row["date"] = row["date"] and row["date"][:16].replace("T", " ")
+    row["date"] = row["date"] and row["date"][:16].replace("T", " ") + " UTC"
     row["seed"] = None if row["seed"] is None else str(row["seed"])
     return row | {
-        "time": seconds and duration(seconds),
+        "time": duration(seconds) if seconds else None,
         "settings": name or None,
         "remarks": remarks[:_LONGEST_REMARK] or None,
     }
 
 
 def _without_idle_columns(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The long ones come last."""
+    """Without the columns that are empty or say nothing, and with the long ones last."""
     kept = [
         key
         for key in dict.fromkeys(key for row in rows for key in row)

@@ -16,7 +16,7 @@ def check(job: Job, _: object) -> None:
     config = job.config
     check_network(config)
     check_batch(config, config.trainer.world_size)
-    check_metrics(config)
+    check_metrics(config, knows_classes=config.data.is_benchmark)
     check_monitors(create_callbacks(config.callbacks), validated=True)  # missing validation images show later
 
 

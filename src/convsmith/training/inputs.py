@@ -11,6 +11,7 @@ from convsmith.config.compose import Job, compose
 from convsmith.config.request import NETWORK_GROUPS, Request, quoted
 from convsmith.config.root import Config
 from convsmith.core.messages import UserError
+from convsmith.core.turns import TURNS
 from convsmith.data.class_names import match_names
 from convsmith.data.datasets.base import DataConfig, Subsets
 from convsmith.data.datasets.folders import FilesConfig
@@ -78,10 +79,12 @@ def check_batch(config: Config, world_size: int) -> None:
         )
 
 
-def check_metrics(config: Config) -> None:
-    """Tries each registered metric on noise, with a few images of each class."""
-    check_corruption_files(config)
-    if config.metric:
+def check_metrics(config: Config, knows_classes: bool = True) -> None:
+    """Once the number of classes is known, it also tries each metric on noise, with a few images of each class."""
+    if "latency_ms" in config.metric:
+        TURNS.require_usable()
+    check_corruption_files(config, knows_classes)
+    if config.metric and knows_classes:
         classes = min(config.data.num_classes, 1000)
         labels = np.arange(max(100, 2 * classes)) % classes
         logits = np.random.default_rng(0).standard_normal((len(labels), config.data.num_classes), np.float32)

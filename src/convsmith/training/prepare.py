@@ -1,7 +1,7 @@
 """All that can be refused before a run begins or goes on. Only then does a new run get its folder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,6 @@ from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import ArraySource, Splits
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import broken_evaluation_image
-from convsmith.evaluation.published_corruptions import check_corruption_files
 from convsmith.formats.plugins import changed_plugins
 from convsmith.runs.folder import (
     ERROR_FILES,
@@ -39,7 +38,7 @@ from convsmith.runs.result import Result, has_finished, read_result
 from convsmith.training.callback_code import CALLBACK, code_of_callbacks, deciding_the_weights
 from convsmith.training.datamodule import ImageDataModule
 from convsmith.training.fast_path import choose_fast_path
-from convsmith.training.inputs import fitted_to, load_training_splits
+from convsmith.training.inputs import check_metrics, fitted_to, load_training_splits
 from convsmith.training.module import ClassifierModule
 from convsmith.weights.files import Weights, read_weights
 from convsmith.weights.loading import start_fine_tuning
@@ -68,7 +67,7 @@ def prepare_run(job: Job, ranks: Ranks, callbacks: Sequence[Callback], held: Exi
     changes = ranks.on_main(lambda: _allowed_changes(job, last, code)) if last else ""
     config, splits, history = ranks.on_main(lambda: _read_old_run(job, last) if last else _read_new_run(job))
     check_monitors(callbacks, validated=splits.val is not None)
-    check_corruption_files(config, config.data.num_classes)
+    check_metrics(config)
     datamodule = ImageDataModule(config, splits, test_every_epoch=True, rank_cores=ranks.cores)
     steps_left = config.recipe.epochs * datamodule.sampler.steps_per_epoch
     origin: str | None
@@ -171,10 +170,14 @@ def _read_old_run(job: Job, last: Weights) -> tuple[Config, Splits, History]:
         )
     if config.recipe.epochs > last.checkpoint["config"]["recipe"]["epochs"]:
         history.stopped_early = False
-    began_in_fp32 = history.provenance[0]["hardware"]["precision"] in ("fp32", "tf32")
-    if began_in_fp32 and config.trainer.precision == "auto" and not job.request.has("trainer.precision"):
-        config = config.changed(trainer={"precision": "fp32"})
-    return fitted_to(config, splits), splits, history
+    return fitted_to(with_first_precision(job, history.provenance[0]["hardware"]), splits), splits, history
+
+
+def with_first_precision(job: Job, hardware: Mapping[str, Any]) -> Config:
+    """A run that began in fp32 on that `hardware` stays in it, although `auto` may mean bf16 here."""
+    is_auto = job.config.trainer.precision == "auto" and not job.request.has("trainer.precision")
+    began_in_fp32 = hardware.get("precision") in ("fp32", "tf32")
+    return job.config.changed(trainer={"precision": "fp32"}) if is_auto and began_in_fp32 else job.config
 
 
 def _result_if_finished(config: Config) -> Result | None:

@@ -14,6 +14,7 @@ from convsmith.runs.differences import OTHER, changes_between
 from convsmith.runs.folder import LAST
 from convsmith.runs.record import RunRecord
 from convsmith.runs.stored import StoredRun, read_run
+from convsmith.training.prepare import with_first_precision
 from convsmith.training.scored import State, differing
 from convsmith.weights.files import read_weights
 
@@ -35,12 +36,9 @@ def as_the_original(job: Job, ranks: Ranks) -> Iterator[Job]:
     if not (original and original.config and original.result):
         yield job
         return
-    first_start = [*original.result.earlier_provenance, original.result.provenance][0]
-    hardware = first_start.get("hardware", {})
-    began_in_fp32 = hardware.get("precision") in ("fp32", "tf32")
-    is_left_to_us = config.trainer.precision == "auto" and not (job.request.has("trainer.precision") or config.resume)
-    if began_in_fp32 and is_left_to_us and config.trainer.training_precision() != "fp32":
-        job = replace(job, config=config.changed(trainer={"precision": "fp32"}))
+    hardware = original.result.starts[0].get("hardware", {})
+    if not config.resume and config.trainer.training_precision() != "fp32":
+        job = replace(job, config=with_first_precision(job, hardware))
     threads = hardware.get("threads")
     is_same = not config.differences(original.config) and hardware.get("ranks") == ranks.world_size
     fits = type(threads) is int and 0 < threads <= _MOST_THREADS_A_CORE * (os.cpu_count() or 1)
@@ -49,7 +47,7 @@ def as_the_original(job: Job, ranks: Ranks) -> Iterator[Job]:
 
 
 def show_changes_since(record: RunRecord) -> None:
-    """Before the first step of a run with `rerun`."""
+    """Prints what differs between a run that begins and the one that it repeats."""
     original = read_run(Path(str(record.config.rerun)))
     if not (original.config and original.result):
         info(f"{original.folder} has no readable result, so nothing says what has changed since.")
@@ -70,7 +68,7 @@ def show_changes_since(record: RunRecord) -> None:
 
 
 def show_whether_repeated(record: RunRecord, weights: State) -> None:
-    """After its last step."""
+    """Prints the original's error, and whether its weights are these."""
     original = read_run(Path(str(record.config.rerun)))
     if original.status != "finished" or original.result is None:
         return

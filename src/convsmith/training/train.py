@@ -68,8 +68,9 @@ def train(job: Job, ranks: Ranks, callbacks: Sequence[Callback] = ()) -> Result:
                 seed_generators(config.seed, ranks.device)  # for the callbacks' setup
                 trainer.fit(module, datamodule=run.datamodule, ckpt_path=folder / LAST if run.resumed else None)
                 has_trained = not run.resumed or module.global_step > run.resumed["global_step"]
+                # A signal that came in the last step should not have to wait for many more passes.
                 if has_network_metrics(config) and (signal := ranks.all_reduce_max(max(signals, default=0))):
-                    raise Interrupted(signal)  # which came in the last step, and should not wait for them
+                    raise Interrupted(signal)
                 result, network = _finish(run, ranks, None if has_trained else saved, loggers)
             if dashboard:
                 upload_errors(dashboard, folder, module.global_step - 1)
@@ -110,8 +111,9 @@ def _finish(
     scores, validation = _final_scores(run, network, is_another, ranks)
     numbers: dict[str, float] = {}
     for split, found in {"test": scores, "val": validation}.items():
-        new = {} if found is None else found.numbers() if is_another else found.metrics
-        numbers |= {f"{split}/{name}": value for name, value in new.items()}
+        if found is not None:
+            new = found.numbers() if is_another else found.metrics  # the last epoch's row has the rest
+            numbers |= {f"{split}/{name}": value for name, value in new.items()}
     images = record.splits.test
     other_sizes = {size: evaluate(network, images, config, ranks, size) for size in config.data.extra_test_sizes}
     predictions, names = scores.predictions, config.data.readable_names(record.splits.classes, config.data.num_classes)

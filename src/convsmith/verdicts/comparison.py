@@ -10,19 +10,18 @@ from dataclasses import dataclass, replace
 
 from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
+from convsmith.evaluation.robustness import CORRUPTIONS
 from convsmith.reports.folds import pooled
 from convsmith.runs.result import unlike_in
 from convsmith.runs.stored import StoredRun
 from convsmith.verdicts.contenders import Contender, Fold, check_pair, keys_to_tune
-from convsmith.verdicts.options import Options
+from convsmith.verdicts.options import BLIND_TO_LEARNING, Options
 from convsmith.verdicts.sequential import FIRST_LOOK, Interval, Outcome, SequentialTest
 from convsmith.verdicts.store import Run, Store, scores_of_guessing
 from convsmith.verdicts.training import OutOfTime, Training
 from convsmith.verdicts.tuning import WORST, Score, Search, next_steps
 
 _LEAST_GAIN = 0.05  # of guessing's error, below which a network has learned nothing
-_COUNTING_IMAGES = {"top1_error", "top5_error", "mean_class_error"}
-_BLIND_TO_LEARNING = {"ece", "latency_ms"}  # an untrained network can be best in these, so they tune nothing
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Look:
     seeds: int = 0
     outcome: Outcome = "undecided"
     is_final: bool = False
-    learned_nothing: bool = False  # neither row, so that their equal errors say nothing
+    learned_nothing: bool = False  # neither row, or in ece or a time either, so that the difference says nothing
     crossed: Interval | None = None  # the difference with the winner's tuned values for both, if that was tried
 
 
@@ -69,7 +68,10 @@ class Comparison:
         ]
         owners = {id(search): (one, fold) for one, fold, search in searches}
         while steps := next_steps([search for *_, search in searches]):
-            trials = [_trial(*owners[id(search)], key, search.value(step)) for search, step in steps]
+            trials = [
+                _trial(*owners[id(search)], key, search.value(step), self.options.tuning_metric)
+                for search, step in steps
+            ]
             training.require(f"Tuning {key}", filter(None, trials))
             for (search, step), trial in zip(steps, trials, strict=True):
                 search.scores[step] = self._score(trial)
@@ -80,7 +82,7 @@ class Comparison:
         if trial is None or self.store.has_diverged(trial):
             return WORST
         scores, sign = self.store.scores(trial), -1 if self.higher_is_better else 1
-        metric = "top1_error" if self.options.metric in _BLIND_TO_LEARNING else self.options.metric
+        metric = self.options.tuning_metric
         return (sign * scores[metric], scores["loss"]) if metric in scores else WORST
 
     def _add_seeds(self, training: Training) -> None:
@@ -102,7 +104,8 @@ class Comparison:
     def _look(self, row: Contender, seeds: int, training: Training) -> Look:
         test, baseline = self.test_of(row), self.baselines[row]
         outcome = test.outcome(test.interval(*self.values_of_pair(row, seeds=seeds)))
-        if not any(self._has_learned(one, seeds) for one in (row, baseline)):
+        enough = all if self.options.metric in BLIND_TO_LEARNING else any
+        if not enough(self._has_learned(one, seeds) for one in (row, baseline)):
             return Look(seeds, is_final=True, learned_nothing=True)
         if outcome not in ("better", "worse") or not row.is_tuned_unlike(baseline):
             return Look(seeds, outcome, is_final=outcome != "undecided")
@@ -127,7 +130,7 @@ class Comparison:
         """Whether any run does clearly better than guessing: in top-1, by the loss, or by the verdict's metric."""
         for run in (run for number in range(seeds) for run in one.runs(number)):
             scores, guess = self.store.scores(run), scores_of_guessing(run.method, run.split)
-            for name in {"top1_error", "loss", self.options.metric} & scores.keys() - _BLIND_TO_LEARNING:
+            for name in {"top1_error", "loss", self.options.tuning_metric} & scores.keys():
                 sign = -1 if name == self.options.metric and self.higher_is_better else 1
                 if sign * (guess[name] - scores[name]) > _LEAST_GAIN * abs(guess[name]):
                     return True
@@ -143,7 +146,7 @@ class Comparison:
     def test_of(self, row: Contender, metric: str | None = None) -> SequentialTest:
         """An error moves in steps of one image, and its deviation is taken to be one step at least."""
         images = sum(len(row.method(fold).images(row.split)) for fold in row.folds)
-        least_deviation = 100 / images if (metric or self.options.metric) in _COUNTING_IMAGES else 0.0
+        least_deviation = _one_mistake(metric or self.options.metric, row, images)
         return SequentialTest(len(self.baselines), self.options.chosen_margin, self.higher_is_better, least_deviation)
 
     def seeds_of(self, one: Contender) -> int:
@@ -176,12 +179,21 @@ class Comparison:
         if unlike := unlike_in(metric or self.options.metric, results):
             raise UserError(
                 f"The runs of '{row.name}' and its baseline differ in the {unlike} of {metric or self.options.metric}. "
-                f"task=evaluate input={self.store.folder} measures it alike for all."
+                f"Measure it again: task=evaluate input={self.store.folder}, with these metrics= and plugins=."
             )
         return self.values(row, seeds, metric), self.values(self.baselines[row], seeds, metric)
 
     def diverged(self, one: Contender, seeds: int, epochs: int | None = None) -> int:
         return sum(any(map(self.store.has_diverged, one.runs(number, epochs))) for number in range(seeds))
+
+
+def _one_mistake(metric: str, row: Contender, images: int) -> float:
+    """What one wrong answer adds to an error, in points. Other metrics have no such step."""
+    if metric == "rotation_error":
+        return 100 / images / len(row.config.metric[metric].options()["angles"])
+    if metric == "corruption_error":
+        return 100 / images / sum(len(levels) for _, levels in CORRUPTIONS.values())
+    return 100 / images if metric in ("top1_error", "top5_error", "mean_class_error") else 0.0
 
 
 def _require_validation_images(contenders: Sequence[Contender]) -> None:
@@ -192,8 +204,8 @@ def _require_validation_images(contenders: Sequence[Contender]) -> None:
             raise UserError(f"'{one.name}' cannot be tuned, which task.tune=[] leaves out. {error}") from error
 
 
-def _trial(one: Contender, fold: Fold, key: str, value: float) -> Run | None:
+def _trial(one: Contender, fold: Fold, key: str, value: float, metric: str) -> Run | None:
     """None if the key cannot take the value, as a momentum cannot take 1.8."""
     with suppress(UserError):
-        return one.trial(fold, key, value)
+        return one.trial(fold, key, value, metric)
     return None

@@ -75,8 +75,13 @@ class Contender:
     def is_tuned_unlike(self, other: "Contender") -> bool:
         return any(mine.other_values_of(theirs) for mine, theirs in zip(self.folds, other.folds, strict=True))
 
-    def trial(self, fold: Fold, key: str, value: float) -> Run:
-        method = self.methods.of(fold.with_values({key: value}), validated=True)
+    def trial(self, fold: Fold, key: str, value: float, metric: str) -> Run:
+        """Of `metrics=`, it measures only the one that it is judged by, unless a callback may watch another."""
+        request = fold.with_values({key: value})
+        if self.config.metric and not self.config.callbacks:
+            unneeded = (f"metric.{name}." for name in self.config.metric if name != metric)
+            request = request.without(*unneeded).then(f"metrics=[{metric if metric in self.config.metric else ''}]")
+        method = self.methods.of(request, validated=True)
         return Run(method, self._seed(_TUNING_SEED), f"{fold.label} {key}={value:g}", "validation")
 
     def _seed(self, number: int) -> int:

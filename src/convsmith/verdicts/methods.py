@@ -41,8 +41,8 @@ class Method:
         return images
 
     def has_code(self, code: Code | None) -> bool:
-        """A metric's does not count, since a run can get that later."""
-        return all(label.startswith(METRIC) for label in differences(self.code, code or {}))
+        changed = differences(self.code, code or {})
+        return not any(_metrics_may_decide(self.config) or not label.startswith(METRIC) for label in changed)
 
     @cached_property
     def metrics(self) -> dict[str, MetricDetails]:
@@ -56,9 +56,16 @@ class Method:
         return any(package not in REGISTRY.packages for package in unnamed)
 
 
+def _metrics_may_decide(config: Config) -> bool:
+    """A callback may act on one. Otherwise they are no part of a method, and a finished run can still get them."""
+    return any(config.callbacks.values())
+
+
 def _identity(config: Config, data: str | None, weights: str | None, precision: str, source: object) -> str:
     """Hardware counts where it changes more than the rounding: the precision, and the batch that BatchNorm sees."""
     settings = {key: value for key, value in config.method().items() if key != "seed"}
+    if _metrics_may_decide(config):
+        settings |= {f"metric.{name}": part.model_dump() for name, part in config.metric.items()}
     hardware = (
         precision.replace("tf32", "fp32"),
         config.trainer.tf32,

@@ -9,6 +9,8 @@ from convsmith.reports.tables import is_in_percent
 from convsmith.sweeps.experiment import Match
 from convsmith.verdicts.sequential import FIRST_LOOK, LAST_LOOK
 
+BLIND_TO_LEARNING = {"ece", "latency_ms"}  # an untrained network can be the best in these
+
 
 class Options(Schema):
     match: Match
@@ -22,6 +24,10 @@ class Options(Schema):
     lengths: Annotated[list[Annotated[float, Field(gt=0, le=100)]], Listed]
     photographs: bool
     dry_run: bool
+
+    @property
+    def tuning_metric(self) -> str:
+        return "top1_error" if self.metric in BLIND_TO_LEARNING else self.metric
 
     @property
     def chosen_margin(self) -> float:

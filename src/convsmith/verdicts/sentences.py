@@ -3,6 +3,7 @@
 from convsmith.core.messages import counted, duration
 from convsmith.reports.tables import is_in_percent, metric_name, metric_style, signed
 from convsmith.verdicts.lengths import Lengths
+from convsmith.verdicts.options import BLIND_TO_LEARNING
 from convsmith.verdicts.sequential import LAST_LOOK
 from convsmith.verdicts.verdict import RowVerdict, Verdict, tuned_text
 
@@ -29,7 +30,7 @@ def sentence(row: RowVerdict, verdict: Verdict) -> str:
         _divergence(row),
         _epochs(row),
         _crossed(row, verdict.metric),
-        _outlook(row),
+        _outlook(row, verdict.metric),
         _limits(row, verdict),
         _lengths(row.lengths, verdict.metric) if row.lengths else "",
     ]
@@ -96,9 +97,11 @@ def _crossed(row: RowVerdict, metric: str) -> str:
     return f"With the better one's tuned values for both, the difference is {difference}{doubt}."
 
 
-def _outlook(row: RowVerdict) -> str:
+def _outlook(row: RowVerdict, metric: str) -> str:
     if row.learned_nothing:
-        return "Neither does better than guessing."
+        return (
+            "They do not both beat guessing." if metric in BLIND_TO_LEARNING else "Neither does better than guessing."
+        )
     if row.outcome != "undecided" or row.is_the_tunings:
         return ""
     if row.seeds_needed is None or row.minutes_needed is None:

@@ -52,6 +52,7 @@ const rows = data.rows.map((row, place) => ({
 }));
 const rowsOn = () => rows.filter((row) => row.isOn);
 const rounded = (value) => Number(value.toPrecision(4)).toLocaleString("en", { maximumSignificantDigits: 4 });
+const epochsOf = ({ first, stride, values }) => values.map((_, place) => first + place * stride);
 const withGaps = (values) => values.map((value) => value ?? NaN);
 
 function newFigure(xLabel, yLabel, more = {}) {
@@ -132,12 +133,11 @@ function curves() {
   const figure = newFigure("Epoch", data.curves[column], { y_axis_type: byId("logarithmic").checked ? "log" : "linear" });
   figure.xaxes[0].ticker = new Bokeh.BasicTicker({ min_interval: 1 });
   const lines = rowsOn().filter((row) => row.curves[column]).map((row) => {
-    const { first, stride, mean, seeds } = row.curves[column];
-    const epochs = mean.map((_, place) => first + place * stride);
+    const { mean, seeds } = row.curves[column];
     for (const seed of byId("each-seed").checked ? seeds : []) {
-      figure.line(epochs, withGaps(seed), { line_color: row.color, line_alpha: 0.35 });
+      figure.line(epochsOf(seed), withGaps(seed.values), { line_color: row.color, line_alpha: 0.35 });
     }
-    return { row, x: epochs, y: mean };
+    return { row, x: epochsOf(mean), y: mean.values };
   });
   addLines(figure, lines);
   return figure;
