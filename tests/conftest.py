@@ -13,6 +13,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from matplotlib.figure import Figure
 from PIL import Image
 
 from tests.forking import ForkedPopen, fork_server
@@ -48,6 +49,9 @@ def isolated(tmp_path, monkeypatch, request):
     ):
         if not request.node.get_closest_marker("draws"):
             monkeypatch.setattr(f"convsmith.{name}", draw_a_blank)
+    # Reports' figures are still built, but not laid out and rendered.
+    if not (request.node.get_closest_marker("draws") or request.node.get_closest_marker("slow")):
+        monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: Image.new("RGB", (1, 1)).save(file, "PNG"))
     torch.manual_seed(0)
 
 

@@ -45,6 +45,7 @@ def test_the_example_experiment_is_valid(tmp_path):
     assert len(read_experiment(tmp_path / "mine.yaml").rows) == 2
 
 
+@pytest.mark.slow
 def test_the_python_examples_run():
     blocks = re.findall(r"(?s)```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text())
     names = {}

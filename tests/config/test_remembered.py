@@ -1,5 +1,6 @@
 """A remembered config is what Hydra would compose now."""
 
+import re
 import shutil
 
 import pytest
@@ -39,7 +40,7 @@ def test_edited_files_and_parts_count(monkeypatch, tmp_path):
     file = tmp_path / "conf/recipe/fast.yaml"
     original = file.read_text()
     for seed, epochs, expected in ((1, "3", 3), (1, "4", 4), (5, "${seed}", 5), (6, "${seed}", 6)):
-        file.write_text(original.replace("epochs: 10", f"epochs: {epochs}"))
+        file.write_text(re.sub(r"epochs: \d+", f"epochs: {epochs}", original))
         assert config_of("recipe=fast", f"seed={seed}").recipe.epochs == expected
     file.write_text(original)
     for slope in (0.1, 0.25):

@@ -68,6 +68,7 @@ def fake_runs(digits_run):
     return make
 
 
+@pytest.mark.draws
 def test_a_report_says_whether_each_row_beats_the_baseline(fake_runs, digits_run):
     fake_runs(0.1, [10.0, 11.0, 12.0]), fake_runs(0.2, [5.0, 5.5, 6.0]), fake_runs(0.3, [9.0, 10.0, 11.0])
     fake_runs(0.4, [20.0]), fake_runs(0.5, [1.0, 2.0], test_fingerprint="other")

@@ -60,6 +60,7 @@ def swept(once):
     return once("swept", sweep)
 
 
+@pytest.mark.draws
 def test_a_report_sets_the_mean_beside_the_published_value(swept):
     succeed("task=report", f"input={swept}", "run_dir=out")
     errors, (first, second) = [result_of(run)["top1_error"] for run in swept.glob("a_b-*")], rows_of("out/report.csv")

@@ -37,7 +37,7 @@ def test_muons_steps_do_not_depend_on_a_matrixs_scale_and_the_rest_are_adams():
 
 
 def test_the_rate_falls_to_zero_in_a_line_and_follows_the_runs_length():
-    recipe = config_of("recipe=fast").recipe
+    recipe = config_of("recipe=fast", "recipe.epochs=10").recipe
     rates = [rate(recipe, step, 100) for step in range(1000)]
     assert rates[29] == pytest.approx(0.1) and rates[515] == pytest.approx(0.05) and rates[-1] < 2e-4
     assert rate(recipe, 119, 400) == pytest.approx(0.05) and rate(recipe, 2, 10) == pytest.approx(0.25)
