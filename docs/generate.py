@@ -27,7 +27,7 @@ CHOICES = {
     "trainer": "default",
     "logger": "wandb mlflow",
 }
-NOT_TYPED = ("name", "kind", "recipes", "recipe", "edition", "begun_without", "default_lr", "default_weight_decay")
+NOT_TYPED = ("name", "kind", "recipes", "recipe", "edition", "begun_without")
 LONGEST_VALUE = 32
 Line = tuple[str, object, str]  # a key, its default, and what it means
 
@@ -76,7 +76,8 @@ def group_sections(group: str) -> Iterator[str]:
         comments, lines = shared | comments_in(CONF / group / f"{choice}.yaml"), []
         for key, default in section.model_dump(mode="json").items():
             meaning = comments.get(key) or type(section).model_fields[key].description or ""
-            if key not in NOT_TYPED and not ((key, meaning) in shown or (not meaning and key in dict(shown))):
+            is_repeated = (key, meaning) in shown or (not meaning and key in dict(shown))
+            if key not in NOT_TYPED and (not is_repeated or key.startswith("default_")):
                 lines.append((f"{group}.{key}", default, meaning))
                 shown.add((key, meaning))
         yield (f"`{group}={choice}`\n\n" if len(choices) > 1 else "") + block(lines)
@@ -95,7 +96,7 @@ def registered_keys(group: str) -> list[Line]:
 def keys_page() -> str:
     parts = [
         "# Keys",
-        "`make docs` generates this page. The defaults are those on CIFAR-10, and a recipe brings its own. "
+        "`make docs` generates this page. The defaults are those on CIFAR-10, and recipes and models bring their own. "
         "`--cfg job` shows a command's, and `--help` every group's choices.",
         block(keys_in(CONF / "config.yaml", "", ("defaults", "hydra"))),
     ]

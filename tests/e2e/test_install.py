@@ -39,6 +39,7 @@ def test_the_installed_command_trains(source):
     run("env/bin/python", *pip[1:], "install", "--ignore-installed", *offline, requirement)
     shutil.rmtree(copy)
 
+    assert len(list(packages.glob("convsmith/reports/templates/report.*"))) == 3
     assert "cifar10_small" in run("env/bin/convsmith", "--help") and not (packages / "src").exists()
     run("env/bin/convsmith", *TINY, "run_dir=run", env={k: v for k, v in os.environ.items() if k != "PYTHONPATH"})
     assert (result_of("run")["status"], result_of("run")["provenance"]["commit"]) == ("finished", commit)

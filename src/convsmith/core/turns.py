@@ -79,6 +79,8 @@ class _Turns:
                 warn(f"The timing waits until these processes of convsmith pause or end: {others}.")
                 time.sleep(rest)
                 rest = min(2 * rest, _LONGEST_REST)
+            if not self._try(_GATE, fcntl.LOCK_EX):
+                warn("Another timing is suspended, so running jobs cannot be asked to pause for this one.")
             yield
         finally:
             self._try(_ROOM, fcntl.LOCK_SH)

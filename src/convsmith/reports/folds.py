@@ -89,7 +89,8 @@ def pooled(folds: Sequence[StoredRun]) -> StoredRun:
     guesses = [{"error": result.guessing_error or 100, "samples": result.samples} for result in results]
     scores = _weighted([result.scores() | {"samples": result.samples} for result in results])
     details = _pooled_details(results)
-    if "ece" in scores and "ece" in details:  # the mean of the folds' would be larger, since each has more noise
+    # Where the folds share the test images out, the mean of their ECEs would be too large, since each has more noise.
+    if "ece" in scores and "ece" in details and len(tested) > 1:
         bins = [[float(row[key]) for key in ("images", "confidence", "accuracy")] for row in details["ece"].table]
         scores["ece"] = (
             sum(images * abs(confidence - accuracy) for images, confidence, accuracy in bins) / scores["samples"]

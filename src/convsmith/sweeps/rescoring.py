@@ -89,7 +89,8 @@ class _Scorer:
             if result.loss is not None and not math.isclose(scores.loss, result.loss, rel_tol=0.01, abs_tol=1e-3):
                 self.ranks_are_in_step = True
                 raise self.ranks.shared_error(
-                    f"Its checkpoint has the loss {scores.loss:.4f}, and its result {result.loss:.4f}."
+                    f"Its checkpoint has the loss {scores.loss:.4f}, and its result {result.loss:.4f}, so the file or "
+                    "its code has changed. task=evaluate checkpoint=RUN scores it as it is now."
                 )
             scores = with_network_metrics(scores, trained.network, test)
             validation = None

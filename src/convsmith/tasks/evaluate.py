@@ -39,7 +39,7 @@ def _evaluate_folder(job: Job, ranks: Ranks) -> None:
 
         ranks.on_main(lambda: FolderReport.of(folder).publish(job.config))
     if failed:
-        raise ranks.shared_error(f"{counted(failed, 'run')} could not be scored. Repeat the command to try again.")
+        raise ranks.shared_error(f"{counted(failed, 'run')} could not be scored. The causes are above.")
 
 
 def _evaluate(job: Job, ranks: Ranks) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convsmith.analysis.complexity import totals
-from convsmith.config.callbacks import create_callbacks
+from convsmith.config.callbacks import create_callbacks, is_harmless
 from convsmith.config.compose import Job
 from convsmith.config.hydra_bridge import STORED
 from convsmith.config.request import Request
@@ -58,7 +58,8 @@ class Method:
 
 def _metrics_may_decide(config: Config) -> bool:
     """A callback may act on one. Otherwise they are no part of a method, and a finished run can still get them."""
-    return any(config.callbacks.values())
+    watched = {f"val/{name}" for name in config.metric}
+    return any(not is_harmless(spec) or spec.get("monitor") in watched for spec in config.callbacks.values() if spec)
 
 
 def _identity(config: Config, data: str | None, weights: str | None, precision: str, source: object) -> str:

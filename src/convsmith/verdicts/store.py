@@ -77,6 +77,7 @@ class Store:
         """The job that begins it in a new folder, goes on with it, or adds the metrics that it lacks."""
         stored, request = self.find(run), run.method.request.then(f"seed={run.seed}")
         note = JobNote(row=run.label, seed=run.seed, command=list(request.overrides), sweep=self._token)
+        note.config_dirs = list(request.config_dirs)
         if stored and _has_ended(stored):
             return SweepJob(stored.folder, stored.note or note, request_for(request, stored.folder).arguments())
         folder = stored.folder if stored else self._new_folder(run)
@@ -104,9 +105,17 @@ class Store:
             numbers = scores_of_guessing(run.method, run.split) if result.diverged else result.validation or {}
             result = result.model_copy(update={**fields_of_scores(numbers), "validation": None, "guessing_error": None})
             details = {name: one.model_copy(update={"table": one.validation_table}) for name, one in details.items()}
-        metrics = {name: result.metrics[name] for name in wanted if name in result.metrics}
+        known = self._latency_of(run.method) | result.metrics if result.diverged else result.metrics
+        metrics = {name: known[name] for name in wanted if name in known}
         result = result.model_copy(update={"metrics": metrics, "metric_details": details})
         return replace(stored, status="finished", result=result)
+
+    def _latency_of(self, method: Method) -> dict[str, float]:
+        """That of its first seed that has one. It does not depend on the weights, so it serves a diverged seed too."""
+        seeds = sorted(key for key in self._runs if key[0] == method.identity)
+        results = (run.result for key in seeds for run in self._runs[key].values() if run.result)
+        timed = (result for result in results if "latency_ms" in result.metrics and method.has_code(result.code))
+        return next(({"latency_ms": result.metrics["latency_ms"]} for result in timed), {})
 
     def scores(self, run: Run) -> dict[str, float]:
         result = self.scored(run).result

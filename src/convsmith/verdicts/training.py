@@ -75,8 +75,9 @@ class Training:
     def _describe(self, run: Run) -> str:
         if self.store.has_diverged(run):
             return "diverged"
-        metric, result = self.options.metric, self.store.scored(run).result
+        result = self.store.scored(run).result
         assert result is not None
+        metric = self.options.metric if self.options.metric in result.scores() else self.options.tuning_metric
         value = format(result.scores().get(metric, math.nan), metric_style(metric))
         return f"{metric_name(metric, run.split)} {value} ({duration(result.seconds or 0)})"
 

@@ -181,8 +181,9 @@ function draw(id) {
   if (!element) return;
   const figure = charts[id]();
   element.setAttribute("aria-busy", "true");
-  const drawn = Promise.resolve(element.drawn).then(async (before) => {
+  const drawn = Promise.resolve(element.drawn).catch(() => null).then(async (before) => {
     before?.remove();
+    before?.model.document?.clear();
     const view = await Bokeh.Plotting.show(figure, element);
     await view.ready;
     if (element.drawn === drawn) element.setAttribute("aria-busy", "false");
