@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from convsmith.core.files import numbers_in_order
 from convsmith.core.messages import UserError, suggest
-from convsmith.reports.naming import as_typed, short_names, what_differs
+from convsmith.reports.naming import as_typed, group_by_method
 from convsmith.runs.folder import is_locked
 from convsmith.runs.stored import StoredRun
 
@@ -61,20 +61,12 @@ def _state(run: StoredRun) -> str:
 
 def with_settings(lines: Sequence[Line]) -> list[tuple[Line, str, str]]:
     """Each line with the few keys that tell its method from the others, and with all that differ."""
-    methods = [line.run.config.method() if line.run.config else None for line in lines]
-    methods = [
-        method and {key: value for key, value in method.items() if key not in ("seed", "task.name")}
-        for method in methods
-    ]
-    distinct = {repr(method): method for method in methods if method}
-    differing = what_differs(list(distinct.values()))
-    names = dict(zip(distinct, short_names(differing), strict=True))
-    whole = {text: " ".join(map("=".join, keys.items())) for text, keys in zip(distinct, differing, strict=True)}
-    found = []
-    for line, method in zip(lines, methods, strict=True):
-        planned = line.run.note.row if line.run.note else ""
-        found.append((line, names[repr(method)], whole[repr(method)]) if method else (line, planned, planned))
-    return found
+    begun = [(place, line.run.config) for place, line in enumerate(lines) if line.run.config]
+    named = {}
+    for name, settings, members in group_by_method([config for _, config in begun], ignore=["task.name"]):
+        named |= {begun[member][0]: (name, settings) for member in members}
+    planned = [line.run.note.row if line.run.note else "" for line in lines]  # for those that have no config
+    return [(line, *named.get(place, (planned[place], planned[place]))) for place, line in enumerate(lines)]
 
 
 def chosen(lines: Sequence[Line], conditions: str) -> list[Line]:

@@ -27,7 +27,9 @@ def group_by_method(
     """
     rows: dict[str, tuple[Settings, list[int]]] = {}
     for place, config in enumerate(configs):
-        settings = config.method() | {key: value for key, value in config.flat().items() if key in also}
+        settings = config.method()
+        if also:
+            settings |= {key: value for key, value in config.flat().items() if key in also}
         settings = {key: value for key, value in settings.items() if key not in ("seed", *ignore)}
         rows.setdefault(repr((sorted(settings.items()), apart[place : place + 1])), (settings, []))[1].append(place)
     differing = what_differs([settings for settings, _ in rows.values()])

@@ -19,6 +19,7 @@ from convsmith.reports.further import corruption_table, interval_table
 from convsmith.reports.grid import grid_table
 from convsmith.reports.groups import Group
 from convsmith.reports.tables import TEXT_COLUMNS, for_reading, further_metrics, metric_style
+from convsmith.runs.stored import StoredRun
 
 _FIRST_COLUMNS = "Row", "Top-1 error (%)", "Against baseline", "Verdict", "n"
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -78,24 +79,17 @@ def _digest(script: str) -> str:
 def _run_table(groups: Sequence[Group]) -> list[dict[str, str]]:
     """A line for each seed, finished or not."""
     columns = {"top1_error": "Top-1 error (%)", "loss": "Loss"} | {name: name for name in further_metrics(groups)}
-    folders = [run.folder for group in groups for seed in group.runs for run in seed.folds or [seed]]
-    root, lines = os.path.commonpath([folder.parent for folder in folders] or [Path()]), []
-    for group in groups:
-        for run in group.runs:
-            result, seed = run.result, run.result.seed if run.result else run.note.seed if run.note else ""
-            scores = result.scores(group.size) if result and run.status == "finished" else {}
-            line = {
-                "Row": group.name,
-                "Seed": str(seed),
-                "State": run.state,
-            }
-            for name, column in columns.items():
-                line[column] = format(scores[name], metric_style(name)) if name in scores else ""
-            lines.append(
-                line
-                | {
-                    "Time": duration(result.seconds) if result and result.seconds else "",
-                    "Folder": ", ".join(os.path.relpath(fold.folder, root) for fold in run.folds or [run]),
-                }
-            )
-    return lines
+    parents = [run.folder.parent for group in groups for seed in group.runs for run in seed.folds or [seed]]
+    root = os.path.commonpath(parents) if parents else "."
+    return [_run_line(group, run, columns, root) for group in groups for run in group.runs]
+
+
+def _run_line(group: Group, run: StoredRun, columns: dict[str, str], root: str) -> dict[str, str]:
+    result, seeded = run.result, run.result or run.note
+    scores = result.scores(group.size) if result and run.status == "finished" else {}
+    line = {"Row": group.name, "Seed": str(seeded.seed) if seeded else "", "State": run.state}
+    for name, column in columns.items():
+        line[column] = format(scores[name], metric_style(name)) if name in scores else ""
+    line["Time"] = duration(result.seconds) if result and result.seconds else ""
+    line["Folder"] = ", ".join(os.path.relpath(fold.folder, root) for fold in run.folds or [run])
+    return line
