@@ -161,17 +161,17 @@ def test_bad_settings_are_refused_before_training():
 
 def test_latency_is_the_median_of_a_folded_network_on_one_image(monkeypatch):
     config, seen, clock = config_of(*TINY, "conv=steerable"), [], [0.0]
-    to_standard = latency.to_standard
+    fold_in_place = latency.fold_in_place
 
     def tick(network, inputs):
         seen.append((inputs[0].shape, any(isinstance(layer, SteerableConv2d) for layer in network.modules())))
         clock[0] += 5 if len(seen) in (1, 6) else 0.02  # a cold start, and a hiccup
 
     def watched(network):
-        (folded := to_standard(network)).register_forward_pre_hook(tick)
+        (folded := fold_in_place(network)).register_forward_pre_hook(tick)
         return folded
 
-    monkeypatch.setattr(latency, "to_standard", watched)
+    monkeypatch.setattr(latency, "fold_in_place", watched)
     monkeypatch.setattr(latency.time, "perf_counter", lambda: clock[0])
     found = latency.latency(latency.create_network(config.network, 0), config, torch.device("cpu"), 1)
     assert found.value == pytest.approx(20) and found.device and set(seen) == {((1, 3, 8, 8), False)}

@@ -12,7 +12,7 @@ from convsmith.core.seeding import seeded
 from convsmith.core.turns import TURNS
 from convsmith.evaluation.loop import evaluating
 from convsmith.evaluation.metrics import Measurement
-from convsmith.layers.steerable import to_standard
+from convsmith.layers.steerable import fold_in_place
 from convsmith.models.classifier import Classifier, create_network
 
 _WARM_UP = 3, 0.3  # the least number of calls, and of seconds
@@ -27,7 +27,7 @@ def latency(network: Classifier, config: Config, device: torch.device, threads: 
     plain, side = create_network(config.network, config.seed), config.data.evaluation_size
     plain.load_state_dict(network.state_dict())
     memory_format = config.normalizer().memory_format
-    folded = to_standard(plain.to(device)).to(memory_format=memory_format)
+    folded = fold_in_place(plain).to(device).to(memory_format=memory_format)
 
     def call() -> None:
         folded(image)

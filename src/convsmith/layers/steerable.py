@@ -90,7 +90,10 @@ def to_steerable(module: nn.Module, order: int | None = None, sigma: float | Non
 
 def to_standard(module: nn.Module) -> nn.Module:
     """A copy of `module` with each steerable layer folded into the `nn.Conv2d` that computes the same function."""
-    module = _copy(module)
+    return fold_in_place(_copy(module))
+
+
+def fold_in_place(module: nn.Module) -> nn.Module:
     return replace(module, {layer: layer.fold() for layer in module.modules() if isinstance(layer, SteerableConv2d)})
 
 

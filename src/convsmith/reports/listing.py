@@ -62,7 +62,7 @@ def _state(run: StoredRun) -> str:
 def with_settings(lines: Sequence[Line]) -> list[tuple[Line, str, str]]:
     """Each line with the few keys that tell its method from the others, and with all that differ."""
     begun = [(place, line.run.config) for place, line in enumerate(lines) if line.run.config]
-    named = {}
+    named: dict[int, tuple[str, str]] = {}
     for name, settings, members in group_by_method([config for _, config in begun], ignore=["task.name"]):
         named |= {begun[member][0]: (name, settings) for member in members}
     planned = [line.run.note.row if line.run.note else "" for line in lines]  # for those that have no config
