@@ -70,7 +70,7 @@ def test_an_own_activation_is_distilled_on_two_ranks_resumed_and_exported():
     assert finish(launch(*student, "run_dir=whole", fresh=True))[1] == ""
 
     finish(launch(*student, "run_dir=run", FAULT=json.dumps({"step": 55, "signal": 15, "target": "parent"})), 143)
-    assert checkpoint_of("run")["global_step"] == 55
+    assert checkpoint_of("run")["global_step"] == 56  # the ranks hear of a signal during the next step
     finish(launch(plugin, "resume=run"))
     assert_same_run("whole", "run")
     assert result_of("run")["top1_error"] < 60
