@@ -33,6 +33,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 def test_each_command_composes(command, digits_run):
     local = re.sub(r"(checkpoint|resume|rerun|teacher)=\S+", rf"\1={digits_run}", command)
     local = re.sub(r"plugins=(examples/)?", f"plugins={REPOSITORY}/examples/", local)

@@ -101,6 +101,7 @@ def test_compress_says_when_there_are_no_training_images(photos, photos_run):
     assert torch.equal(*kept)
 
 
+@pytest.mark.slow
 def test_lesions_are_averaged_over_the_seeds_of_a_row(digits_run):
     shutil.copytree(digits_run, "mine/a")
     succeed(*TINY, "seed=1", "run_dir=mine/b"), succeed(*TINY, "recipe.epochs=1", "run_dir=mine/c")
@@ -113,6 +114,7 @@ def test_lesions_are_averaged_over_the_seeds_of_a_row(digits_run):
     assert float(means[2]["top1_mean"]) == pytest.approx(np.mean([float(row["top1_error"]) for row in each[2:8:4]]))
 
 
+@pytest.mark.slow
 def test_filters_of_different_libraries_networks_are_pooled(monkeypatch):
     monkeypatch.setattr("convsmith.tasks.filters.draw_components", lambda *_: None)  # hundreds of tiles
     torch.save(timm.create_model("test_resnet").state_dict(), "timm.pth")

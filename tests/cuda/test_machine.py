@@ -24,6 +24,7 @@ def asking_again():
 
 
 @pytest.mark.skipif(not (torch.version.cuda and shutil.which("cc")), reason="needs CUDA's build and a compiler")
+@pytest.mark.slow
 def test_a_driver_that_is_too_old_stops_the_run_with_pytorchs_reason():
     source = "int cuInit(int f) { return 0; } int cuDriverGetVersion(int *v) { *v = 10020; return 0; }"
     subprocess.run(["cc", "-shared", "-x", "c", "-o", "libcuda.so.1", "-"], input=source, text=True, check=True)

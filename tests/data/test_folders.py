@@ -117,6 +117,7 @@ def test_a_last_image_on_its_own_is_trained_on(photos):
     assert rows_of("run/metrics.csv")[0]["train_samples"] == "33"
 
 
+@pytest.mark.draws
 def test_check_data_lists_every_unreadable_file(photos):
     assert "33 training, 9 test images in 3 classes" in succeed("task=check_data", *FOLDER, f"data.root={photos}")
     break_images(root := make_tree("tree"), "train"), break_images(root, "val")

@@ -117,6 +117,7 @@ def test_a_given_split_wins_over_inferred_groups_and_typed_groups_over_an_inferr
     assert whole_groups(rows_in(load(table, "data.group_column=patient").test.names()))
 
 
+@pytest.mark.slow
 def test_no_task_holds_out_a_group_that_was_learned_from():
     succeed(*TRAIN, write_table(patient_id=lambda n: n // 4), "run_dir=run")
     succeed("task=export", "checkpoint=run", "task.formats=safetensors", "run_dir=export")

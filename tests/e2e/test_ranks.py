@@ -69,6 +69,7 @@ def test_two_torchrun_nodes_train_into_one_folder():
     assert_like_one_process(folder, 2)
 
 
+@pytest.mark.slow
 def test_two_tasks_with_sruns_variables():
     step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_JOB_ID": "1"}
     step |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}

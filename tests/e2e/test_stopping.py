@@ -101,7 +101,8 @@ def test_two_processes_cannot_write_one_folder():
     finish(process, 143)
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.slow
 def test_ranks_stop_together_and_resume_exactly(ranks):
     start = partial(launch, fresh=ranks == 3)
     run = *RUN, f"trainer.devices={ranks}", "trainer.accumulate=2"

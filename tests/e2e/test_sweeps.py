@@ -95,6 +95,7 @@ def test_each_job_is_composed_once(monkeypatch):
     assert [request.value("seed") for request in composed] == ["0", "1", "2"]
 
 
+@pytest.mark.slow
 def test_a_job_gives_the_bits_that_it_gives_alone_whatever_ran_before_it():
     keys = *SHORT, *EVERYTHING_RANDOM
     finish(launch("-m", *keys, "optimizer=muon,sgd", "trainer.deterministic=true,false", "run_dir=sweep"))

@@ -284,6 +284,7 @@ def scaled(step): return {weight} * nn.functional.cross_entropy(step.logits, ste
 {more}""")
 
 
+@pytest.mark.slow
 def test_changed_code_is_refused_where_it_decides_and_a_key_allows_it():
     chosen = "model=small", "loss=scaled", *SHORT
     succeed(parts(), *chosen, "run_dir=all/0")

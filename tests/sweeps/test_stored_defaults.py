@@ -63,6 +63,7 @@ def test_a_file_that_replaces_ours_is_used_and_shows_in_the_experiments_report()
 
 
 @pytest.mark.parametrize("shared", [(), ("recipe=finetune",)])
+@pytest.mark.slow
 def test_each_row_of_a_fine_tuning_sweep_of_release_2_goes_on_with_its_recipe(photos_run, monkeypatch, shared):
     planned, stored = [], {}
     monkeypatch.setattr(

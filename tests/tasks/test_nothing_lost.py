@@ -139,6 +139,7 @@ def test_a_sweeps_folder_is_taken_and_printed_as_text(monkeypatch):
     assert [path.name for path in Path().glob("[!.]*")] == ["a${seed}"]
 
 
+@pytest.mark.draws
 def test_figures_use_an_installed_font_for_chinese(monkeypatch):
     pen = TTGlyphPen(None)
     pen.moveTo((0, 0)), pen.lineTo((400, 700)), pen.lineTo((800, 0)), pen.closePath()

@@ -87,6 +87,7 @@ def test_a_row_that_cannot_be_matched_says_why():
     assert not row.matched.is_matched and "model.alpha" in row.matched.hindrance
 
 
+@pytest.mark.slow
 def test_a_parts_keys_go_to_its_row_alone():
     plugin = f"plugins={REPOSITORY}/examples/squeeze_excite.py"
     basic, se = planned(*TINY, plugin, "model.unit=basic,se", "model.reduction=2").contenders
