@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision import transforms
 
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.loaders import DecodingReader, ResidentReader
+from convsmith.data.loaders import DecodingReader, ResidentReader, create_reader
 from convsmith.data.samplers import TrainingSampler, evaluation_batches
 from convsmith.data.transforms import EvalTransform, Normalize, TrainTransform, _scale_and_aspect
 
@@ -53,10 +53,12 @@ def test_resident_batches_are_uniform_padded_crops_and_flips():
     assert sum(counts) == 5000 and min(counts) > 60 and max(counts) < 140
 
 
-def test_both_readers_give_the_same_batches():
-    images = ImageSet.whole(ArraySource(noise(20, 8, 8, 3)), range(20))
+@pytest.mark.parametrize("stored", [(8, 8), (16, 16), (11, 20)])
+def test_both_readers_give_the_same_batches(stored):
+    images = ImageSet.whole(ArraySource(noise(20, *stored, 3)), range(20))
     transform, sampler = TrainTransform(EvalTransform(8, 1), "pad", 4, 1, True, "none"), TrainingSampler(20, 8, 3)
-    readers = ResidentReader(images, transform, CPU), DecodingReader(images, transform, CPU, 2)
+    readers = create_reader(images, transform, CPU, 2), DecodingReader(images, transform, CPU, 2)
+    assert isinstance(readers[0], ResidentReader)
     for one, other in zip(*(reader.read(sampler.batches(0, 6)) for reader in readers), strict=True):
         assert torch.equal(one.pixels, other.pixels) and torch.equal(one.labels, other.labels)
 

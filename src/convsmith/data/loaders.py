@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.distributed as dist
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -23,7 +24,7 @@ from convsmith.core.messages import WORKER_KILLED, Resumable
 from convsmith.core.processes import free_shared_memory
 from convsmith.core.signals import STOP_SIGNALS
 from convsmith.data.decoding import BrokenImage, MissingImage
-from convsmith.data.image_set import ArraySource, ImageSet
+from convsmith.data.image_set import ArraySource, ImageSet, Source
 from convsmith.data.samplers import IndexBatch, TrainingSampler, evaluation_batches
 from convsmith.data.transforms import EvalTransform, TrainTransform
 from convsmith.models.configs import LARGEST_SMALL_IMAGE
@@ -51,7 +52,7 @@ def create_reader(
     if isinstance(transform, EvalTransform):
         transform = TrainTransform(transform)
     size, source = transform.center.size, images.source
-    in_memory = isinstance(source, ArraySource) and source.pixels.shape[1:3] == (size, size)
+    in_memory = isinstance(source, ArraySource) and min(source.pixels.shape[1:3]) >= size  # enlarged, they may not fit
     only_shifts = transform.center.crop == 1 and transform.crop in ("pad", "reflect", "none")
     if in_memory and only_shifts and not transform.changes_colors:
         return ResidentReader(images, transform, device)
@@ -62,7 +63,6 @@ class ResidentReader:
     """Small images stay on the device, already padded. A batch is one gather and one flip."""
 
     def __init__(self, images: ImageSet, transform: TrainTransform, device: torch.device) -> None:
-        assert isinstance(images.source, ArraySource)
         self.labels = images.labels
         self.transform = transform
         self.device = device
@@ -71,7 +71,7 @@ class ResidentReader:
         padded = torch.empty(len(images), self.padded_size, self.padded_size, 3, dtype=torch.uint8, device=device)
         for start in range(0, len(images), _IMAGES_PADDED_TOGETHER):
             part = slice(start, start + _IMAGES_PADDED_TOGETHER)
-            transform.pad(torch.from_numpy(images.source.copy_of(images.rows[part])).to(device), out=padded[part])
+            transform.pad(_at_size(images.source, images.rows[part], transform.center).to(device), out=padded[part])
         padded = padded.flatten()
         # Every size×size window, by the pixel at its top left corner.
         corners = len(padded) // 3 - (self.size - 1) * (self.padded_size + 1)
@@ -88,6 +88,14 @@ class ResidentReader:
             if self.transform.flip:
                 pixels = torch.cat([pixels, pixels.flip(2)]).index_select(0, plan[1])
             yield Batch(pixels, plan[2], drawn.indices, drawn.total, [])
+
+
+def _at_size(source: Source, rows: np.ndarray, transform: EvalTransform) -> Tensor:
+    assert isinstance(source, ArraySource)
+    pixels = source.copy_of(rows)
+    if pixels.shape[1:3] == (transform.size, transform.size):
+        return torch.from_numpy(pixels)
+    return torch.stack([transform(Image.fromarray(image)) for image in pixels])
 
 
 @dataclass

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -120,7 +121,10 @@ def batches_for_statistics(
     mine = list(sampler.batches(0, sampler.steps_per_epoch))[rank::world_size]
     workers = config.data.num_workers(max(1, cores() // world_size)) if len(mine) > 2 else 0
     normalize = config.normalizer()
-    for batch in create_reader(images, transform, device, workers).read(mine):
+    # A reader may copy all its images to the device, so it gets only those that were drawn.
+    drawn = np.unique([index for batch in mine for index in batch.indices]).astype(np.int64)
+    mine = [replace(batch, indices=np.searchsorted(drawn, batch.indices)) for batch in mine]
+    for batch in create_reader(images.take(drawn), transform, device, workers).read(mine) if mine else ():
         if len(batch.pixels) > 1:  # the others were unreadable
             yield normalize(batch.pixels)
 
