@@ -2,13 +2,14 @@
 title: The papers' claims at small scale
 source: >-
   Ours, sized for a CPU.
-cost: up to two hours on two cores, in runs of about a minute
+cost: up to two hours on two cores, in runs of a minute and a half
 note: >-
-  Eight narrow layers and one epoch favour whatever learns quickly, where the papers compare deep networks at convergence.
-compare: {metric: top1_error, margin: 0.75, max_seeds: 60, minutes: 120}
+  Twenty narrow layers and two epochs at 16 pixels favour whatever learns quickly, where the papers compare deep networks at convergence.
+# Seeds differ by about half a point, so two hours give intervals of ±0.5, and a margin must be twice that to settle every row.
+compare: {metric: top1_error, margin: 1.0, max_seeds: 60, minutes: 120}
 overrides:
-  [data=cifar10, model=pyramidnet, model.depth=8, model.width_multiplier=0.5, model.alpha=34.4, recipe=fast, recipe.epochs=1,
-  "recipe.sizes=[]"]
+  [data=cifar10, data.image_size=16, model=pyramidnet, model.depth=20, model.width_multiplier=0.5, model.alpha=48, recipe=fast,
+  recipe.epochs=2, "recipe.sizes=[]"]
 rows:
   - name: pyramid
   - name: stagewise
@@ -16,7 +17,7 @@ rows:
     overrides: [model.growth=stagewise, model.alpha=null]
   - name: multiplicative
     baseline: pyramid
-    overrides: [model=pyramidnet_mul, model.alpha=3.45]
+    overrides: [model=pyramidnet_mul, model.alpha=4.7]
   - name: pre-activation
     baseline: pyramid
     overrides: [model.first_relu=true, model.final_bn=false]
