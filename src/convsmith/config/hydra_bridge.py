@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from hydra._internal.hydra import Hydra
@@ -115,8 +115,18 @@ def _compose_values(request: Request) -> dict[str, Any]:
             if "Ambiguous value" in str(error):
                 raise UserError(f"{first_line(error)}. Add -m to sweep over it, or write a list as [a,b].") from error
             if unknown := re.match(r"Could not override '([^']+)'", str(error)):
-                raise _unknown_key(unknown[1], compose(request.only(*GROUPS).overrides)) from error
+                known = _values_at_failure(error) or compose(request.only(*GROUPS).overrides)
+                raise _unknown_key(unknown[1], known) from error
             raise
+
+
+def _values_at_failure(error: HydraException) -> dict[str, Any] | None:
+    """The config in which a key was not found, which saves composing it again. None if a group was not found."""
+    section = getattr(error.__cause__, "parent_node", None)
+    if section is None:
+        return None
+    values = cast(dict[str, Any], OmegaConf.to_container(section._get_root()))
+    return {key: value for key, value in values.items() if key != "hydra"}
 
 
 def _plain(config: DictConfig, key: str) -> Any:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from filelock import FileLock
 
 from convsmith.core.files import HOME, file_digest, read_yaml, writing
 from convsmith.core.messages import UserError, first_line, info, warn
@@ -14,7 +13,6 @@ from convsmith.core.schema import Incidental, PathText
 from convsmith.data.datasets.base import DataConfig
 from convsmith.data.datasets.cifar_hub import fetch_copy, read_copy, sorted_by_content
 from convsmith.data.datasets.decoded import Decoded, decoded_once
-from convsmith.data.datasets.downloads import download, extract
 from convsmith.data.image_set import ArraySource, FileIndex, ImageSet
 
 _OFFICIAL_SERVER = "https://www.cs.toronto.edu/"
@@ -87,6 +85,8 @@ class CifarConfig(DataConfig):
 
     def find(self, may_be_copy: bool) -> Path:
         """The extracted archive's folder, or else the file with Hugging Face's copy. It downloads one if need be."""
+        from filelock import FileLock  # like the downloads, it is too slow an import for a mistyped key to wait for
+
         root, layout = Path(self.root), self._layout
         if (root / layout.test_list[0][0]).is_file():
             return root
@@ -106,6 +106,8 @@ class CifarConfig(DataConfig):
 
     def _fetch(self, archive: Path, folder: Path, copy: Path | None) -> None:
         """Hugging Face takes seconds, and the university's own server most of an hour. A typed address comes first."""
+        from convsmith.data.datasets.downloads import download, extract
+
         if copy and not archive.is_file() and self.url.startswith(_OFFICIAL_SERVER):
             try:
                 return fetch_copy(self.edition, copy)
