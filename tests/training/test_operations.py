@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from convsmith.evaluation.loop import place
+from convsmith.methods.mirroring import MirrorTies
 from convsmith.methods.muon import Muon
 from convsmith.methods.orthogonalizing import Orthogonalizer
 from convsmith.models.classifier import create_network
@@ -50,6 +51,11 @@ def optimizer_of(*overrides):
 @pytest.mark.parametrize(("model", "most"), [("pyramidnet_fast", 80), ("pyramidnet_bottleneck", 500)])
 def test_muon_takes_few_operations(optimizer, model, most):
     assert operations_of(optimizer_of(f"model={model}", f"optimizer={optimizer}")[1].step) <= most
+
+
+def test_mirrored_pairs_are_tied_in_four_operations():
+    ties = MirrorTies(optimizer_of("model=pyramidnet_fast", "model.alpha=2")[0])
+    assert operations_of(ties.tie_weights) == operations_of(ties.tie_gradients) == 4
 
 
 def test_padding_takes_the_same_few_operations_at_any_depth():

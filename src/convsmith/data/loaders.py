@@ -82,12 +82,15 @@ class ResidentReader:
             count = len(drawn.indices)
             top, left, mirrored = self.transform.shifts(drawn.seeds)
             corners = (drawn.indices * self.padded_size + top) * self.padded_size + left
-            choices = np.arange(count) + count * mirrored  # among the crops, followed by their mirror images
-            plan = upload(np.stack([corners, choices, self.labels[drawn.indices]]), self.device)
+            to_mirror = np.flatnonzero(mirrored)
+            choices = np.arange(count)  # among the crops, followed by the mirror images of some
+            choices[to_mirror] = count + np.arange(len(to_mirror))
+            columns = corners, self.labels[drawn.indices], choices, to_mirror
+            plan = upload(np.concatenate(columns), self.device).split(list(map(len, columns)))
             pixels = self.windows.index_select(0, plan[0]).view(count, self.size, self.size, 3)
-            if self.transform.flip:
-                pixels = torch.cat([pixels, pixels.flip(2)]).index_select(0, plan[1])
-            yield Batch(pixels, plan[2], drawn.indices, drawn.total, [])
+            if len(to_mirror):
+                pixels = torch.cat([pixels, pixels.index_select(0, plan[3]).flip(2)]).index_select(0, plan[2])
+            yield Batch(pixels, plan[1], drawn.indices, drawn.total, [])
 
 
 def _at_size(source: Source, rows: np.ndarray, transform: EvalTransform) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from convsmith.core.seeding import seeded
 from convsmith.layers.blocks import Blur, MaxPool
+from convsmith.layers.repacking import Repacking
 from convsmith.layers.shortcuts import Shortcut
 from convsmith.layers.steerable import SteerableConv2d
 from convsmith.models.backbone import Backbone
@@ -34,7 +35,14 @@ class MirrorTies:
             axes |= {parameter: range(1, parameter.ndim) for parameter in network.classifier.parameters()}
         self.partners = _partners(backbone, {tensor.shape[axis] for tensor in parameters for axis in axes[tensor]})
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self._places = [self._mirrored_places(parameter, axes[parameter]) for parameter in self.parameters]
+
+        def mirrored(places: list[Tensor]) -> list[Tensor]:
+            return [
+                self._mirrored(one, axes[parameter]) for one, parameter in zip(places, self.parameters, strict=True)
+            ]
+
+        # All are mirrored in one operation, since a GPU would wait for one for each parameter.
+        self._mirroring = Repacking(self.parameters, self.parameters, mirrored) if self.parameters else None
         # A steerable layer's coefficients are mirrored by a matrix, since its basis is closed under mirroring.
         self._matrices = {
             layer.coefficients: layer.basis.flip(2).flatten(1) @ layer.basis.flatten(1).T
@@ -42,12 +50,11 @@ class MirrorTies:
             if isinstance(layer, SteerableConv2d)
         }
 
-    def _mirrored_places(self, parameter: Tensor, axes: range) -> Tensor:
-        """For each of its numbers, the place of the one that it is tied to."""
-        places = _unflattened(torch.arange(parameter.numel(), dtype=torch.int32), parameter)
+    def _mirrored(self, tensor: Tensor, axes: range) -> Tensor:
+        """With the pairs swapped along the `axes`, and with filters flipped from left to right."""
         for axis in axes:
-            places = places.index_select(axis, self.partners[parameter.shape[axis]])
-        return _flattened(places.flip(3) if parameter.ndim == 4 else places).to(parameter.device)
+            tensor = tensor.index_select(axis, self.partners[tensor.shape[axis]])
+        return tensor.flip(3) if tensor.ndim == 4 else tensor
 
     def tie_weights(self) -> None:
         self._tie(self.parameters)
@@ -58,25 +65,20 @@ class MirrorTies:
     @torch.no_grad()
     def _tie(self, tensors: Sequence[Tensor | None]) -> None:
         """Each becomes the mean of itself and its mirror image."""
+        if self._mirroring is None:  # all are frozen
+            return
+        pairs = list(zip(self.parameters, tensors, strict=True))
+        # A parameter stands in for a gradient that it lacks.
+        images = self._mirroring.pad([parameter if tensor is None else tensor for parameter, tensor in pairs])
         present, mirrored = [], []
-        for parameter, places, tensor in zip(self.parameters, self._places, tensors, strict=True):
+        for (parameter, tensor), image in zip(pairs, images, strict=True):
             if tensor is not None:
-                image = _unflattened(_flattened(tensor).index_select(0, places), tensor)
                 matrix = self._matrices.get(parameter)
                 present.append(tensor)
                 mirrored.append(image if matrix is None else image @ matrix)
         if present:
             torch._foreach_add_(present, mirrored)
             torch._foreach_mul_(present, 0.5)
-
-
-def _flattened(tensor: Tensor) -> Tensor:
-    """Filters lie in memory with their channels last, and in that order they need no copy."""
-    return (tensor.movedim(1, -1) if tensor.ndim == 4 else tensor).flatten()
-
-
-def _unflattened(numbers: Tensor, like: Tensor) -> Tensor:
-    return numbers.view(like.movedim(1, -1).shape).movedim(-1, 1) if like.ndim == 4 else numbers.view(like.shape)
 
 
 def _partners(backbone: Backbone, widths: set[int]) -> dict[int, Tensor]:
