@@ -11,7 +11,8 @@ from convsmith.reports.baselines import compared
 from convsmith.reports.commands import repeating_commands
 from convsmith.reports.further import interval_table
 from convsmith.reports.grid import grid_table
-from convsmith.reports.groups import Group, experiment_groups, sweep_groups
+from convsmith.reports.grouping import experiment_groups, sweep_groups
+from convsmith.reports.groups import Group
 from convsmith.reports.page import FILES, write_page
 from convsmith.reports.tables import for_reading, numbers
 from convsmith.reports.web_page import Preface
