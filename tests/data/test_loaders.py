@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision import transforms
 
 from convsmith.data.image_set import ArraySource, ImageSet
-from convsmith.data.loaders import DecodingReader, ResidentReader, create_reader
+from convsmith.data.loaders import DecodingReader, ResidentReader, create_reader, read_few
 from convsmith.data.samplers import TrainingSampler, evaluation_batches
 from convsmith.data.transforms import EvalTransform, Normalize, TrainTransform, _scale_and_aspect
 
@@ -61,6 +61,17 @@ def test_both_readers_give_the_same_batches(stored):
     assert isinstance(readers[0], ResidentReader)
     for one, other in zip(*(reader.read(sampler.batches(0, 6)) for reader in readers), strict=True):
         assert torch.equal(one.pixels, other.pixels) and torch.equal(one.labels, other.labels)
+
+
+@pytest.mark.parametrize("crop", ["pad", "resized"])
+def test_a_few_batches_are_those_that_a_reader_of_all_images_gives(crop):
+    images = ImageSet.whole(ArraySource(noise(50, 8, 8, 3)), np.arange(50) % 7)
+    transform = TrainTransform(EvalTransform(8, 1), crop, 2, 1, True)
+    drawn = list(TrainingSampler(50, 6, 0, balanced_by=images.labels).batches(7, 11))
+    wanted = create_reader(images, transform, CPU, 0).read(drawn)
+    for one, other in zip(read_few(images, drawn, transform, CPU, 0), wanted, strict=True):
+        assert torch.equal(one.pixels, other.pixels) and torch.equal(one.labels, other.labels)
+        assert one.indices.tolist() == other.indices.tolist()
 
 
 @pytest.mark.parametrize("shape", [(375, 500), (500, 333), (227, 227), (90, 301)])

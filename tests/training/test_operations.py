@@ -9,9 +9,11 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from convsmith.evaluation.loop import place
+from convsmith.layers.norm import convert_sync_batchnorm, share_running_state
 from convsmith.methods.mirroring import MirrorTies
 from convsmith.methods.muon import Muon
 from convsmith.methods.orthogonalizing import Orthogonalizer
+from convsmith.methods.wrappers import ascended, update_average
 from convsmith.models.classifier import create_network
 from tests.support import config_of, roughen
 
@@ -19,12 +21,15 @@ CPU = torch.device("cpu")
 
 
 class Counting(TorchDispatchMode):
-    """Views too, which launch no kernel but take the host's time."""
+    """Views too, which take the host's time. Where lists must be broadcast, CUDA launches each tensor by itself."""
 
     count = 0
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-        self.count += 1
+        lists = [one for one in arguments if isinstance(one, list) and one and isinstance(one[0], torch.Tensor)]
+        shapes = {tuple(tensor.shape for tensor in tensors) for tensors in lists}
+        if function.namespace != "profiler":
+            self.count += len(lists[0]) if "_foreach" in function.__name__ and len(shapes) > 1 else 1
         return function(*arguments, **(keywords or {}))
 
 
@@ -49,13 +54,37 @@ def optimizer_of(*overrides):
 
 @pytest.mark.parametrize("optimizer", ["muon", "muon_normalized"])
 @pytest.mark.parametrize(("model", "most"), [("pyramidnet_fast", 80), ("pyramidnet_bottleneck", 500)])
-def test_muon_takes_few_operations(optimizer, model, most):
+def test_muon_takes_few_operations(optimizer, model, most, monkeypatch):
+    monkeypatch.setattr("convsmith.methods.orthogonalizing._gram_pays", lambda *_: False)  # as on a GPU
     assert operations_of(optimizer_of(f"model={model}", f"optimizer={optimizer}")[1].step) <= most
 
 
 def test_mirrored_pairs_are_tied_in_four_operations():
     ties = MirrorTies(optimizer_of("model=pyramidnet_fast", "model.alpha=2")[0])
     assert operations_of(ties.tie_weights) == operations_of(ties.tie_gradients) == 4
+
+
+def test_sam_and_the_average_take_as_many_operations_at_any_depth():
+    def counted(depth):
+        network, _ = optimizer_of(f"model.depth={depth}")
+        average = copy.deepcopy(network)
+
+        def step():
+            with ascended(list(network.parameters()), 0.05):
+                update_average(average, network, 0.9, 1)
+
+        return operations_of(step)
+
+    assert counted(11) == counted(29) <= 20
+
+
+def test_ranks_exchange_only_the_buffers_that_a_part_may_train_with(monkeypatch):
+    network, exchanged = network_of("model.depth=11", "conv=steerable")[0], []
+    convert_sync_batchnorm(network, on_gpu=False)
+    network.head.register_buffer("centers", torch.zeros(3))
+    monkeypatch.setattr("torch.distributed.broadcast", lambda buffer, _: exchanged.append(buffer))
+    share_running_state(network)
+    assert [id(buffer) for buffer in exchanged] == [id(network.head.centers)]
 
 
 def test_padding_takes_the_same_few_operations_at_any_depth():

@@ -27,6 +27,7 @@ from convsmith.data.loaders import create_reader
 from convsmith.data.pack import read_pack, write_pack
 from convsmith.distributed.ranks import Ranks
 from convsmith.evaluation.loop import execution, place
+from convsmith.evaluation.robustness import changes_per_image
 from convsmith.models.classifier import build_on_meta, count_parameters
 from convsmith.runs.record import History, RunRecord
 from convsmith.training.datamodule import ImageDataModule
@@ -156,7 +157,14 @@ def estimate_cost(config: Config, sizes: Sequence[int] | None = None) -> Cost:
     testing = test_images / recipe.batch_size / (6 if recipe.sam else 3)
     testing *= config.data.test_views
     training = steps * fmean([(side / config.data.image_size) ** 2 for side in recipe.sizes] or [1])
-    return Cost(size["parameters"], STARTUP_SECONDS + recipe.epochs * (training + testing) * step, megabytes)
+    at_the_end = testing * passes_for_metrics(config)
+    seconds = STARTUP_SECONDS + (recipe.epochs * (training + testing) + at_the_end) * step
+    return Cost(size["parameters"], seconds, megabytes)
+
+
+def passes_for_metrics(config: Config) -> int:
+    """Over the scored images, once the training has ended."""
+    return sum(map(changes_per_image, config.metric.values()))
 
 
 def estimate_megabytes(config: Config) -> float:

@@ -115,8 +115,9 @@ def _compose_values(request: Request) -> dict[str, Any]:
             if "Ambiguous value" in str(error):
                 raise UserError(f"{first_line(error)}. Add -m to sweep over it, or write a list as [a,b].") from error
             if unknown := re.match(r"Could not override '([^']+)'", str(error)):
-                known = _values_at_failure(error) or compose(request.only(*GROUPS).overrides)
-                raise _unknown_key(unknown[1], known) from error
+                has_own_keys = any(text.startswith("+") for text in request.overrides)  # which may be mistyped too
+                known = None if has_own_keys else _values_at_failure(error)
+                raise _unknown_key(unknown[1], known or compose(request.only(*GROUPS).overrides)) from error
             raise
 
 
@@ -146,6 +147,7 @@ def as_literal(value: Any) -> Any:
 def _unknown_key(key: str, values: dict[str, Any]) -> UserError:
     """The error for a key that is not among the composed `values`, with the nearest that is."""
     group, _, name = key.rpartition(".")
+    values = values | {g: values.get(g) or {} for g in GROUPS}  # ~GROUP removes one
     owners = [g for g in GROUPS if name in values[g]]
     if owners:
         return UserError(f"{key} is not a setting. Did you mean {owners[0]}.{name}?")

@@ -83,6 +83,11 @@ class Config(_GroupsWithDefaults):
         return [part for part in self.parts if not GROUPS[part.its_group].for_training and part.its_group != "metric"]
 
     @property
+    def steps_need_plugins(self) -> bool:
+        """Whether a user's part runs within a training step."""
+        return any(part.needs_plugin for part in self.parts if part.its_group not in ("data", "metric"))
+
+    @property
     def needs_plugins(self) -> bool:
         return any(part.needs_plugin for part in self.parts)
 

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -57,6 +57,23 @@ def create_reader(
     if in_memory and only_shifts and not transform.changes_colors:
         return ResidentReader(images, transform, device)
     return DecodingReader(images, transform, device, workers)
+
+
+def read_few(
+    images: ImageSet,
+    batches: Sequence[IndexBatch],
+    transform: EvalTransform | TrainTransform,
+    device: torch.device,
+    workers: int,
+) -> Iterator[Batch]:
+    """These `batches` alone, where a reader of all `images` might first copy every one to the device."""
+    if not batches:
+        return
+    drawn = np.unique(np.concatenate([batch.indices for batch in batches]))
+    among_drawn = [replace(batch, indices=np.searchsorted(drawn, batch.indices)) for batch in batches]
+    with closing(create_reader(images.take(drawn), transform, device, workers).read(among_drawn)) as found:
+        for batch in found:
+            yield batch._replace(indices=drawn[batch.indices])
 
 
 class ResidentReader:

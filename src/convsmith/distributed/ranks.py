@@ -17,6 +17,7 @@ import torch.distributed as dist
 from convsmith.config.compose import Job
 from convsmith.config.root import Config
 from convsmith.config.sections import TrainerConfig
+from convsmith.core.crowding import yielding_when_busy
 from convsmith.core.devices import limit_threads, synchronize
 from convsmith.core.messages import EchoedError, Interrupted, UserError, first_line
 from convsmith.core.processes import bound_cores, cause_of_death, cores, start_process
@@ -133,7 +134,8 @@ def join_ranks(trainer: TrainerConfig) -> Iterator[Ranks]:
     ranks = replace(ranks, sharing_cores=_count_sharing_cores(ranks))
     limit_threads(ranks.cores)
     try:
-        yield ranks
+        with yielding_when_busy():  # anew, since a rank has fewer threads than the command began with
+            yield ranks
     except RuntimeError as error:
         if "gloo" not in str(error):
             raise

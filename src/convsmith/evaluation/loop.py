@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,7 +18,7 @@ from convsmith.core.messages import Resumable, UserError, progress, warn
 from convsmith.core.processes import cores
 from convsmith.core.registry import PartConfig
 from convsmith.data.image_set import ImageSet, Splits
-from convsmith.data.loaders import Batch, EvalLoader, create_reader, rank_and_world_size
+from convsmith.data.loaders import Batch, EvalLoader, rank_and_world_size, read_few
 from convsmith.data.samplers import TrainingSampler
 from convsmith.data.transforms import EvalTransform
 from convsmith.distributed.ranks import Ranks
@@ -121,10 +120,7 @@ def batches_for_statistics(
     mine = list(sampler.batches(0, sampler.steps_per_epoch))[rank::world_size]
     workers = config.data.num_workers(max(1, cores() // world_size)) if len(mine) > 2 else 0
     normalize = config.normalizer()
-    # A reader may copy all its images to the device, so it gets only those that were drawn.
-    drawn = np.unique([index for batch in mine for index in batch.indices]).astype(np.int64)
-    mine = [replace(batch, indices=np.searchsorted(drawn, batch.indices)) for batch in mine]
-    for batch in create_reader(images.take(drawn), transform, device, workers).read(mine) if mine else ():
+    for batch in read_few(images, mine, transform, device, workers):
         if len(batch.pixels) > 1:  # the others were unreadable
             yield normalize(batch.pixels)
 

@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
 from convsmith.core.messages import warn
+from convsmith.core.registry import PartConfig
 from convsmith.data.identity import key_of
 from convsmith.data.loaders import upload
 from convsmith.evaluation.loop import each_batch, evaluate
@@ -56,6 +57,13 @@ CORRUPTIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "contrast": (F.adjust_contrast, (0.7, 0.5, 0.35, 0.2, 0.1)),
     "jpeg": (jpeg, (70, 50, 30, 15, 8)),
 }
+
+
+def changes_per_image(metric: PartConfig) -> int:
+    """How many corrupted or rotated versions of each image a metric scores. 0 for any other metric."""
+    if metric.kind == "rotation_error":
+        return len(set(metric.options()["angles"]))
+    return sum(len(levels) for _, levels in CORRUPTIONS.values()) if metric.kind == "corruption_error" else 0
 
 
 def corruption_error(network: Classifier, split: Split) -> Measurement:

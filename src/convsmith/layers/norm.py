@@ -15,6 +15,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils._pytree import tree_map_only
 
 from convsmith.core.messages import UserError
+from convsmith.layers.steerable import SteerableConv2d
 
 
 def frozen_running_stats(module: nn.Module) -> AbstractContextManager[None]:
@@ -38,12 +39,14 @@ def _swapped(buffers: dict[nn.Module, dict[str, Tensor | None]]) -> Iterator[Non
 def share_running_state(module: nn.Module) -> None:
     """Gives every rank the buffers of rank 0, which are the ones that a checkpoint keeps.
 
-    A part that trains with its buffers then resumes exactly. BatchNorm only writes its own, and is left out.
+    A part that trains with its buffers then resumes exactly. Each exchange blocks, so BatchNorm, which only writes
+    its own, and the constant steerable bases are left out.
     """
     for layer in module.modules():
-        if type(layer) not in (nn.BatchNorm1d, nn.BatchNorm2d):
+        if type(layer) not in (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm, CpuSyncBatchNorm):
             for buffer in layer.buffers(recurse=False):
-                dist.broadcast(buffer, 0)
+                if not (isinstance(layer, SteerableConv2d) and buffer is layer.basis):
+                    dist.broadcast(buffer, 0)
 
 
 class CpuSyncBatchNorm(_BatchNorm):

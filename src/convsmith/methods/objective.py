@@ -164,8 +164,7 @@ class Objective(nn.Module):
                 self.learning_rate(step, steps_per_epoch=100)
             trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
             gradients = torch.autograd.grad(loss, trained, allow_unused=True)
-        may_skip = any(part.needs_plugin for part in self.config.parts if part.its_group not in ("data", "metric"))
-        return may_skip or any(gradient is None for gradient in gradients)
+        return self.config.steps_need_plugins or any(gradient is None for gradient in gradients)
 
 
 def class_weights(labels: np.ndarray, classes: int) -> Tensor:

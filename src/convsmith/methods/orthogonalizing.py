@@ -82,7 +82,9 @@ class Orthogonalizer:
         self._repacking = Repacking(like, [torch.empty(shape, device="meta") for shape in shapes], corners)
         self._lengths = scales.new_empty(len(like), 1, 1)
         self._lengths_by_batch = list(self._lengths.split(list(map(len, batches))))
-        self._scales = [torch.stack([scales[place] for place in batch])[:, None, None] for batch in batches]
+        # In the matrices' own shapes, since CUDA launches a list that it must broadcast tensor by tensor.
+        by_matrix = (torch.stack([scales[place] for place in batch])[:, None, None] for batch in batches)
+        self._scales = [one.expand(shape).contiguous() for one, shape in zip(by_matrix, shapes, strict=True)]
         self._batches = [
             _GramBatch(matrices) if _gram_pays(matrices, dtype, len(coefficients)) else _Batch(matrices, dtype)
             for matrices in self._repacking.padded

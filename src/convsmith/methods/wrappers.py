@@ -8,31 +8,35 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from convsmith.layers.repacking import copies_of
+
 
 @contextmanager
 def ascended(parameters: Sequence[Tensor], radius: float) -> Iterator[None]:
     """SAM's inner step (Foret et al., 2021): the weights move `radius` up their gradient until the block ends."""
-    weights = [parameter.data for parameter in parameters if parameter.grad is not None]
+    weights = [parameter for parameter in parameters if parameter.grad is not None]
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    kept = [weight.clone() for weight in weights]  # subtracting the move again would leave rounding error
-    scale = radius / (nn.utils.get_total_norm(gradients) + 1e-12)
-    torch._foreach_add_(weights, torch._foreach_mul(gradients, scale))
+    with torch.no_grad():
+        kept = copies_of(weights)  # subtracting the move again would leave rounding error
+        scale = radius / (nn.utils.get_total_norm(gradients) + 1e-12)
+        torch._foreach_add_(weights, torch._foreach_mul(gradients, scale))
     try:
         yield
     finally:
-        torch._foreach_copy_(weights, kept)
+        with torch.no_grad():
+            torch._foreach_copy_(weights, kept)
 
 
+@torch.no_grad()
 def update_average(average: nn.Module, network: nn.Module, decay: float, step: int) -> None:
     """Moves the `average` of the parameters and BatchNorm statistics. Early steps forget the untrained net faster."""
     decay = min(decay, (1 + step) / (10 + step)) if step else 0.0
 
     averaged, others = _learned_and_other_tensors(network)
     copies = dict(chain(average.named_parameters(), average.named_buffers()))
-    get_ema_multi_avg_fn(decay)([copies[name].data for name in averaged], list(averaged.values()), 0)
-    for name, tensor in others.items():
-        if not name.endswith(".num_batches_tracked"):
-            copies[name].data.copy_(tensor)
+    get_ema_multi_avg_fn(decay)([copies[name] for name in averaged], list(averaged.values()), 0)
+    if copied := [name for name in others if not name.endswith(".num_batches_tracked")]:
+        torch._foreach_copy_([copies[name] for name in copied], [others[name] for name in copied])
 
 
 def learned_tensors(module: nn.Module) -> list[Tensor]:
@@ -44,7 +48,7 @@ def _learned_and_other_tensors(module: nn.Module) -> tuple[dict[str, Tensor], di
     learned, others = dict[str, Tensor](), dict[str, Tensor]()
     for name, tensor in chain(module.named_parameters(), module.named_buffers()):
         is_learned = tensor.requires_grad or name.endswith((".running_mean", ".running_var"))
-        (learned if is_learned else others)[name] = tensor.data
+        (learned if is_learned else others)[name] = tensor
     return learned, others
 
 

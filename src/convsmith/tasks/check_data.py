@@ -13,7 +13,7 @@ from convsmith.core.messages import UserError, info, show_fields, show_table, wa
 from convsmith.core.registry import default_part
 from convsmith.data.decoding import find_broken
 from convsmith.data.image_set import Splits
-from convsmith.data.loaders import create_reader
+from convsmith.data.loaders import read_few
 from convsmith.data.samplers import TrainingSampler
 from convsmith.methods.objective import Objective
 from convsmith.runs.folder import task_outputs
@@ -68,9 +68,9 @@ def _draw_batch(config: Config, splits: Splits, path: Path) -> None:
     recipe, normalize = config.recipe, config.normalizer()
     images = splits.train or splits.test
     transform = config.train_transform() if splits.train else config.data.eval_transform()
-    reader = create_reader(images, transform, torch.device("cpu"), workers=0)
     balanced_by = images.labels if recipe.balance == "sample" else None
-    (batch,) = reader.read(TrainingSampler(len(images), 32, config.seed, balanced_by=balanced_by).batches(0, 1))
+    drawn = next(TrainingSampler(len(images), 32, config.seed, balanced_by=balanced_by).batches(0, 1))
+    (batch,) = read_few(images, [drawn], transform, torch.device("cpu"), workers=0)
     inputs = normalize(batch.pixels)
     if splits.train:
         always_mixed = config.changed(recipe={"mix_probability": 1.0}, loss=default_part("loss"))

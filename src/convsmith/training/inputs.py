@@ -14,8 +14,8 @@ from convsmith.core.messages import UserError
 from convsmith.core.turns import TURNS
 from convsmith.data.class_names import match_names
 from convsmith.data.datasets.base import DataConfig
-from convsmith.data.datasets.keys import Subsets
 from convsmith.data.datasets.folders import FilesConfig
+from convsmith.data.datasets.keys import Subsets
 from convsmith.data.decoding import choose_fit
 from convsmith.data.image_set import FileIndex, Splits
 from convsmith.data.seen import KnownImages, SeenImages

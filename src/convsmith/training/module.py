@@ -184,7 +184,7 @@ class ClassifierModule(LightningModule):
             batch_idx == 0 or self._statistics.layers is None or self.trainer.is_last_batch
         ):
             self._statistics.note_learning_layers(self.network)
-        if self.trainer.world_size > 1 and self.config.needs_plugins:
+        if self.trainer.world_size > 1 and self.config.steps_need_plugins:
             share_running_state(self)
         with tf32_convolutions(self.config.trainer.tf32):
             loss = self._compute_gradient(batch, count_errors=True)

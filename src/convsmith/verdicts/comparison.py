@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
-from convsmith.evaluation.robustness import CORRUPTIONS
+from convsmith.evaluation.robustness import changes_per_image
 from convsmith.reports.folds import pooled
 from convsmith.runs.result import unlike_in
 from convsmith.runs.stored import StoredRun
@@ -189,10 +189,8 @@ class Comparison:
 
 def _one_mistake(metric: str, row: Contender, images: int) -> float:
     """What one wrong answer adds to an error, in points. Other metrics have no such step."""
-    if metric == "rotation_error":
-        return 100 / images / len(row.config.metric[metric].options()["angles"])
-    if metric == "corruption_error":
-        return 100 / images / sum(len(levels) for _, levels in CORRUPTIONS.values())
+    if metric in row.config.metric and (changes := changes_per_image(row.config.metric[metric])):
+        return 100 / images / changes
     return 100 / images if metric in ("top1_error", "top5_error", "mean_class_error") else 0.0
 
 

@@ -90,10 +90,10 @@ def _row(one: Contender, seconds: float | None) -> dict[str, object]:
 
 def _seconds(one: Contender, store: Store, environments: Sequence[dict[str, str]]) -> float | None:
     """From a finished run, or else from a few steps on as many threads as a run will have."""
-    from convsmith.benchmark.loops import STARTUP_SECONDS, estimate_cost  # it imports Lightning
+    from convsmith.benchmark.loops import STARTUP_SECONDS, estimate_cost, passes_for_metrics  # it imports Lightning
 
     method = one.method(one.folds[0])
-    if known := store.seconds(method):
+    if not passes_for_metrics(method.config) and (known := store.seconds(method)):  # those are of the epochs alone
         return known + STARTUP_SECONDS
     if environments and not has_room_for_another_job(method.config.trainer.device()):
         return None  # timing it here would lock the workers out of the GPU
