@@ -170,3 +170,8 @@ def test_yaml_that_would_explode_is_refused(bomb):
         Path(file).write_text(BOMBS[bomb])
     for command in (["--config-dir=mine", "model=bomb"], ["task=sweep", "experiment=bomb.yaml"], ["resume=run"]):
         assert "more than" in refuse(*command)
+
+
+def test_a_mistyped_key_gets_its_advice_whatever_was_added_or_removed():
+    assert "Did you mean recipe.epochs?" in refuse("+recipe.epocs=1", "recipe.epocz=2")
+    assert "Did you mean recipe.epochs?" in refuse("~augment", "epochs=1")

@@ -77,7 +77,7 @@ def test_bad_folds_are_refused(photos):
 
 def test_a_report_pools_the_folds_of_each_seed():
     root = make_tree("photos", parts=[("", 9)])
-    settings = *FOLDER, f"data.root={root}", "recipe.epochs=1", "data.folds=2"
+    settings = *FOLDER, f"data.root={root}", "recipe.epochs=1", "data.folds=2", "metrics=[ece]", "metric.ece.bins=1"
     succeed("-m", *settings, "data.train_fraction=0.5", "seed=0,1", "data.fold=0,1", "run_dir=cv")
     results = [result_of(f"cv/{number}") for number in range(4)]
     by_seed = [sum(one["loss"] * one["samples"] for one in pair) / 27 for pair in (results[:2], results[2:])]
@@ -86,7 +86,10 @@ def test_a_report_pools_the_folds_of_each_seed():
     assert row["n"] == "2" and "pools 2 of 2 folds" in row["remarks"]
     assert float(row["loss_mean"]) == pytest.approx(statistics.mean(by_seed))
     assert float(row["loss_deviation"]) == pytest.approx(statistics.stdev(by_seed))
-
+    # With one bin, ECE is the gap between the mean confidence and the accuracy, over both folds' images together.
+    bins = [one["metric_details"]["ece"]["table"][0] for one in results]
+    gaps = [one["images"] * (one["confidence"] - one["accuracy"]) / 27 for one in bins]
+    assert float(row["ece_mean"]) == pytest.approx((abs(sum(gaps[:2])) + abs(sum(gaps[2:]))) / 2)
     succeed("task=evaluate", "checkpoint=cv/1", "run_dir=again")
     assert result_of("again")["test_fingerprint"] == results[1]["test_fingerprint"]
     for path in Path("cv/3").iterdir():  # as if it had not begun
