@@ -5,16 +5,21 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from convsmith.config.request import Request
 from convsmith.runs.result import Result
 from convsmith.runs.stored import StoredRun
-from convsmith.verdicts.lengths import lengths_of
+from convsmith.tasks.compare import _verdict
+from convsmith.verdicts.lengths import lengths_of, trend_of
+from convsmith.verdicts.sequential import Interval
+from convsmith.verdicts.training import OutOfTime
 from tests.support import TINY
 from tests.verdicts.test_rows import planned
 
 
-def decided(error_of, *overrides):
+def decided(error_of, *overrides, has_time=lambda title: True):
     """`error_of` takes the activation, the rate's power of two, the epochs and the split. Each run adds noise."""
-    comparison, trained = planned(*TINY, "recipe.lr=1", "activation=relu,gelu", *overrides), set()
+    rows = () if any(text.startswith("activation=") for text in overrides) else ["activation=relu,gelu"]
+    comparison, trained = planned(*TINY, "recipe.lr=1", "task.max_seeds=8", *rows, *overrides), set()
 
     def scored(run):
         config = run.method.config
@@ -22,17 +27,25 @@ def decided(error_of, *overrides):
         assert (settings, run.seed) in trained
         noise = np.random.default_rng([run.seed, *repr(settings).encode()]).normal(0, 0.1)
         error = error_of(*settings) + noise
-        return StoredRun(Path(), "finished", Result.model_construct(top1_error=error, loss=error / 39))
+        return StoredRun(Path("runs"), "finished", Result.model_construct(top1_error=error, loss=error / 39))
 
-    def require(_, runs, likely=()):
+    def require(title, runs, likely=()):
+        if not has_time(title):
+            raise OutOfTime
         for config, run in ((run.method.config, run) for run in runs):
             trained.add(
                 ((config.activation.name, round(np.log2(config.recipe.lr)), config.recipe.epochs, run.split), run.seed)
             )
 
     store = SimpleNamespace(scored=scored, scores=lambda run: scored(run).result.scores(), has_diverged=lambda _: False)
+    store.folder = Path("runs")
     comparison.run(SimpleNamespace(store=store, require=require))
     return comparison, *comparison.looks.items()
+
+
+def sentences_of(comparison):
+    job = SimpleNamespace(request=Request())
+    return [row.sentence for row in _verdict(job, comparison, at_a_time=1).rows]
 
 
 def lucky_trial(advantage):
@@ -48,9 +61,34 @@ def lucky_trial(advantage):
 def test_a_lucky_rate_does_not_pass_for_a_good_idea():
     comparison, (row, look) = decided(lucky_trial(advantage=0))
     assert (row.tuned, comparison.baselines[row].tuned) == ({"recipe.lr": 1}, {"recipe.lr": 2})
-    assert look.outcome == "undecided" and look.crossed.low < 0 < look.crossed.high
-    _, (_, look) = decided(lucky_trial(advantage=2))
+    assert look.outcome == "undecided" and look.rivals[-1].interval.low < 0 < look.rivals[-1].interval.high
+    assert "has no verdict against" in sentences_of(comparison)[0]
+    comparison, (_, look) = decided(lucky_trial(advantage=2))
     assert (look.outcome, look.seeds) == ("better", 3)
+    assert "also holds with activation=relu at recipe.lr=1." in sentences_of(comparison)[0]
+
+
+def test_nor_does_it_where_the_idea_only_moves_the_best_rate():
+    def error_of(activation, power, _, split):
+        steps_from_the_best = power + 3 * (activation == "gelu")
+        luck = 1.5 * (activation == "relu" and power == 1 and split == "validation")
+        return 20 + steps_from_the_best**2 - luck
+
+    comparison, (row, look) = decided(error_of)
+    assert (row.tuned, comparison.baselines[row].tuned) == ({"recipe.lr": 0.125}, {"recipe.lr": 2})
+    assert look.outcome == "undecided" and look.rivals[-1].values == [{"recipe.lr": 1}]
+
+
+def test_a_row_that_needs_no_further_run_is_judged_when_the_time_ends():
+    def error_of(activation, *rest):
+        return lucky_trial(advantage=2)("gelu" if activation == "gelu" else "relu", *rest) + 30 * (activation == "silu")
+
+    overrides = "activation=relu,gelu,silu", "task.lengths=2", "task.minutes=1"
+    comparison, (_, gelu), (_, silu) = decided(error_of, *overrides, has_time=lambda title: "Trying" not in title)
+    assert (gelu.outcome, gelu.lacks_rivals, silu.outcome) == ("undecided", True, "worse")
+    sentence = sentences_of(comparison)[0]
+    assert "time ended before the loser" in sentence and "before task.lengths" in sentence
+    assert "cannot be told" not in sentence and "max_seeds" not in sentence
 
 
 def test_nor_does_a_rate_that_luck_has_carried_far():
@@ -75,3 +113,14 @@ def test_lengths_say_what_the_idea_is_worth():
     comparison, (row, _) = decided(error_of, "task.tune=[]", "task.lengths=[0.5,2,4]")
     lengths = lengths_of(row, comparison)
     assert (round(lengths.baseline_needs, 1), lengths.bound, lengths.trend) == (2, "about", "shrinks")
+    assert "needs about 2 times" in sentences_of(comparison)[0]
+    comparison, _ = decided(lambda *_: 20, "task.tune=[]", "task.lengths=2", "task.max_seeds=3")
+    assert "times its training" not in sentences_of(comparison)[0]
+
+
+def test_a_difference_that_is_lost_in_noise_has_not_grown():
+    clear, noisy = Interval(-2.9, -3, -2.8), Interval(3.9, -1, 8.8)
+    assert trend_of(clear, noisy, change=Interval(6.8, 1.9, 11.7)) == "shrinks"
+    assert trend_of(noisy, clear, change=Interval(-6.8, -11.7, -1.9)) == "grows"
+    assert trend_of(clear, Interval(2, 1, 3), change=Interval(4.9, 3.9, 5.9)) == "reverses"
+    assert trend_of(clear, clear, change=Interval(0, -1, 1)) == "unclear"

@@ -54,6 +54,11 @@ def test_compared_keys_are_neither_matched_nor_tuned():
     assert [one.matched.is_matched for one in grid[1:]] == [True, False, False]
 
 
+def test_an_idea_is_judged_on_equal_data():
+    rows = planned(*TINY, "activation=relu,gelu", "data.train_fraction=1,0.25").contenders
+    assert [one.baseline for one in rows] == [None, rows[0].name, rows[0].name, rows[1].name]
+
+
 def test_models_share_the_baselines_recipe():
     baseline, row = planned(*DIGITS, "model=pyramidnet,pyramidnet_fast").contenders
     assert (row.config.recipe, row.config.optimizer) == (baseline.config.recipe, baseline.config.optimizer)
@@ -126,6 +131,7 @@ def test_an_experiment_gives_rows_baselines_and_keys():
         ("activation=relu,gelu task.tune=[recipe.lrr]", "Did you mean recipe.lr?"),
         ("activation=relu,gelu task.tune=recipe.mixup", "Type one to start from"),
         ("activation=relu,gelu task.tune=model.alpha", "cannot be tuned"),
+        ("activation=relu,gelu head=fc head.width=8 task.tune=head.width", "decides the cost"),
         ("activation=relu,gelu task.lengths=[0.9]", "different whole numbers"),
         ("activation=relu,gelu task.max_seeds=2", "task.max_seeds"),
         ("activation=relu,gelu -m", "Leave -m out"),

@@ -8,7 +8,7 @@ from scipy import stats
 
 from convsmith.verdicts.lengths import length_to_reach
 from convsmith.verdicts.sequential import Interval, SequentialTest, nominal_levels, spent_by, welch_interval
-from tests.verdicts.simulation import NOISES, against_fixed_design, false_verdicts, simulate
+from tests.verdicts.simulation import NOISES, against_fixed_design, false_verdicts, simulate, with_tuning
 
 
 def test_the_levels_spend_the_error_rate_as_planned():
@@ -40,6 +40,10 @@ def test_false_verdicts_stay_within_six_percent_and_intervals_cover(noise):
         assert simulate(NOISES[noise], 1, effect, margin=1.0)[1].mean() >= 0.94
 
 
+def test_an_idea_that_only_moves_the_best_rate_seldom_gets_a_verdict():
+    assert np.mean([with_tuning(seed, curvature=1, trial_noise=1)[0] != "undecided" for seed in range(400)]) <= 0.06
+
+
 def test_it_takes_a_quarter_fewer_runs_than_a_fixed_design_of_its_power():
     power, fixed, seeds = against_fixed_design(1.4)
     assert power > 0.9
@@ -62,9 +66,16 @@ def test_seeds_that_agree_by_chance_settle_nothing():
 
 
 def test_the_promised_seeds_settle_it_four_times_in_five():
-    needed = SequentialTest(1, 0.0).seeds_needed([0.4, 1.4, 2.4], [-1, 0, 1], 1.4)
-    outcomes, _, seeds = simulate(NOISES["normal"], 1, effect=1.4)
-    assert 0.78 < ((outcomes == "worse") & (seeds <= needed)).mean() < 0.92
+    random, test, settled = np.random.default_rng(0), SequentialTest(1, 0.8), []
+    for effect in random.normal(size=250):
+        values, baseline = (random.normal(mean, size=100).tolist() for mean in (effect, 0))
+        interval = test.interval(values[:8], baseline[:8])
+        if test.outcome(interval) == "undecided" and (
+            most := test.seeds_needed(values[:8], baseline[:8], interval.value)
+        ):
+            looks = (test.interval(values[:seeds], baseline[:seeds]) for seeds in range(9, most + 1))
+            settled.append(any(test.outcome(look) != "undecided" for look in looks))
+    assert len(settled) > 100 and 0.75 < np.mean(settled) < 0.95
     assert SequentialTest(1, 0.0).seeds_needed([-1, 0, 1.01], [-1, 0, 1], 0.003) is None
 
 

@@ -106,6 +106,7 @@ def _verdict(job: Job, comparison: Comparison, at_a_time: int) -> Verdict:
         split=comparison.options.split,
         margin=comparison.options.chosen_margin,
         out_of_time=comparison.is_out_of_time,
+        lacks_lengths=bool({*comparison.options.lengths} - {1}) and not comparison.has_lengths,
         command=job.request.arguments(),
         rows=[judge(row, comparison, at_a_time) for row in comparison.baselines],
     )

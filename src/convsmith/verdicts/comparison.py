@@ -6,7 +6,8 @@ Each decision follows from the finished runs alone. So a repeated command takes 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 
 from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
@@ -14,9 +15,10 @@ from convsmith.evaluation.robustness import changes_per_image
 from convsmith.reports.folds import pooled
 from convsmith.runs.result import unlike_in
 from convsmith.runs.stored import StoredRun
-from convsmith.verdicts.contenders import Contender, Fold, check_pair, keys_to_tune
+from convsmith.verdicts.contenders import Contender, Fold, Values, check_pair, keys_to_tune
 from convsmith.verdicts.options import BLIND_TO_LEARNING, Options
-from convsmith.verdicts.sequential import FIRST_LOOK, Interval, Outcome, SequentialTest
+from convsmith.verdicts.rivals import Pair, Rival, deviation_of, look_at_rival, rival_values
+from convsmith.verdicts.sequential import FIRST_LOOK, Outcome, SequentialTest
 from convsmith.verdicts.store import Run, Store, scores_of_guessing
 from convsmith.verdicts.training import OutOfTime, Training
 from convsmith.verdicts.tuning import WORST, Score, Search, next_steps
@@ -30,7 +32,9 @@ class Look:
     outcome: Outcome = "undecided"
     is_final: bool = False
     learned_nothing: bool = False  # neither row, or in ece or a time either, so that the difference says nothing
-    crossed: Interval | None = None  # the difference with the winner's tuned values for both, if that was tried
+    loser: str | None = None  # of the two, at the tuned values
+    rivals: Sequence[Rival] = ()  # those that were tried. Unless there is a verdict, the last one has withheld it.
+    lacks_rivals: bool = False  # the time ended before they were tried
 
 
 class Comparison:
@@ -92,39 +96,60 @@ class Comparison:
             runs = [run for number in range(seeds) for one in needed for run in one.runs(number)]
             later = [run for number in range(seeds, most) for one in needed for run in one.runs(number)]
             training.require(f"Up to {seeds} seeds, for {counted(len(still_open), 'open row')}", runs, later)
-            self.looks |= dict.fromkeys(still_open, Look(seeds))  # in case the time ends during a look
             for row in list(still_open):
                 self.looks[row] = look = self._look(row, seeds, training)
                 if look.is_final:
                     still_open.remove(row)
                     info(f"{row.name}: {look.outcome} after {seeds} seeds")
+            if any(look.lacks_rivals for look in self.looks.values()):
+                raise OutOfTime
             if not still_open:
                 return
 
     def _look(self, row: Contender, seeds: int, training: Training) -> Look:
         test, baseline = self.test_of(row), self.baselines[row]
-        outcome = test.outcome(test.interval(*self.values_of_pair(row, seeds=seeds)))
+        pair = self.values_of_pair(row, seeds=seeds)
+        outcome = test.outcome(interval := test.interval(*pair))
         enough = all if self.options.metric in BLIND_TO_LEARNING else any
         if not enough(self._has_learned(one, seeds) for one in (row, baseline)):
             return Look(seeds, is_final=True, learned_nothing=True)
-        if outcome not in ("better", "worse") or not row.is_tuned_unlike(baseline):
+        if outcome not in ("better", "worse"):
             return Look(seeds, outcome, is_final=outcome != "undecided")
 
-        # One trial a value is noisy, and a lucky rate must not pass for a good idea. So the winner has to win at its
-        # own values too. The scores choose no value here: they can only withhold the verdict.
         winner, loser = (row, baseline) if outcome == "better" else (baseline, row)
-        by_seed = [loser.runs_as_tuned_for(winner, number) for number in range(seeds)]
-        runs = [run for folds in by_seed for run in folds]
-        later = loser.runs_as_tuned_for(winner, seeds)
-        training.require(f"Trying {loser.name} with the values of {winner.name}", runs, later)
-        if sum(map(self.store.has_diverged, runs)) > len(runs) / 2:  # so those values plainly do not suit it
-            return Look(seeds, outcome, is_final=True)
-        values = {winner: self.values(winner, seeds), loser: [self._value(self._pooled(folds)) for folds in by_seed]}
-        crossed = test.interval(values[row], values[baseline])
-        its_outcome = replace(test, margin=0.0).outcome(crossed)  # it need only have the same sign
-        is_final = its_outcome != "undecided" or test.outcome(crossed) == "equivalent"
-        confirmed = outcome if its_outcome == outcome else "undecided"
-        return Look(seeds, confirmed, is_final, crossed=crossed)
+        # Trials that went by another metric say nothing of this one.
+        deviation = deviation_of(pair, test) if self.options.tuning_metric == self.options.metric else 0.0
+        rivals: list[Rival] = []
+        for values in rival_values(winner, loser, deviation, abs(interval.value)):
+            try:
+                rivals.append(rival := self._try_rival(row, loser, values, seeds, training))
+            except OutOfTime:  # the other rows may need no further run
+                return Look(seeds, loser=loser.name, lacks_rivals=True)
+            if rival.outcome != outcome and not rival.diverged:  # values at which it diverges are not its best
+                return Look(seeds, is_final=rival.outcome != "undecided", loser=loser.name, rivals=rivals)
+        return Look(seeds, outcome, is_final=True, loser=loser.name, rivals=rivals)
+
+    def _try_rival(
+        self, row: Contender, loser: Contender, values: Values, most_seeds: int, training: Training
+    ) -> Rival:
+        """It gets only as many seeds as it needs."""
+        mine, theirs = self.values_of_pair(row, seeds=most_seeds)
+        by_seed = [loser.runs_with(values, number) for number in range(most_seeds + 1)]
+        scores: list[float] = []
+
+        def pair_of(seeds: int) -> Pair:
+            added = by_seed[len(scores) : seeds]
+            training.require(f"Trying {loser.name} at other values", chain(*added), likely=by_seed[seeds])
+            scores.extend(self._value(self._pooled(folds)) for folds in added)
+            return (scores[:seeds], theirs[:seeds]) if loser is row else (mine[:seeds], scores[:seeds])
+
+        def diverged(seeds: int) -> int:
+            return sum(any(map(self.store.has_diverged, folds)) for folds in by_seed[:seeds])
+
+        pair_of(FIRST_LOOK)
+        most_seeds = FIRST_LOOK if diverged(FIRST_LOOK) else most_seeds
+        seeds, interval, outcome = look_at_rival(self.test_of(row), most_seeds, pair_of)
+        return Rival(values, seeds, interval, outcome, diverged(seeds))
 
     def _has_learned(self, one: Contender, seeds: int) -> bool:
         """Whether any run does clearly better than guessing: in top-1, by the loss, or by the verdict's metric."""

@@ -1,6 +1,7 @@
 """A row while it is compared: its methods, what the tuning has chosen for it, and the runs that stand for a seed."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +14,10 @@ from convsmith.verdicts.methods import Method, Methods
 from convsmith.verdicts.options import Options
 from convsmith.verdicts.sequential import LAST_LOOK
 from convsmith.verdicts.store import Run
-from convsmith.verdicts.tuning import Search
+from convsmith.verdicts.tuning import FIRST_STEPS, Search
 
 _KEYS_OF_STEPS = "recipe.", "optimizer.", "schedule."
+Values = Sequence[Mapping[str, float]]  # for each fold, those that replace its tuned ones
 _TUNING_SEED = 1_000_000  # after a row's first seed, and so none that a verdict uses
 
 
@@ -63,17 +65,13 @@ class Contender:
         seed, suffix = self._seed(number), "" if epochs is None else f" recipe.epochs={epochs}"
         return [Run(self.method(fold, values), seed, fold.label + suffix, self.split) for fold in self.folds]
 
-    def runs_as_tuned_for(self, other: "Contender", number: int) -> list[Run]:
-        """Like `runs`, with the `other` row's tuned values."""
+    def runs_with(self, values: Values, number: int) -> list[Run]:
+        """Like `runs`, with other `values` than the tuning has chosen."""
         runs = []
-        for fold, theirs in zip(self.folds, other.folds, strict=True):
-            values = fold.other_values_of(theirs)
-            label = " ".join([fold.label, *(f"{key}={value:g}" for key, value in values.items())])
-            runs.append(Run(self.method(fold, values), self._seed(number), label, self.split))
+        for fold, its_own in zip(self.folds, values, strict=True):
+            label = " ".join([fold.label, *(f"{key}={value:g}" for key, value in its_own.items())])
+            runs.append(Run(self.method(fold, its_own), self._seed(number), label, self.split))
         return runs
-
-    def is_tuned_unlike(self, other: "Contender") -> bool:
-        return any(mine.other_values_of(theirs) for mine, theirs in zip(self.folds, other.folds, strict=True))
 
     def trial(self, fold: Fold, key: str, value: float, metric: str) -> Run:
         """Of `metrics=`, it measures only the one that it is judged by, unless a callback may watch another."""
@@ -92,9 +90,13 @@ class Contender:
 
     @property
     def tuned(self) -> dict[str, float | list[float]]:
+        return self.tuned_with([{}] * len(self.folds))
+
+    def tuned_with(self, values: Values) -> dict[str, float | list[float]]:
         """With several folds, each key has a value for each."""
-        by_key = {key: [fold.tuned[key] for fold in self.folds] for key in self.folds[0].tuned}
-        return {key: values if len(values) > 1 else values[0] for key, values in by_key.items()}
+        by_fold = [fold.tuned | dict(its_own) for fold, its_own in zip(self.folds, values, strict=True)]
+        by_key = {key: [one[key] for one in by_fold] for key in by_fold[0]}
+        return {key: found if len(found) > 1 else found[0] for key, found in by_key.items()}
 
 
 def compared_keys(contenders: Sequence[Contender]) -> set[str]:
@@ -119,6 +121,8 @@ def keys_to_tune(contenders: Sequence[Contender], options: Options) -> list[str]
             raise UserError(f"task.tune: {key} decides the images, the cost or the seeds, so it cannot be tuned.")
         if not all(type(start) in (int, float) and start > 0 for start in starts):
             raise UserError(f"task.tune doubles and halves a value above 0. Type one to start from, as {key}=VALUE.")
+        if any(_changes_the_cost(one, key) for one in contenders):
+            raise UserError(f"task.tune: {key} decides the cost, so it cannot be tuned. Compare its values instead.")
     return keys
 
 
@@ -126,6 +130,17 @@ def _sizes(contenders: Sequence[Contender]) -> set[str]:
     """The keys that would undo the matching."""
     widths = (one.config.model.width_key for one in contenders)
     return {"model.depth", "model.width_multiplier", *(f"model.{key.name}" for key in widths if key)}
+
+
+def _changes_the_cost(one: Contender, key: str) -> bool:
+    if key.startswith(_KEYS_OF_STEPS) or key not in one.settings:
+        return False
+    for step in FIRST_STEPS:
+        with suppress(UserError):  # the key cannot take this value
+            method = one.method(one.folds[0], {key: Search(one.settings[key]).value(step)})
+            if method.costs != one.matched.method.costs:
+                return True
+    return False
 
 
 def check_pair(row: Contender, baseline: Contender, options: Options) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from convsmith.verdicts.comparison import Comparison
 from convsmith.verdicts.contenders import Contender
-from convsmith.verdicts.sequential import ALPHA, FIRST_LOOK, welch_interval
+from convsmith.verdicts.sequential import ALPHA, FIRST_LOOK, Interval, welch_interval
 
 Trend = Literal["shrinks", "grows", "reverses", "unclear"]
 
@@ -54,13 +54,24 @@ def lengths_of(row: Contender, comparison: Comparison) -> Lengths:
     needs, bound = length_to_reach(target, errors)
     least_deviation = comparison.test_of(row).least_deviation
     change = welch_interval([*samples[-1], *samples[0]], (1, -1, -1, 1), ALPHA, least_deviation)
-    trend: Trend = "unclear"
-    if not change.low <= 0 <= change.high:
-        first, last = (welch_interval(pair, (1, -1), ALPHA, least_deviation) for pair in (samples[0], samples[-1]))
-        has_reversed = (first.high < 0 < last.low) or (last.high < 0 < first.low)
-        trend = "reverses" if has_reversed else "shrinks" if abs(last.value) < abs(first.value) else "grows"
+    first, last = (welch_interval(pair, (1, -1), ALPHA, least_deviation) for pair in (samples[0], samples[-1]))
     interval = {"change": change.value, "change_low": change.low, "change_high": change.high}
-    return Lengths(points=points, baseline_needs=needs, bound=bound, trend=trend, **interval)
+    return Lengths(points=points, baseline_needs=needs, bound=bound, trend=trend_of(first, last, change), **interval)
+
+
+def trend_of(first: Interval, last: Interval, change: Interval) -> Trend:
+    """Of the difference, from the least length to the greatest. Only one that is clear somewhere can shrink or grow."""
+    signs = [sign for sign in map(_sign, (first, last)) if sign]
+    if not (signs and _sign(change)):
+        return "unclear"
+    if signs[0] != signs[-1]:
+        return "reverses"
+    return "grows" if _sign(change) == signs[0] else "shrinks"
+
+
+def _sign(interval: Interval) -> int:
+    """0 if it holds zero."""
+    return (interval.low > 0) - (interval.high < 0)
 
 
 def length_to_reach(target: float, errors: Mapping[float, float]) -> tuple[float, Literal["about", "over", "under"]]:

@@ -68,8 +68,8 @@ def show_plan(comparison: Comparison, store: Store, environments: Sequence[dict[
     besides = len(FIRST_STEPS) * len(comparison.keys) + FIRST_LOOK * sum({*options.lengths} - {1})
     least, most = (duration(one_seed * (besides + seeds)) for seeds in (FIRST_LOOK, options.max_seeds))
     limit = f", or task.minutes={options.minutes:g}" if options.minutes else ""
-    info(f"About {least} if the first look settles it, and {most} at most{limit}. Wider tuning adds to that;")
-    info("finished runs in the folder are used again.\n")
+    info(f"About {least} if the first look settles it, and {most} for all {options.max_seeds} seeds{limit}.")
+    info("Wider tuning and a loser's runs at other values add to that. Finished runs in the folder are used again.\n")
 
 
 def _row(one: Contender, seconds: float | None) -> dict[str, object]:

@@ -31,7 +31,10 @@ class Row:
 
 
 def typed_rows(typed: Request, match: Match) -> list[Row]:
-    """Every combination of the lists' values. That of their first values is the baseline."""
+    """Every combination of the lists' values. That of their first values is the baseline.
+
+    An idea is judged on equal data, so its baseline is the first row with the same values of the `data.` keys.
+    """
     lists, folds = _lists(typed), _folds(typed)
     if not lists:
         raise UserError("task=compare needs a key with several values, as in conv=standard,steerable, or experiment=.")
@@ -45,9 +48,12 @@ def typed_rows(typed: Request, match: Match) -> list[Row]:
     rows: dict[str, Row] = {}
     for request in requests:
         cell = {key: str(request.value(key)).strip("'") for key in keys if request.has(key)}
-        name, baseline = " ".join(map("=".join, cell.items())), next(iter(rows), None)
-        compared = frozenset(key for key in cell if request.value(key) != requests[0].value(key))
-        rows.setdefault(name, Row(name, request, baseline, compared, frozenset(keys), match, cell, folds))
+        name = " ".join(map("=".join, cell.items()))
+        on_equal_data = (row for row in rows.values() if row.request.only("data.") == request.only("data."))
+        baseline = next(on_equal_data, next(iter(rows.values()), None))
+        compared = frozenset(key for key in cell if baseline and request.value(key) != baseline.request.value(key))
+        row = Row(name, request, baseline.name if baseline else None, compared, frozenset(keys), match, cell, folds)
+        rows.setdefault(name, row)
     return list(rows.values())
 
 

@@ -4,7 +4,7 @@ from convsmith.core.messages import counted, duration
 from convsmith.reports.tables import is_in_percent, metric_name, metric_style, signed
 from convsmith.verdicts.lengths import Lengths
 from convsmith.verdicts.options import BLIND_TO_LEARNING
-from convsmith.verdicts.sequential import LAST_LOOK
+from convsmith.verdicts.sequential import LAST_LOOK, Outcome
 from convsmith.verdicts.verdict import RowVerdict, Verdict, tuned_text
 
 _VERBS = {
@@ -29,10 +29,11 @@ def sentence(row: RowVerdict, verdict: Verdict) -> str:
         _beside(row, verdict),
         _divergence(row),
         _epochs(row),
-        _crossed(row, verdict.metric),
-        _outlook(row, verdict.metric),
+        _rivals(row, verdict.metric),
+        _outlook(row, verdict),
         _limits(row, verdict),
-        _lengths(row.lengths, verdict.metric) if row.lengths else "",
+        _lengths(row.lengths, row.outcome, verdict.metric) if row.lengths else "",
+        "The time ended before task.lengths." if verdict.lacks_lengths else "",
     ]
     return " ".join(filter(None, parts))
 
@@ -46,8 +47,10 @@ def _claim(row: RowVerdict, verdict: Verdict) -> str:
     style, percent = metric_style(verdict.metric), "%" if is_in_percent(verdict.metric) else ""
     within = f" within ±{verdict.margin:g}" if row.outcome == "equivalent" else ""
     difference = _difference(verdict.metric, row.difference, row.low, row.high, f"; {row.seeds} seeds each")
+    is_withheld = row.outcome == "undecided" and (row.rivals or row.lacks_rivals)
+    verb = "has no verdict against" if is_withheld else _VERBS[row.outcome]
     return (
-        f"{row.row} {_VERBS[row.outcome]} {row.baseline}{within}: its {metric_name(verdict.metric, verdict.split)} is "
+        f"{row.row} {verb} {row.baseline}{within}: its {metric_name(verdict.metric, verdict.split)} is "
         f"{row.mean:{style}}{percent} against {row.baseline_mean:{style}}{percent}, a difference of {difference}"
     )
 
@@ -74,7 +77,8 @@ def _tuning(row: RowVerdict) -> str:
 def _beside(row: RowVerdict, verdict: Verdict) -> str:
     assert row.beside is not None
     difference = _difference(row.beside.metric, row.beside.difference, row.beside.low, row.beside.high)
-    return f"The {metric_name(row.beside.metric, verdict.split)} differs by {difference}."
+    shifted = " They train on different losses or targets, which shifts the loss." if row.shifts_the_loss else ""
+    return f"The {metric_name(row.beside.metric, verdict.split)} differs by {difference}.{shifted}"
 
 
 def _divergence(row: RowVerdict) -> str:
@@ -89,36 +93,49 @@ def _epochs(row: RowVerdict) -> str:
     )
 
 
-def _crossed(row: RowVerdict, metric: str) -> str:
-    if row.crossed is None:
+def _rivals(row: RowVerdict, metric: str) -> str:
+    if row.lacks_rivals:
+        return "The time ended before the loser was tried at other values. Repeat the command to go on."
+    if not row.rivals:
         return ""
-    difference = _difference(metric, row.crossed.value, row.crossed.low, row.crossed.high)
-    doubt = ", so it may be the tuning's and not the idea's" if row.outcome == "undecided" else ""
-    return f"With the better one's tuned values for both, the difference is {difference}{doubt}."
-
-
-def _outlook(row: RowVerdict, metric: str) -> str:
-    if row.learned_nothing:
+    last = row.rivals[-1]
+    if row.outcome == "undecided":
+        difference = _difference(metric, last.difference, last.low, last.high)
         return (
-            "They do not both beat guessing." if metric in BLIND_TO_LEARNING else "Neither does better than guessing."
+            f"With {last.row} at {tuned_text(last.tuned)} the difference is {difference}, so it may be the tuning's "
+            "and not the idea's."
         )
-    if row.outcome != "undecided" or row.is_the_tunings:
+    values = (tuned_text(one.tuned) + (", where it diverged" if one.diverged else "") for one in row.rivals)
+    return f"That also holds with {last.row} at {' and at '.join(values)}."
+
+
+def _outlook(row: RowVerdict, verdict: Verdict) -> str:
+    if row.learned_nothing:
+        is_blind = verdict.metric in BLIND_TO_LEARNING
+        return "They do not both beat guessing." if is_blind else "Neither does better than guessing."
+    if row.outcome != "undecided" or row.is_the_tunings or row.lacks_rivals:
         return ""
+    limit = "task.minutes" if verdict.out_of_time else "task.max_seeds"
     if row.seeds_needed is None or row.minutes_needed is None:
-        return f"Even {LAST_LOOK} seeds would probably not settle it."
+        return f"It stopped at {limit}, and may take over {LAST_LOOK} seeds to settle."
     more = duration(60 * row.minutes_needed)
-    return f"About {row.seeds_needed} seeds each (task.max_seeds) would probably settle it, in {more} more."
+    return f"It stopped at {limit}. About {row.seeds_needed} seeds each would probably settle it, in {more} more."
 
 
-def _lengths(lengths: Lengths, metric: str) -> str:
+def _lengths(lengths: Lengths, outcome: Outcome, metric: str) -> str:
     first, last, style = lengths.points[0], lengths.points[-1], metric_style(metric)
     diverged = sum(point.diverged for point in lengths.points)
     change = _difference(metric, lengths.change, lengths.change_low, lengths.change_high)
-    return (
-        f"The baseline needs {lengths.bound} {lengths.baseline_needs:.2g} times its training to equal it. The "
-        f"difference {_TRENDS[lengths.trend]} with training: {signed(first.difference, style)} at "
-        f"{counted(first.epochs, 'epoch')} and {signed(last.difference, style)} at {last.epochs}, a change of {change}."
-    ) + (f" In these, {counted(diverged, 'run')} diverged, and scored as guessing." if diverged else "")
+    needs = f"The baseline needs {lengths.bound} {lengths.baseline_needs:.2g} times its training to equal it."
+    parts = [
+        needs if outcome in ("better", "worse") else "",  # or the multiple would be one of noise
+        f"The difference {_TRENDS[lengths.trend]} with training: {signed(first.difference, style)} at "
+        f"{counted(first.epochs, 'epoch')} and {signed(last.difference, style)} at {last.epochs},",
+        f"a change of {change}.",
+        "Nothing is tuned anew for a length.",
+        f"In these, {counted(diverged, 'run')} diverged, and scored as guessing." if diverged else "",
+    ]
+    return " ".join(filter(None, parts))
 
 
 def _limits(row: RowVerdict, verdict: Verdict) -> str:

@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import ndtr, stdtrit
 
 Outcome = Literal["better", "worse", "equivalent", "undecided"]
 
@@ -106,13 +106,20 @@ class SequentialTest:
         return "better" if (interval.low > 0) == self.higher_is_better else "worse"
 
     def seeds_needed(self, values: Sequence[float], baseline: Sequence[float], difference: float) -> int | None:
-        """In all, to settle it four times in five if `difference` and the deviations are true. None if over 100."""
-        size = abs(difference)
-        room = max(size, self.margin - size)  # the interval must clear zero, or stay inside the margin
+        """In all, to settle it four times in five. None if over 100.
+
+        This is predictive power (Spiegelhalter et al., 1986), since `difference` is itself uncertain.
+        """
         variance = sum(_variance(sample, self.least_deviation) for sample in (values, baseline))
         for seeds in range(len(values) + 1, LAST_LOOK + 1):
-            factor = stdtrit(2 * seeds - 2, 1 - self._level(seeds) / 2) + ndtri(_POWER)
-            if factor * math.sqrt(variance / seeds) < room:
+            half_width = stdtrit(2 * seeds - 2, 1 - self._level(seeds) / 2) * math.sqrt(variance / seeds)
+            drift = math.sqrt(variance * (1 / len(values) - 1 / seeds)) or math.ulp(1)  # of the difference, by then
+            # It stays open if its size is too small to clear zero, and too large to stay inside the margin.
+            least = min(half_width, max(0.0, self.margin - half_width))
+            stays_open = sum(
+                ndtr((half_width - mean) / drift) - ndtr((least - mean) / drift) for mean in (difference, -difference)
+            )
+            if 1 - stays_open >= _POWER:
                 return seeds
         return None
 

@@ -8,6 +8,8 @@ Score = tuple[float, float]  # on validation images: the verdict's metric with l
 WORST: Score = math.inf, math.inf  # of a trial that has diverged, or whose value is not allowed
 FIRST_STEPS = 0, -1, 1
 MOST_TRIALS = 15
+_MOST_RIVALS = 2
+_DOUBT = 4 * math.sqrt(2)  # in deviations of a trial: how far luck may have moved two of them apart
 
 
 @dataclass
@@ -32,6 +34,12 @@ class Search:
     @property
     def is_at_edge(self) -> bool:
         return self.best in (min(self.scores), max(self.scores))
+
+    def rivals(self, deviation: float, difference: float) -> list[int]:
+        """The other steps that might in truth beat the best one by `difference`, if a trial has this `deviation`."""
+        limit = self.scores[self.best][0] + _DOUBT * deviation - difference
+        others = sorted(self.scores.keys() - {self.best}, key=lambda step: (self.scores[step], abs(step)))
+        return [step for step in others if self.scores[step][0] < limit][:_MOST_RIVALS]
 
     def wanted_step(self) -> int | None:
         """One beyond the edge that is best. The loss has a say too, since noise seldom hides its slope."""

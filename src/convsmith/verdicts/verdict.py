@@ -12,7 +12,8 @@ from convsmith.reports import groups
 from convsmith.verdicts.comparison import Comparison
 from convsmith.verdicts.contenders import Contender
 from convsmith.verdicts.lengths import Lengths, lengths_of
-from convsmith.verdicts.sequential import Interval, Outcome
+from convsmith.verdicts.rivals import Rival
+from convsmith.verdicts.sequential import Outcome
 
 VERDICT = "verdict.json"
 Tuned = dict[str, int | float | list[int | float]]  # with several folds, a value for each
@@ -25,6 +26,19 @@ class Beside(BaseModel):
     difference: float
     low: float
     high: float
+
+
+class RivalVerdict(BaseModel):
+    """The difference with other values for the row that lost."""
+
+    row: str
+    tuned: Tuned
+    outcome: Outcome
+    difference: float
+    low: float
+    high: float
+    seeds: int
+    diverged: int
 
 
 class RowVerdict(BaseModel):
@@ -41,8 +55,10 @@ class RowVerdict(BaseModel):
     baseline_mean: float | None = None
     beside: Beside | None = None  # the loss, or the top-1 error if the loss decides
     further: list[Beside] = []  # each of metrics= that all its seeds have
-    crossed: Interval | None = None  # the difference with the winner's tuned values for both, if that was tried
-    is_the_tunings: bool = False  # that difference is within the margin, or reversed
+    rivals: list[RivalVerdict] = []  # if the row is undecided, the last one has withheld its verdict
+    lacks_rivals: bool = False  # the time ended before they were tried
+    is_the_tunings: bool = False  # with the last rival, the difference is within the margin, or reversed
+    shifts_the_loss: bool = False  # the two train on different losses or targets
     learned_nothing: bool = False  # neither does better than guessing
     epochs: int
     baseline_epochs: int
@@ -74,6 +90,7 @@ class Verdict(BaseModel):
     split: str
     margin: float
     out_of_time: bool
+    lacks_lengths: bool  # the time ended before `task.lengths`
     command: list[str]
     rows: list[RowVerdict]
 
@@ -101,8 +118,11 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     test, values = comparison.test_of(row), comparison.values_of_pair(row)
     interval = test.interval(*values)
     look = comparison.looks[row]
-    verdict.outcome, verdict.learned_nothing, verdict.crossed = look.outcome, look.learned_nothing, look.crossed
-    verdict.is_the_tunings = look.is_final and look.outcome == "undecided" and look.crossed is not None
+    verdict.outcome, verdict.learned_nothing = look.outcome, look.learned_nothing
+    loser = row if look.loser == row.name else baseline
+    verdict.rivals, verdict.lacks_rivals = [_rival(loser, rival) for rival in look.rivals], look.lacks_rivals
+    verdict.is_the_tunings = look.is_final and look.outcome == "undecided" and bool(look.rivals)
+    verdict.shifts_the_loss = _targets(row) != _targets(baseline)
     verdict.difference, verdict.low, verdict.high = interval.value, interval.low, interval.high
     verdict.mean, verdict.baseline_mean = map(fmean, values)
     other = "top1_error" if comparison.options.metric == "loss" else "loss"
@@ -110,14 +130,32 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     for name in row.config.metric:
         with suppress(UserError):  # a seed lacks it, or measured it otherwise
             verdict.further.append(_beside(name, row, comparison))
-    size = (look.crossed or interval).value
-    if not look.is_final and (needed := test.seeds_needed(*values, size)):
+    size = (look.rivals[-1].interval if look.rivals else interval).value
+    if not (look.is_final or look.lacks_rivals) and (needed := test.seeds_needed(*values, size)):
         runs = [run for one in (row, baseline) for run in comparison.results(one, seeds)]
         seconds_a_seed = sum(run.result.seconds or 0 for run in runs if run.result) / seeds
         verdict.seeds_needed, verdict.minutes_needed = needed, (needed - seeds) * seconds_a_seed / at_a_time / 60
     if comparison.has_lengths:
         verdict.lengths = lengths_of(row, comparison)
     return verdict
+
+
+def _rival(loser: Contender, rival: Rival) -> RivalVerdict:
+    return RivalVerdict(
+        row=loser.name,
+        tuned=loser.tuned_with(rival.values),
+        outcome=rival.outcome,
+        difference=rival.interval.value,
+        low=rival.interval.low,
+        high=rival.interval.high,
+        seeds=rival.seeds,
+        diverged=rival.diverged,
+    )
+
+
+def _targets(one: Contender) -> object:
+    recipe = one.config.recipe
+    return one.config.part("loss").model_dump(), recipe.label_smoothing, recipe.mixup, recipe.cutmix, recipe.balance
 
 
 def _beside(metric: str, row: Contender, comparison: Comparison) -> Beside:
