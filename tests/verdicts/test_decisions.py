@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from convsmith.config.request import Request
 from convsmith.runs.result import Result
@@ -16,7 +17,7 @@ from tests.support import TINY
 from tests.verdicts.test_rows import planned
 
 
-def decided(error_of, *overrides, has_time=lambda title: True):
+def decided(error_of, *overrides, has_time=lambda title: True, has_diverged=lambda run: False):
     """`error_of` takes the activation, the rate's power of two, the epochs and the split. Each run adds noise."""
     rows = () if any(text.startswith("activation=") for text in overrides) else ["activation=relu,gelu"]
     comparison, trained = planned(*TINY, "recipe.lr=1", "task.max_seeds=8", *rows, *overrides), set()
@@ -26,7 +27,7 @@ def decided(error_of, *overrides, has_time=lambda title: True):
         settings = config.activation.name, round(np.log2(config.recipe.lr)), config.recipe.epochs, run.split
         assert (settings, run.seed) in trained
         noise = np.random.default_rng([run.seed, *repr(settings).encode()]).normal(0, 0.1)
-        error = error_of(*settings) + noise
+        error = 90 if has_diverged(run) else error_of(*settings) + noise
         return StoredRun(Path("runs"), "finished", Result.model_construct(top1_error=error, loss=error / 39))
 
     def require(title, runs, likely=()):
@@ -37,7 +38,7 @@ def decided(error_of, *overrides, has_time=lambda title: True):
                 ((config.activation.name, round(np.log2(config.recipe.lr)), config.recipe.epochs, run.split), run.seed)
             )
 
-    store = SimpleNamespace(scored=scored, scores=lambda run: scored(run).result.scores(), has_diverged=lambda _: False)
+    store = SimpleNamespace(scored=scored, scores=lambda run: scored(run).result.scores(), has_diverged=has_diverged)
     store.folder = Path("runs")
     comparison.run(SimpleNamespace(store=store, require=require))
     return comparison, *comparison.looks.items()
@@ -65,7 +66,29 @@ def test_a_lucky_rate_does_not_pass_for_a_good_idea():
     assert "has no verdict against" in sentences_of(comparison)[0]
     comparison, (_, look) = decided(lucky_trial(advantage=2))
     assert (look.outcome, look.seeds) == ("better", 3)
-    assert "also holds with activation=relu at recipe.lr=1." in sentences_of(comparison)[0]
+    assert "With activation=relu at recipe.lr=1, the difference is −2." in sentences_of(comparison)[0]
+    _, (_, look) = decided(lucky_trial(advantage=1), "task.margin=3")
+    assert (look.outcome, look.is_final, look.rivals[-1].outcome) == ("undecided", True, "equivalent")
+
+
+@pytest.mark.parametrize(("seeds", "outcome"), [({1}, "undecided"), ({5}, "undecided"), ({0, 2}, "better")])
+def test_a_rival_is_excused_only_if_it_mostly_diverges(seeds, outcome):
+    def has_diverged(run):
+        return run.label == "activation=relu recipe.lr=1" and run.seed in seeds
+
+    _, (_, look) = decided(lucky_trial(advantage=0), has_diverged=has_diverged)
+    assert (look.outcome, look.rivals[-1].diverged) == (outcome, len(seeds))
+
+
+def test_the_end_of_the_time_keeps_what_a_rival_has_shown():
+    titles = []
+
+    def has_time(title):
+        titles.append(title)
+        return not (title.startswith("Trying") and "Up to 6 seeds, for 1 open row" in titles)
+
+    comparison, (_, look) = decided(lucky_trial(advantage=0), "task.minutes=1", has_time=has_time)
+    assert comparison.is_out_of_time and (look.seeds, look.rivals[-1].outcome) == (5, "undecided")
 
 
 def test_nor_does_it_where_the_idea_only_moves_the_best_rate():

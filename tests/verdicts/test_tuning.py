@@ -37,3 +37,10 @@ def test_a_search_ends_where_nothing_changes_or_nothing_is_enough():
 def test_whole_numbers_stay_whole_and_rates_stay_short():
     assert [Search(3).value(step) for step in (-3, -1, 2)] == [1, 2, 12]
     assert repr(Search(0.3).value(-2)) == "0.075"
+
+
+def test_rivals_are_the_nearest_other_values_that_luck_may_have_put_behind():
+    scores = {step: (error, 0.0) for step, error in {0: 10.0, -1: 10.1, -2: 10.1, 1: 11.0, 2: 14.0, 3: 30.0}.items()}
+    assert Search(0.1, scores).rivals(deviation=1, difference=0.5) == [-1, -2]
+    assert Search(1, scores).rivals(deviation=1, difference=0.5) == [1, 2]  # half of 1 is 1 again
+    assert Search(1, scores).rivals(deviation=1, difference=6) == []

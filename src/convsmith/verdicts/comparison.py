@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from statistics import fmean
 
 from convsmith.core.messages import UserError, counted, info
 from convsmith.core.registry import REGISTRY
@@ -101,7 +102,7 @@ class Comparison:
                 if look.is_final:
                     still_open.remove(row)
                     info(f"{row.name}: {look.outcome} after {seeds} seeds")
-            if any(look.lacks_rivals for look in self.looks.values()):
+            if self.is_out_of_time:
                 raise OutOfTime
             if not still_open:
                 return
@@ -124,8 +125,9 @@ class Comparison:
             try:
                 rivals.append(rival := self._try_rival(row, loser, values, seeds, training))
             except OutOfTime:  # the other rows may need no further run
-                return Look(seeds, loser=loser.name, lacks_rivals=True)
-            if rival.outcome != outcome and not rival.diverged:  # values at which it diverges are not its best
+                self.is_out_of_time = True
+                return self.looks[row] if self.looks[row].rivals else Look(seeds, loser=loser.name, lacks_rivals=True)
+            if rival.interval and rival.outcome != outcome:
                 return Look(seeds, is_final=rival.outcome != "undecided", loser=loser.name, rivals=rivals)
         return Look(seeds, outcome, is_final=True, loser=loser.name, rivals=rivals)
 
@@ -137,19 +139,23 @@ class Comparison:
         by_seed = [loser.runs_with(values, number) for number in range(most_seeds + 1)]
         scores: list[float] = []
 
+        def require(seeds: int) -> None:
+            runs = chain(*by_seed[len(scores) : seeds])
+            training.require(f"Trying {loser.name} at other values", runs, likely=by_seed[seeds])
+
         def pair_of(seeds: int) -> Pair:
-            added = by_seed[len(scores) : seeds]
-            training.require(f"Trying {loser.name} at other values", chain(*added), likely=by_seed[seeds])
-            scores.extend(self._value(self._pooled(folds)) for folds in added)
+            require(seeds)
+            scores.extend(self._value(self._pooled(folds)) for folds in by_seed[len(scores) : seeds])
             return (scores[:seeds], theirs[:seeds]) if loser is row else (mine[:seeds], scores[:seeds])
 
         def diverged(seeds: int) -> int:
             return sum(any(map(self.store.has_diverged, folds)) for folds in by_seed[:seeds])
 
-        pair_of(FIRST_LOOK)
-        most_seeds = FIRST_LOOK if diverged(FIRST_LOOK) else most_seeds
+        require(FIRST_LOOK)
+        if fmean(map(self.store.has_diverged, chain(*by_seed[:FIRST_LOOK]))) > 0.5:  # these are plainly not its best
+            return Rival(values, FIRST_LOOK, diverged(FIRST_LOOK))
         seeds, interval, outcome = look_at_rival(self.test_of(row), most_seeds, pair_of)
-        return Rival(values, seeds, interval, outcome, diverged(seeds))
+        return Rival(values, seeds, diverged(seeds), interval, outcome)
 
     def _has_learned(self, one: Contender, seeds: int) -> bool:
         """Whether any run does clearly better than guessing: in top-1, by the loss, or by the verdict's metric."""

@@ -7,7 +7,7 @@ only withhold a verdict.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 from statistics import fmean, variance
 
@@ -21,9 +21,10 @@ Pair = tuple[Sequence[float], Sequence[float]]  # the scores of a row's seeds, a
 class Rival:
     values: Values
     seeds: int
-    interval: Interval  # the row's mean minus the baseline's, with these values for the loser
-    outcome: Outcome
-    diverged: int = 0
+    diverged: int  # of those seeds
+    # The row's mean minus the baseline's, with these values for the loser. None if it mostly diverges at them.
+    interval: Interval | None = None
+    outcome: Outcome = "undecided"
 
 
 def deviation_of(pair: Pair, test: SequentialTest) -> float:
@@ -53,9 +54,9 @@ def rival_values(winner: Contender, loser: Contender, deviation: float, differen
 def look_at_rival(
     test: SequentialTest, most_seeds: int, pair_of: Callable[[int], Pair]
 ) -> tuple[int, Interval, Outcome]:
-    """The first look that shows a sign, with its seeds; or else the last. `pair_of` gives so many seeds' scores."""
+    """The first look that settles it, with its seeds; or else the last. `pair_of` gives so many seeds' scores."""
     for seeds in range(FIRST_LOOK, most_seeds + 1):
         interval = test.interval(*pair_of(seeds))
-        if (outcome := replace(test, margin=0.0).outcome(interval)) != "undecided":
-            return seeds, interval, outcome
-    return most_seeds, interval, test.outcome(interval)
+        if (outcome := test.outcome(interval)) != "undecided":
+            break
+    return seeds, interval, outcome

@@ -5,7 +5,7 @@ from convsmith.reports.tables import is_in_percent, metric_name, metric_style, s
 from convsmith.verdicts.lengths import Lengths
 from convsmith.verdicts.options import BLIND_TO_LEARNING
 from convsmith.verdicts.sequential import LAST_LOOK, Outcome
-from convsmith.verdicts.verdict import RowVerdict, Verdict, tuned_text
+from convsmith.verdicts.verdict import RivalVerdict, RowVerdict, Verdict, tuned_text
 
 _VERBS = {
     "better": "is better than",
@@ -95,18 +95,20 @@ def _epochs(row: RowVerdict) -> str:
 
 def _rivals(row: RowVerdict, metric: str) -> str:
     if row.lacks_rivals:
-        return "The time ended before the loser was tried at other values. Repeat the command to go on."
+        return "The time ended before the loser had been tried at all its other values. Repeat the command to go on."
     if not row.rivals:
         return ""
-    last = row.rivals[-1]
     if row.outcome == "undecided":
-        difference = _difference(metric, last.difference, last.low, last.high)
-        return (
-            f"With {last.row} at {tuned_text(last.tuned)} the difference is {difference}, so it may be the tuning's "
-            "and not the idea's."
-        )
-    values = (tuned_text(one.tuned) + (", where it diverged" if one.diverged else "") for one in row.rivals)
-    return f"That also holds with {last.row} at {' and at '.join(values)}."
+        return f"{_rival(row.rivals[-1], metric)} So it may be the tuning's and not the idea's."
+    return " ".join(_rival(rival, metric) for rival in row.rivals)
+
+
+def _rival(rival: RivalVerdict, metric: str) -> str:
+    setting = f"With {rival.row} at {tuned_text(rival.tuned)}"
+    if rival.difference is None:
+        return f"{setting}, {rival.diverged} of {rival.seeds} seeds diverged."
+    seeds = f"; {rival.seeds} seeds" + (f", {rival.diverged} diverged" if rival.diverged else "")
+    return f"{setting}, the difference is {_difference(metric, rival.difference, rival.low, rival.high, seeds)}."
 
 
 def _outlook(row: RowVerdict, verdict: Verdict) -> str:

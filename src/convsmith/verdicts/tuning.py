@@ -39,7 +39,9 @@ class Search:
         """The other steps that might in truth beat the best one by `difference`, if a trial has this `deviation`."""
         limit = self.scores[self.best][0] + _DOUBT * deviation - difference
         others = sorted(self.scores.keys() - {self.best}, key=lambda step: (self.scores[step], abs(step)))
-        return [step for step in others if self.scores[step][0] < limit][:_MOST_RIVALS]
+        # Whole numbers may be the same at several steps.
+        by_value = {self.value(step): step for step in others if self.scores[step][0] < limit}
+        return [step for value, step in by_value.items() if value != self.value(self.best)][:_MOST_RIVALS]
 
     def wanted_step(self) -> int | None:
         """One beyond the edge that is best. The loss has a say too, since noise seldom hides its slope."""

@@ -29,14 +29,14 @@ class Beside(BaseModel):
 
 
 class RivalVerdict(BaseModel):
-    """The difference with other values for the row that lost."""
+    """The difference with other values for the row that lost. The numbers are None if it mostly diverges at them."""
 
     row: str
     tuned: Tuned
     outcome: Outcome
-    difference: float
-    low: float
-    high: float
+    difference: float | None
+    low: float | None
+    high: float | None
     seeds: int
     diverged: int
 
@@ -130,9 +130,10 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     for name in row.config.metric:
         with suppress(UserError):  # a seed lacks it, or measured it otherwise
             verdict.further.append(_beside(name, row, comparison))
-    size = (look.rivals[-1].interval if look.rivals else interval).value
+    size = ((look.rivals[-1].interval if look.rivals else None) or interval).value
     if not (look.is_final or look.lacks_rivals) and (needed := test.seeds_needed(*values, size)):
-        runs = [run for one in (row, baseline) for run in comparison.results(one, seeds)]
+        trained = [row, baseline, *([loser] if look.rivals else [])]  # a rival that withholds the verdict goes on too
+        runs = [run for one in trained for run in comparison.results(one, seeds)]
         seconds_a_seed = sum(run.result.seconds or 0 for run in runs if run.result) / seeds
         verdict.seeds_needed, verdict.minutes_needed = needed, (needed - seeds) * seconds_a_seed / at_a_time / 60
     if comparison.has_lengths:
@@ -141,13 +142,14 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
 
 
 def _rival(loser: Contender, rival: Rival) -> RivalVerdict:
+    interval = rival.interval
     return RivalVerdict(
         row=loser.name,
         tuned=loser.tuned_with(rival.values),
         outcome=rival.outcome,
-        difference=rival.interval.value,
-        low=rival.interval.low,
-        high=rival.interval.high,
+        difference=interval.value if interval else None,
+        low=interval.low if interval else None,
+        high=interval.high if interval else None,
         seeds=rival.seeds,
         diverged=rival.diverged,
     )
