@@ -5,7 +5,7 @@ source: >-
 cost: up to two hours on two cores, in runs of a minute and a half
 note: >-
   Twenty narrow layers and two epochs at 16 pixels favour whatever learns quickly, where the papers compare deep networks at convergence.
-# Seeds differ by about half a point, so two hours give intervals of ±0.5, and a margin must be twice that to settle every row.
+# Seeds differ by about half a point, so two hours cannot show that a difference is within much less than a point.
 compare: {metric: top1_error, margin: 1.0, max_seeds: 60, minutes: 120}
 overrides:
   [data=cifar10, data.image_size=16, model=pyramidnet, model.depth=20, model.width_multiplier=0.5, model.alpha=48, recipe=fast,

@@ -70,13 +70,11 @@ def test_the_promised_seeds_settle_it_four_times_in_five():
     for effect in random.normal(size=250):
         values, baseline = (random.normal(mean, size=100).tolist() for mean in (effect, 0))
         interval = test.interval(values[:8], baseline[:8])
-        if test.outcome(interval) == "undecided" and (
-            most := test.seeds_needed(values[:8], baseline[:8], interval.value)
-        ):
+        if test.outcome(interval) == "undecided" and (most := test.seeds_needed(values[:8], baseline[:8])):
             looks = (test.interval(values[:seeds], baseline[:seeds]) for seeds in range(9, most + 1))
             settled.append(any(test.outcome(look) != "undecided" for look in looks))
     assert len(settled) > 100 and 0.75 < np.mean(settled) < 0.95
-    assert SequentialTest(1, 0.0).seeds_needed([-1, 0, 1.01], [-1, 0, 1], 0.003) is None
+    assert SequentialTest(1, 0.0).seeds_needed([-1, 0, 1.01], [-1, 0, 1]) is None
 
 
 def test_the_length_that_equals_an_error():

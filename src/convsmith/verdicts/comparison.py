@@ -155,7 +155,7 @@ class Comparison:
         if fmean(map(self.store.has_diverged, chain(*by_seed[:FIRST_LOOK]))) > 0.5:  # these are plainly not its best
             return Rival(values, FIRST_LOOK, diverged(FIRST_LOOK))
         seeds, interval, outcome = look_at_rival(self.test_of(row), most_seeds, pair_of)
-        return Rival(values, seeds, diverged(seeds), interval, outcome)
+        return Rival(values, seeds, diverged(seeds), interval, outcome, pair_of(seeds))
 
     def _has_learned(self, one: Contender, seeds: int) -> bool:
         """Whether any run does clearly better than guessing: in top-1, by the loss, or by the verdict's metric."""

@@ -25,6 +25,7 @@ class Rival:
     # The row's mean minus the baseline's, with these values for the loser. None if it mostly diverges at them.
     interval: Interval | None = None
     outcome: Outcome = "undecided"
+    scores: Pair | None = None  # behind the interval
 
 
 def deviation_of(pair: Pair, test: SequentialTest) -> float:

@@ -105,11 +105,12 @@ class SequentialTest:
             return "undecided"
         return "better" if (interval.low > 0) == self.higher_is_better else "worse"
 
-    def seeds_needed(self, values: Sequence[float], baseline: Sequence[float], difference: float) -> int | None:
+    def seeds_needed(self, values: Sequence[float], baseline: Sequence[float]) -> int | None:
         """In all, to settle it four times in five. None if over 100.
 
-        This is predictive power (Spiegelhalter et al., 1986), since `difference` is itself uncertain.
+        This is predictive power (Spiegelhalter et al., 1986), since the difference is itself uncertain.
         """
+        difference = self.interval(values, baseline).value
         variance = sum(_variance(sample, self.least_deviation) for sample in (values, baseline))
         for seeds in range(len(values) + 1, LAST_LOOK + 1):
             half_width = stdtrit(2 * seeds - 2, 1 - self._level(seeds) / 2) * math.sqrt(variance / seeds)

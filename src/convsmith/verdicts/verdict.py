@@ -130,8 +130,8 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     for name in row.config.metric:
         with suppress(UserError):  # a seed lacks it, or measured it otherwise
             verdict.further.append(_beside(name, row, comparison))
-    size = ((look.rivals[-1].interval if look.rivals else None) or interval).value
-    if not (look.is_final or look.lacks_rivals) and (needed := test.seeds_needed(*values, size)):
+    unsettled = (look.rivals[-1].scores if look.rivals else None) or values
+    if not (look.is_final or look.lacks_rivals) and (needed := test.seeds_needed(*unsettled)):
         trained = [row, baseline, *([loser] if look.rivals else [])]  # a rival that withholds the verdict goes on too
         runs = [run for one in trained for run in comparison.results(one, seeds)]
         seconds_a_seed = sum(run.result.seconds or 0 for run in runs if run.result) / seeds
