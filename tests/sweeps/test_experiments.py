@@ -105,7 +105,7 @@ def test_a_report_before_any_run_shows_the_published_values():
 
 def test_a_dry_run_builds_and_writes_nothing():
     out = succeed("task=sweep", "experiment=claims_small", "task.rows=stagewise", "task.dry_run=true")
-    assert "19,346" in out and "in all" in out and not list(Path().iterdir())
+    assert "68,402" in out and "in all" in out and not list(Path().iterdir())
 
 
 def test_a_dry_run_multiplies_the_time_of_real_steps(monkeypatch):

@@ -131,7 +131,7 @@ def test_folds_lengths_a_grid_and_a_logger():
     scored = [result_of(Path("runs/compare", name))["validation"] for name in row.runs]
     assert row.mean == pytest.approx(sum(one["top1_error"] * one["samples"] for one in scored) / (3 * 1438))
     assert [point.epochs for point in row.lengths.points] == [1, 2]
-    assert row.lengths.points[1].baseline_mean < row.baseline_mean and "times its training" in row.sentence
+    assert row.lengths.points[1].baseline_mean < row.baseline_mean and "with training" in row.sentence
 
     out = succeed("task=compare", *settings, "data.train_fraction=1,0.25", "logger=wandb", "run_dir=grid")
     assert len(verdict_of("grid")["rows"]) == 3 and "(baseline)" in out

@@ -67,16 +67,25 @@ def test_a_lucky_rate_does_not_pass_for_a_good_idea():
     comparison, (_, look) = decided(lucky_trial(advantage=2))
     assert (look.outcome, look.seeds) == ("better", 3)
     assert "With activation=relu at recipe.lr=1, the difference is −2." in sentences_of(comparison)[0]
-    _, (_, look) = decided(lucky_trial(advantage=1), "task.margin=3")
+
+
+def test_a_rival_within_the_margin_ends_a_row_only_if_that_cannot_become_equivalent():
+    comparison, (_, look) = decided(lucky_trial(advantage=1), "task.margin=3")
     assert (look.outcome, look.is_final, look.rivals[-1].outcome) == ("undecided", True, "equivalent")
+    assert "That is within ±3" in sentences_of(comparison)[0]
+    _, (_, look) = decided(lucky_trial(advantage=1), "task.margin=4.7")
+    assert look.outcome == "equivalent" and look.seeds > 3
 
 
-@pytest.mark.parametrize(("seeds", "outcome"), [({1}, "undecided"), ({5}, "undecided"), ({0, 2}, "better")])
-def test_a_rival_is_excused_only_if_it_mostly_diverges(seeds, outcome):
+@pytest.mark.parametrize(
+    ("seeds", "advantage", "outcome"),
+    [({1}, 0, "undecided"), ({5}, 0, "undecided"), ({0, 2}, 0, "better"), ({1}, 2, "better")],
+)
+def test_a_rival_is_excused_only_if_it_mostly_diverges(seeds, advantage, outcome):
     def has_diverged(run):
         return run.label == "activation=relu recipe.lr=1" and run.seed in seeds
 
-    _, (_, look) = decided(lucky_trial(advantage=0), has_diverged=has_diverged)
+    _, (_, look) = decided(lucky_trial(advantage), has_diverged=has_diverged)
     assert (look.outcome, look.rivals[-1].diverged) == (outcome, len(seeds))
 
 
@@ -89,6 +98,13 @@ def test_the_end_of_the_time_keeps_what_a_rival_has_shown():
 
     comparison, (_, look) = decided(lucky_trial(advantage=0), "task.minutes=1", has_time=has_time)
     assert comparison.is_out_of_time and (look.seeds, look.rivals[-1].outcome) == (5, "undecided")
+    assert "stopped at task.minutes" in sentences_of(comparison)[0]
+
+
+def test_more_minutes_are_not_advised_at_the_last_seed():
+    overrides = "task.tune=[]", "task.max_seeds=3", "task.margin=0", "task.lengths=2", "task.minutes=1"
+    comparison, _ = decided(lambda *_: 20, *overrides, has_time=lambda title: title != "Other lengths")
+    assert comparison.is_out_of_time and "stopped at task.max_seeds" in sentences_of(comparison)[0]
 
 
 def test_nor_does_it_where_the_idea_only_moves_the_best_rate():

@@ -75,6 +75,9 @@ def test_the_promised_seeds_settle_it_four_times_in_five():
             settled.append(any(test.outcome(look) != "undecided" for look in looks))
     assert len(settled) > 100 and 0.75 < np.mean(settled) < 0.95
     assert SequentialTest(1, 0.0).seeds_needed([-1, 0, 1.01], [-1, 0, 1]) is None
+    beyond_the_margin = [1.9, 2, 2.1], [-0.1, 0, 0.1]
+    assert test.seeds_needed(*beyond_the_margin) == 4
+    assert test.seeds_needed(*beyond_the_margin, as_equivalent=True) is None
 
 
 def test_the_length_that_equals_an_error():

@@ -105,6 +105,7 @@ def _verdict(job: Job, comparison: Comparison, at_a_time: int) -> Verdict:
         higher_is_better=comparison.higher_is_better,
         split=comparison.options.split,
         margin=comparison.options.chosen_margin,
+        max_seeds=comparison.options.max_seeds,
         out_of_time=comparison.is_out_of_time,
         lacks_lengths=bool({*comparison.options.lengths} - {1}) and not comparison.has_lengths,
         command=job.request.arguments(),

@@ -128,7 +128,9 @@ class Comparison:
                 self.is_out_of_time = True
                 return self.looks[row] if self.looks[row].rivals else Look(seeds, loser=loser.name, lacks_rivals=True)
             if rival.interval and rival.outcome != outcome:
-                return Look(seeds, is_final=rival.outcome != "undecided", loser=loser.name, rivals=rivals)
+                may_become_equivalent = rival.outcome == "equivalent" and test.reaches_the_margin(interval)
+                is_open = rival.outcome == "undecided" or may_become_equivalent
+                return Look(seeds, is_final=not is_open, loser=loser.name, rivals=rivals)
         return Look(seeds, outcome, is_final=True, loser=loser.name, rivals=rivals)
 
     def _try_rival(
@@ -146,10 +148,16 @@ class Comparison:
         def pair_of(seeds: int) -> Pair:
             require(seeds)
             scores.extend(self._value(self._pooled(folds)) for folds in by_seed[len(scores) : seeds])
-            return (scores[:seeds], theirs[:seeds]) if loser is row else (mine[:seeds], scores[:seeds])
+            # Scored as guessing, one diverged seed would be noise enough to hide any defeat. This favours the loser.
+            best = (max if self.higher_is_better else min)(scores[:seeds])
+            its = [best if has_diverged(number) else scores[number] for number in range(seeds)]
+            return (its, theirs[:seeds]) if loser is row else (mine[:seeds], its)
+
+        def has_diverged(number: int) -> bool:
+            return any(map(self.store.has_diverged, by_seed[number]))
 
         def diverged(seeds: int) -> int:
-            return sum(any(map(self.store.has_diverged, folds)) for folds in by_seed[:seeds])
+            return sum(map(has_diverged, range(seeds)))
 
         require(FIRST_LOOK)
         if fmean(map(self.store.has_diverged, chain(*by_seed[:FIRST_LOOK]))) > 0.5:  # these are plainly not its best

@@ -29,7 +29,7 @@ def sentence(row: RowVerdict, verdict: Verdict) -> str:
         _beside(row, verdict),
         _divergence(row),
         _epochs(row),
-        _rivals(row, verdict.metric),
+        _rivals(row, verdict),
         _outlook(row, verdict),
         _limits(row, verdict),
         _lengths(row.lengths, row.outcome, verdict.metric) if row.lengths else "",
@@ -93,21 +93,26 @@ def _epochs(row: RowVerdict) -> str:
     )
 
 
-def _rivals(row: RowVerdict, metric: str) -> str:
+def _rivals(row: RowVerdict, verdict: Verdict) -> str:
     if row.lacks_rivals:
         return "The time ended before the loser had been tried at all its other values. Repeat the command to go on."
     if not row.rivals:
         return ""
-    if row.outcome == "undecided":
-        return f"{_rival(row.rivals[-1], metric)} So it may be the tuning's and not the idea's."
-    return " ".join(_rival(rival, metric) for rival in row.rivals)
+    if row.outcome != "undecided":
+        return " ".join(_rival(rival, verdict.metric) for rival in row.rivals)
+    last = row.rivals[-1]
+    if last.outcome == "equivalent":
+        return f"{_rival(last, verdict.metric)} That is within ±{verdict.margin:g}, so the idea may not matter."
+    return f"{_rival(last, verdict.metric)} So it may be the tuning's and not the idea's."
 
 
 def _rival(rival: RivalVerdict, metric: str) -> str:
     setting = f"With {rival.row} at {tuned_text(rival.tuned)}"
     if rival.difference is None:
         return f"{setting}, {rival.diverged} of {rival.seeds} seeds diverged."
-    seeds = f"; {rival.seeds} seeds" + (f", {rival.diverged} diverged" if rival.diverged else "")
+    seeds = f"; {rival.seeds} seeds" + (
+        f", {rival.diverged} diverged and given its best score" if rival.diverged else ""
+    )
     return f"{setting}, the difference is {_difference(metric, rival.difference, rival.low, rival.high, seeds)}."
 
 
@@ -117,7 +122,7 @@ def _outlook(row: RowVerdict, verdict: Verdict) -> str:
         return "They do not both beat guessing." if is_blind else "Neither does better than guessing."
     if row.outcome != "undecided" or row.is_the_tunings or row.lacks_rivals:
         return ""
-    limit = "task.minutes" if verdict.out_of_time else "task.max_seeds"
+    limit = "task.minutes" if row.seeds < verdict.max_seeds else "task.max_seeds"
     if row.seeds_needed is None or row.minutes_needed is None:
         return f"It stopped at {limit}, and may take over {LAST_LOOK} seeds to settle."
     more = duration(60 * row.minutes_needed)

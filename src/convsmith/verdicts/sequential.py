@@ -105,8 +105,14 @@ class SequentialTest:
             return "undecided"
         return "better" if (interval.low > 0) == self.higher_is_better else "worse"
 
-    def seeds_needed(self, values: Sequence[float], baseline: Sequence[float]) -> int | None:
-        """In all, to settle it four times in five. None if over 100.
+    def reaches_the_margin(self, interval: Interval) -> bool:
+        """Whether the difference may still lie within it."""
+        return interval.low < self.margin and -self.margin < interval.high
+
+    def seeds_needed(
+        self, values: Sequence[float], baseline: Sequence[float], as_equivalent: bool = False
+    ) -> int | None:
+        """In all, to settle it four times in five, in any way or `as_equivalent`. None if over 100.
 
         This is predictive power (Spiegelhalter et al., 1986), since the difference is itself uncertain.
         """
@@ -116,9 +122,10 @@ class SequentialTest:
             half_width = stdtrit(2 * seeds - 2, 1 - self._level(seeds) / 2) * math.sqrt(variance / seeds)
             drift = math.sqrt(variance * (1 / len(values) - 1 / seeds)) or math.ulp(1)  # of the difference, by then
             # It stays open if its size is too small to clear zero, and too large to stay inside the margin.
-            least = min(half_width, max(0.0, self.margin - half_width))
+            most = math.inf if as_equivalent else half_width
+            least = min(most, max(0.0, self.margin - half_width))
             stays_open = sum(
-                ndtr((half_width - mean) / drift) - ndtr((least - mean) / drift) for mean in (difference, -difference)
+                ndtr((most - mean) / drift) - ndtr((least - mean) / drift) for mean in (difference, -difference)
             )
             if 1 - stays_open >= _POWER:
                 return seeds

@@ -89,6 +89,7 @@ class Verdict(BaseModel):
     higher_is_better: bool
     split: str
     margin: float
+    max_seeds: int
     out_of_time: bool
     lacks_lengths: bool  # the time ended before `task.lengths`
     command: list[str]
@@ -130,8 +131,9 @@ def judge(row: Contender, comparison: Comparison, at_a_time: int) -> RowVerdict:
     for name in row.config.metric:
         with suppress(UserError):  # a seed lacks it, or measured it otherwise
             verdict.further.append(_beside(name, row, comparison))
-    unsettled = (look.rivals[-1].scores if look.rivals else None) or values
-    if not (look.is_final or look.lacks_rivals) and (needed := test.seeds_needed(*unsettled)):
+    as_equivalent = bool(look.rivals) and look.rivals[-1].outcome == "equivalent"  # no other outcome is left then
+    unsettled = (look.rivals[-1].scores if look.rivals and not as_equivalent else None) or values
+    if not (look.is_final or look.lacks_rivals) and (needed := test.seeds_needed(*unsettled, as_equivalent)):
         trained = [row, baseline, *([loser] if look.rivals else [])]  # a rival that withholds the verdict goes on too
         runs = [run for one in trained for run in comparison.results(one, seeds)]
         seconds_a_seed = sum(run.result.seconds or 0 for run in runs if run.result) / seeds
