@@ -8,4 +8,3 @@ nesterov: true      # for the filters and for the rest
 steps: 5            # of Newton and Schulz's iteration
 betas: [0.9, 0.95]  # of the AdamW that takes all but the convolutions
 widest: 1024  # a matrix whose shorter side is longer takes Adam's step; null for no limit
-adam_rank: 16  # such a matrix gets √(this / its shorter side) of the rate; null for all of it

@@ -179,19 +179,3 @@ def test_a_very_wide_matrix_takes_adams_step(optimizer):
     by_muon = {weight for group in optimizer.param_groups if group["use_muon"] for weight in group["params"]}
     wide = [weight for weight in network.parameters() if weight.shape == (1100, 1100)]
     assert wide and by_muon.isdisjoint(wide) and by_muon
-
-
-@pytest.mark.parametrize(("typed", "rate"), [("16", 0.002), ("null", 0.01)])
-def test_its_rate_falls_with_the_root_of_its_width(typed, rate):
-    head = "head=bow_resnet", "head.width=400", "head.words=500"
-    network, optimizer = optimizer_of(
-        "model.depth=11",
-        "model.alpha=6",
-        *head,
-        "optimizer=muon",
-        "optimizer.widest=300",
-        f"optimizer.adam_rank={typed}",
-    )
-    rates = {weight: group["lr"] for group in optimizer.param_groups for weight in group["params"]}
-    assert len(rates) == len(list(network.parameters()))
-    assert (rates[network.head.words.conv.weight], rates[network.head.classifier.weight]) == (pytest.approx(rate), 0.01)

@@ -1,7 +1,6 @@
 """The `optimizer` group. The rate, its schedule and the weight decay are the recipe's."""
 
 import inspect
-import math
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -118,11 +117,7 @@ class _MuonKeys(OptimizerConfig):
 
     def orthogonalized(self, weights: set["Parameter"]) -> set["Parameter"]:
         """Without the matrices that are wide on both sides, which would take far longer than the rest of a step."""
-        return {w for w in weights if self.widest is None or _shorter_side(w) <= self.widest}
-
-
-def _shorter_side(weight: "Parameter") -> int:
-    return min(len(weight), weight.numel() // len(weight))
+        return {w for w in weights if self.widest is None or min(len(w), w.numel() // len(w)) <= self.widest}
 
 
 @register("optimizer", "muon")
@@ -130,25 +125,19 @@ class MuonConfig(_MuonKeys):
     """Muon takes each convolution's filters, or coefficients, as one matrix. AdamW takes the rest."""
 
     nesterov: bool
-    adam_rank: PositiveInt | None = None
 
     def optimize(self, parameters: list["Parameter"], network: "Classifier", recipe: "RecipeConfig") -> "Optimizer":
         from convsmith.methods.muon import Muon
 
         # A registered head is one classifier as far as we know, and its convolutions are hidden layers all the same.
         filters = network.layer_weights(linear=False, skip_classifier=not network.spec.head.needs_plugin)
-        narrow = self.orthogonalized(filters)
-        wide = filters - narrow if self.adam_rank else set()
+        filters = self.orthogonalized(filters)
         matrices, *vectors = _groups(parameters, network, recipe)
         groups = [
-            matrices | {"params": [p for p in matrices["params"] if p in narrow], "use_muon": True},
-            matrices | {"params": [p for p in matrices["params"] if p not in narrow | wide], "use_muon": False},
+            matrices | {"params": [p for p in matrices["params"] if p in filters], "use_muon": True},
+            matrices | {"params": [p for p in matrices["params"] if p not in filters], "use_muon": False},
             *(group | {"use_muon": False} for group in vectors),
         ]
-        for weight in (p for p in matrices["params"] if p in wide):
-            # Adam's step lies in a few directions, where Muon's is spread over all. Each is to move as far.
-            share = min(1.0, math.sqrt((self.adam_rank or 0) / _shorter_side(weight)))
-            groups.append(matrices | {"params": [weight], "use_muon": False, "lr": recipe.lr * share})
         return Muon(groups, recipe.lr, self.momentum, self.nesterov, self.steps, self.betas)
 
 
