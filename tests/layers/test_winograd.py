@@ -5,7 +5,10 @@ import torch.nn.functional as F
 from convsmith.layers.winograd import winograd_conv, winograd_pays
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 4, 4), (70, 16, 8, 12), (2, 3, 72, 64), (40, 9, 6, 9), (130, 4, 3, 3)])
+@pytest.mark.parametrize(
+    "shape",
+    [(3, 5, 4, 4), (70, 16, 8, 12), (2, 3, 72, 64), (40, 9, 6, 9), (130, 4, 3, 3), (130, 4, 2, 2), (2, 3, 4, 8)],
+)
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_values_and_gradients_are_those_of_a_convolution_in_double_precision(shape, layout):
     x = torch.randn(shape).to(memory_format=layout).requires_grad_()
