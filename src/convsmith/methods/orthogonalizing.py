@@ -139,10 +139,10 @@ class _Batch:
 
 
 def _gram_pays(matrices: Tensor, dtype: torch.dtype, steps: int) -> bool:
-    """For the largest matrices on a CPU. It takes more operations, and each step magnifies its rounding."""
+    """For large, long matrices on a CPU. It takes more operations, and each step magnifies its rounding."""
     _, short, long = matrices.shape
     is_precise = dtype == torch.float32 and steps <= 4
-    return matrices.device.type == "cpu" and is_precise and short >= 256 and long >= 6 * short
+    return matrices.device.type == "cpu" and is_precise and short >= 96 and long >= 3 * short
 
 
 class _GramBatch:

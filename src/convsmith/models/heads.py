@@ -29,9 +29,12 @@ class GlobalPool(nn.Module):
         self.kind = kind
 
     def forward(self, x: Tensor) -> Tensor:
-        # Adaptive pooling keeps the gradient channels-last; mean() and amax() would not.
-        pooled = F.adaptive_avg_pool2d(x, 1) if self.kind == "avg" else F.max_pool2d(x, x.shape[2:])
-        return pooled.flatten(1)
+        # Pooling keeps the gradient channels-last; mean() and amax() would not.
+        if self.kind == "max":
+            return F.max_pool2d(x, x.shape[2:]).flatten(1)
+        if self.training and x.is_cpu:  # the adaptive pool's gradient is a broadcast view, which slows GELU's fourfold
+            return F.avg_pool2d(x, x.shape[2:]).flatten(1)
+        return F.adaptive_avg_pool2d(x, 1).flatten(1)
 
     def extra_repr(self) -> str:
         return self.kind
