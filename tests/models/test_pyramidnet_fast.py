@@ -5,9 +5,16 @@ import torch
 
 import convsmith
 from convsmith.analysis.complexity import totals
+from convsmith.config.root import Config
+from convsmith.layers.norm import convert_sync_batchnorm
 from convsmith.models.backbone import Execution
+from convsmith.models.classifier import create_network
 from convsmith.models.pyramidnet import PatchComponents
 from tests.support import config_of
+
+
+def gradient_of(network):
+    return torch.cat([parameter.grad.flatten() for parameter in network.parameters() if parameter.requires_grad])
 
 
 def test_its_default_run_has_the_arithmetic_that_the_docs_state():
@@ -25,6 +32,17 @@ def test_the_first_layer_is_an_orthonormal_basis_with_both_signs_and_never_learn
     assert torch.equal(basis, -negatives)
 
 
+def test_no_gradient_reaches_the_stem_unless_a_stored_run_trained_it():
+    network, images = convsmith.create_model("pyramidnet_fast", "model.alpha=2"), torch.randn(2, 3, 8, 8)
+    assert not network.backbone.stem(images).requires_grad
+    convert_sync_batchnorm(network, on_gpu=False)
+    assert not any(parameter.requires_grad for parameter in network.backbone.stem.parameters())
+    stored = config_of("model=pyramidnet_fast", "model.alpha=2").to_stored()
+    del stored["model"]["fixed_stem"]
+    stem = create_network(Config.from_stored(stored, "A stored run").network, seed=0).backbone.stem
+    assert stem(images).requires_grad and (stem.bn.weight == 1).all()
+
+
 @pytest.mark.parametrize("side", [32, 15])
 def test_the_cpus_fast_path_computes_the_same_function(side):
     plain = convsmith.create_model("pyramidnet_fast", "model.alpha=7", "seed=0")
@@ -35,7 +53,7 @@ def test_the_cpus_fast_path_computes_the_same_function(side):
     torch.testing.assert_close(*logits, atol=1e-4, rtol=1e-4)
     for found in logits:
         found.square().sum().backward()
-    one, other = (torch.cat([p.grad.flatten() for p in network.parameters()]) for network in (plain, fast))
+    one, other = map(gradient_of, (plain, fast))
     assert (one - other).norm() < 1e-2 * one.norm()  # a max-pool may break a near tie the other way
 
 
@@ -44,4 +62,4 @@ def test_grey_images_give_first_gradients_of_an_ordinary_size(depth):
     network = convsmith.create_model("pyramidnet_fast", "model.alpha=2", f"model.depth={depth}", "seed=0")
     grey = torch.randn(16, 1, 16, 16).expand(-1, 3, -1, -1)
     torch.nn.functional.cross_entropy(network(grey), torch.arange(16) % 10).backward()
-    assert torch.cat([parameter.grad.flatten() for parameter in network.parameters()]).norm() < 30
+    assert gradient_of(network).norm() < 30

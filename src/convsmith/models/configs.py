@@ -229,3 +229,4 @@ class FastPyramidNetConfig(PyramidNetConfig):
     implementation = "models.pyramidnet:FastPyramidNet"
 
     first_noise: NonNegativeFloat = 0.5
+    fixed_stem: bool = False  # as in stored configs that lack the key

@@ -207,6 +207,15 @@ class PatchComponents(nn.Conv2d):
         self.register_buffer("weight", torch.cat([filters, -filters]))
 
 
+def whitening_norm(fixed: bool) -> nn.BatchNorm2d:
+    """For `PatchComponents`. If it is `fixed`, the first convolution is spared the gradient of its input."""
+    norm = nn.BatchNorm2d(WHITENED_CHANNELS).requires_grad_(not fixed)
+    if fixed:  # about where training takes them: of each four patterns, the three edges count for more than the mean
+        norm.weight.view(-1, 4).copy_(torch.tensor([0.7, 2, 2, 2]))
+        norm.bias.view(-1, 4).copy_(torch.tensor([0.3, 1, 1, 1]))
+    return norm
+
+
 class FastPyramidNet(PyramidNet):
     """The paper's units, with GELU for ReLU and max-pools for strides, after a stem that whitens.
 
@@ -217,7 +226,7 @@ class FastPyramidNet(PyramidNet):
     bn_eps = 5e-4  # a smaller one would let whitening amplify the finest colour patterns, which are mostly noise
 
     def __init__(self, config: FastPyramidNetConfig, spec: NetworkSpec) -> None:
-        stem = OrderedDict(components=PatchComponents(), bn=nn.BatchNorm2d(WHITENED_CHANNELS), gelu=nn.GELU())
+        stem = OrderedDict(components=PatchComponents(), bn=whitening_norm(config.fixed_stem), gelu=nn.GELU())
         super().__init__(nn.Sequential(stem), WHITENED_CHANNELS, stem_stride=1)
         self.first_noise = config.first_noise
         widths, bottleneck = plan_widths(config, WHITENED_CHANNELS, small=True)
