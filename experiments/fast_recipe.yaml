@@ -8,7 +8,9 @@ compare: {tune: [], max_seeds: 3}
 overrides: [model=pyramidnet_fast, model.alpha=4]
 rows:
   - name: plain
-    overrides: [recipe.epochs=6, "recipe.sizes=[]", recipe.mirror_filters=false]
+    overrides:
+      [recipe.epochs=7, recipe.batch_size=128, "recipe.sizes=[]", recipe.mirror_filters=false, model.fixed_stem=false,
+      model.first_noise=0]
   - name: fast
     baseline: plain
-    overrides: [recipe.epochs=10]
+    overrides: [recipe.epochs=12]

@@ -5,7 +5,8 @@ defaults:
   - _self_
 
 name: fast
-epochs: 11
+epochs: 12
+batch_size: ${by_data:256,128}  # CIFAR has enough images for the larger one, and your own may not
 weight_decay: 5.0e-4
 decay_bn_and_bias: false
 schedule: linear

@@ -21,7 +21,7 @@ def test_its_default_run_has_the_arithmetic_that_the_docs_state():
     config = config_of("model=pyramidnet_fast")
     assert config.recipe.name == "fast"
     flops = [totals(config.network, side)["flops"] for side in config.recipe.sizes]
-    assert 6 * sum(flops) / len(flops) * 50_000 * config.recipe.epochs == pytest.approx(0.154e15, rel=0.005)
+    assert 6 * sum(flops) / len(flops) * 50_000 * config.recipe.epochs == pytest.approx(0.168e15, rel=0.005)
 
 
 def test_the_first_layer_is_an_orthonormal_basis_with_both_signs_and_never_learns():

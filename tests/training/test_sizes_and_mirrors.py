@@ -82,6 +82,11 @@ def test_the_defaults_fit_the_data_and_the_network(typed, sizes, mirrored):
     assert (recipe.sizes, recipe.mirror_filters) == (sizes, mirrored)
 
 
+def test_only_cifar_takes_the_larger_batch():
+    sizes = [config_of(*FAST, f"data={name}").recipe.batch_size for name in ("cifar100", "folder", "digits")]
+    assert sizes == [256, 128, 128]
+
+
 def test_typed_values_that_do_not_fit_are_refused(digits_run):
     assert "above data.image_size=8" in refuse(*TINY, "recipe.sizes=[16]")
     assert "one size" in refuse(*TINY, "recipe.sizes=[6,8]", "head=fc")

@@ -45,21 +45,30 @@ def _by_unit(basic: Any, bottleneck: Any, *, _root_: DictConfig) -> Any:
     return bottleneck if _root_.model.unit == "bottleneck" else basic
 
 
+def _is_benchmark(root: DictConfig) -> bool:
+    """CIFAR or ImageNet, whose images we know."""
+    return root.data.kind == "cifar" or root.data.get("official_counts") is not None
+
+
+def _by_data(benchmark: Any, other: Any, *, _root_: DictConfig) -> Any:
+    return benchmark if _is_benchmark(_root_) else other
+
+
 def _safe_flip(*, _root_: DictConfig) -> bool:
     """Whether mirror images are known to keep their class. On users' own data they are not."""
-    return _root_.data.kind == "cifar" or _root_.data.get("official_counts") is not None
+    return _is_benchmark(_root_)
 
 
 def _safe_shift(pixels: int, *, _root_: DictConfig) -> int:
     """On users' own data a sixteenth of the side at most, since a class may be told by its place."""
     size = _root_.data.image_size
-    return pixels if _safe_flip(_root_=_root_) or not isinstance(size, int) else min(pixels, size // 16)
+    return pixels if _is_benchmark(_root_) or not isinstance(size, int) else min(pixels, size // 16)
 
 
 @contextmanager
 def hydra_for(request: Request) -> Iterator[Hydra]:
     """A Hydra of our own. One that the calling program has is put back afterwards."""
-    for resolver in (_by_size, _by_unit, _safe_flip, _safe_shift):
+    for resolver in (_by_size, _by_unit, _by_data, _safe_flip, _safe_shift):
         OmegaConf.register_new_resolver(resolver.__name__.lstrip("_"), resolver, replace=True)
     path = create_config_search_path(str(HOME / "conf"))
     for folder in request.config_dirs:

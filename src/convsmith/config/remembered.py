@@ -16,7 +16,7 @@ COMPOSED: dict[str, Values] = {}  # a sweep hands these to its workers
 _MOST_COMPOSED = 64
 _OF_ONE_JOB = re.compile(r"seed=(?P<seed>0|[1-9]\d*)|run_dir='(?P<run_dir>[^'\\$]*)'")
 # Any but our own interpolations may read the seed, the environment or the clock.
-_MAY_VARY = re.compile(r"\$\{(?!by_size:|by_unit:|safe_flip:|safe_shift:|model\.input_size}|now:[^}]*}_sweep)")
+_MAY_VARY = re.compile(r"\$\{(?!by_(size|unit|data):|safe_flip:|safe_shift:|model\.input_size}|now:[^}]*}_sweep)")
 
 
 def composed_once(request: Request, parts: Mapping[str, str], compose: Callable[[Request], Values]) -> Values:
