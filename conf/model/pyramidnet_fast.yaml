@@ -9,7 +9,7 @@ parameters: null
 first_relu: true
 final_bn: true
 first_noise: 0.5  # the first layer starts as the identity plus this much of PyTorch's random values
-fixed_stem: true  # the stem's BatchNorm has set gains and biases, so no gradient goes back to it
+fixed_stem: true  # the stem learns nothing, so no gradient goes back to it
 shortcut: identity_zeros
 input_size: 32
 form: null

@@ -6,7 +6,7 @@ defaults:
 
 name: fast
 epochs: 12
-batch_size: ${by_data:256,128}  # CIFAR has enough images for the larger one, and your own may not
+batch_size: ${by_data:256,128}  # CIFAR and ImageNet have enough images for the larger one; your own may not
 weight_decay: 5.0e-4
 decay_bn_and_bias: false
 schedule: linear

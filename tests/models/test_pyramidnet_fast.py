@@ -10,7 +10,7 @@ from convsmith.layers.norm import convert_sync_batchnorm
 from convsmith.models.backbone import Execution
 from convsmith.models.classifier import create_network
 from convsmith.models.pyramidnet import PatchComponents
-from tests.support import config_of
+from tests.support import config_of, write_plugin
 
 
 def gradient_of(network):
@@ -35,12 +35,24 @@ def test_the_first_layer_is_an_orthonormal_basis_with_both_signs_and_never_learn
 def test_no_gradient_reaches_the_stem_unless_a_stored_run_trained_it():
     network, images = convsmith.create_model("pyramidnet_fast", "model.alpha=2"), torch.randn(2, 3, 8, 8)
     assert not network.backbone.stem(images).requires_grad
+    network.backbone.tail.bn.weight.requires_grad_(False)
+    trained = [parameter.requires_grad for parameter in network.parameters()]
     convert_sync_batchnorm(network, on_gpu=False)
-    assert not any(parameter.requires_grad for parameter in network.backbone.stem.parameters())
+    assert [parameter.requires_grad for parameter in network.parameters()] == trained
     stored = config_of("model=pyramidnet_fast", "model.alpha=2").to_stored()
     del stored["model"]["fixed_stem"]
     stem = create_network(Config.from_stored(stored, "A stored run").network, seed=0).backbone.stem
-    assert stem(images).requires_grad and (stem.bn.weight == 1).all()
+    assert stem(images).requires_grad and not hasattr(stem, "gains")
+
+
+def test_another_norm_gets_the_same_fixed_stem():
+    plugin = write_plugin("@convsmith.register('norm')\ndef same(channels): return nn.BatchNorm2d(channels, 5e-4)")
+    images = torch.randn(2, 3, 8, 8)
+    ours, theirs = (
+        convsmith.create_model("pyramidnet_fast", "model.alpha=2", *typed).train().backbone.stem(images)
+        for typed in ([], [plugin, "norm=same"])
+    )
+    assert torch.equal(ours, theirs) and not theirs.requires_grad
 
 
 @pytest.mark.parametrize("side", [32, 15])

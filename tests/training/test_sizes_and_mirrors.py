@@ -82,7 +82,7 @@ def test_the_defaults_fit_the_data_and_the_network(typed, sizes, mirrored):
     assert (recipe.sizes, recipe.mirror_filters) == (sizes, mirrored)
 
 
-def test_only_cifar_takes_the_larger_batch():
+def test_own_images_take_the_smaller_batch():
     sizes = [config_of(*FAST, f"data={name}").recipe.batch_size for name in ("cifar100", "folder", "digits")]
     assert sizes == [256, 128, 128]
 

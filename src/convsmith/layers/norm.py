@@ -80,7 +80,9 @@ def convert_sync_batchnorm(network: nn.Module, on_gpu: bool) -> None:
                 raise UserError(f"recipe.sync_batchnorm serves plain BatchNorm layers, and {name} is not one.")
             synchronized = kind(layer.num_features, layer.eps, layer.momentum)
             synchronized.load_state_dict(layer.state_dict(), assign=True)
-            network.set_submodule(name, synchronized.requires_grad_(layer.weight.requires_grad))
+            for new, old in zip(synchronized.parameters(), layer.parameters(), strict=True):
+                new.requires_grad_(old.requires_grad)
+            network.set_submodule(name, synchronized)
 
 
 def batch_norms(network: nn.Module) -> dict[str, Any]:

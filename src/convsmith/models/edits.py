@@ -123,6 +123,8 @@ def _new_norm(old: Any, part: PartConfig) -> nn.Module:
     is_layer_norm = isinstance(old, nn.LayerNorm)
     channels = old.normalized_shape[-1] if is_layer_norm else getattr(old, "num_features", None) or old.num_channels
     new = create_layer(part, channels)
+    if (parameters := list(old.parameters())) and not any(parameter.requires_grad for parameter in parameters):
+        new.requires_grad_(False)  # or the rows would differ in more than their norm
     if is_layer_norm and "2d" not in type(old).__name__:
         new = _AsMaps(new, channel_axis=-1)
     elif isinstance(old, nn.BatchNorm1d):

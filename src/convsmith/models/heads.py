@@ -32,7 +32,7 @@ class GlobalPool(nn.Module):
         # Pooling keeps the gradient channels-last; mean() and amax() would not.
         if self.kind == "max":
             return F.max_pool2d(x, x.shape[2:]).flatten(1)
-        if self.training and x.is_cpu:  # the adaptive pool's gradient is a broadcast view, which slows GELU's fourfold
+        if self.training:  # the adaptive pool's gradient is a broadcast view, which slows GELU's on a CPU fourfold
             return F.avg_pool2d(x, x.shape[2:]).flatten(1)
         return F.adaptive_avg_pool2d(x, 1).flatten(1)
 

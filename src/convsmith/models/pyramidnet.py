@@ -207,13 +207,22 @@ class PatchComponents(nn.Conv2d):
         self.register_buffer("weight", torch.cat([filters, -filters]))
 
 
-def whitening_norm(fixed: bool) -> nn.BatchNorm2d:
-    """For `PatchComponents`. If it is `fixed`, the first convolution is spared the gradient of its input."""
-    norm = nn.BatchNorm2d(WHITENED_CHANNELS).requires_grad_(not fixed)
-    if fixed:  # about where training takes them: of each four patterns, the three edges count for more than the mean
-        norm.weight.view(-1, 4).copy_(torch.tensor([0.7, 2, 2, 2]))
-        norm.bias.view(-1, 4).copy_(torch.tensor([0.3, 1, 1, 1]))
-    return norm
+class PatternGains(nn.Module):
+    """Fixed gains and biases for whitened `PatchComponents`, about where training would take their BatchNorm's.
+
+    Of each four patterns, the three edges count for more than the mean. They are a layer that `norm=` leaves alone.
+    """
+
+    gain: Tensor
+    bias: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name, values in (("gain", [0.7, 2, 2, 2]), ("bias", [0.3, 1, 1, 1])):
+            self.register_buffer(name, torch.tensor(values).repeat(WHITENED_CHANNELS // 4).view(-1, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * self.gain.to(x.dtype)).add_(self.bias)
 
 
 class FastPyramidNet(PyramidNet):
@@ -226,8 +235,11 @@ class FastPyramidNet(PyramidNet):
     bn_eps = 5e-4  # a smaller one would let whitening amplify the finest colour patterns, which are mostly noise
 
     def __init__(self, config: FastPyramidNetConfig, spec: NetworkSpec) -> None:
-        stem = OrderedDict(components=PatchComponents(), bn=whitening_norm(config.fixed_stem), gelu=nn.GELU())
-        super().__init__(nn.Sequential(stem), WHITENED_CHANNELS, stem_stride=1)
+        stem = nn.Sequential(OrderedDict(components=PatchComponents(), bn=nn.BatchNorm2d(WHITENED_CHANNELS)))
+        if config.fixed_stem:  # which spares the first convolution the gradient of its input
+            stem.requires_grad_(False).add_module("gains", PatternGains())
+        stem.add_module("gelu", nn.GELU())
+        super().__init__(stem, WHITENED_CHANNELS, stem_stride=1)
         self.first_noise = config.first_noise
         widths, bottleneck = plan_widths(config, WHITENED_CHANNELS, small=True)
 

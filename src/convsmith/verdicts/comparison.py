@@ -148,9 +148,9 @@ class Comparison:
         def pair_of(seeds: int) -> Pair:
             require(seeds)
             scores.extend(self._value(self._pooled(folds)) for folds in by_seed[len(scores) : seeds])
-            # Scored as guessing, one diverged seed would be noise enough to hide any defeat. This favours the loser.
-            best = (max if self.higher_is_better else min)(scores[:seeds])
-            its = [best if has_diverged(number) else scores[number] for number in range(seeds)]
+            # Scored as guessing, one diverged seed would be noise enough to hide any defeat.
+            finite = [scores[number] for number in range(seeds) if not has_diverged(number)]
+            its = finite if len(finite) > 1 else scores[:seeds]
             return (its, theirs[:seeds]) if loser is row else (mine[:seeds], its)
 
         def has_diverged(number: int) -> bool:

@@ -111,7 +111,7 @@ def _rival(rival: RivalVerdict, metric: str) -> str:
     if rival.difference is None:
         return f"{setting}, {rival.diverged} of {rival.seeds} seeds diverged."
     seeds = f"; {rival.seeds} seeds" + (
-        f", {rival.diverged} diverged and given its best score" if rival.diverged else ""
+        f", {rival.diverged} diverged and left out in its favour" if rival.diverged else ""
     )
     return f"{setting}, the difference is {_difference(metric, rival.difference, rival.low, rival.high, seeds)}."
 

@@ -87,7 +87,7 @@ def _variance(values: Sequence[float], least_deviation: float) -> float:
 
 @dataclass(frozen=True)
 class SequentialTest:
-    """For a row and its baseline, which have as many seeds."""
+    """For a row and its baseline, which have as many seeds, unless a rival's diverged ones are left out."""
 
     rows: int  # that share the error rate evenly, as in Bonferroni's correction
     margin: float
@@ -95,7 +95,8 @@ class SequentialTest:
     least_deviation: float = 0.0
 
     def interval(self, values: Sequence[float], baseline: Sequence[float]) -> Interval:
-        return welch_interval((values, baseline), (1, -1), self._level(len(values)), self.least_deviation)
+        level = self._level(max(len(values), len(baseline)))
+        return welch_interval((values, baseline), (1, -1), level, self.least_deviation)
 
     def outcome(self, interval: Interval) -> Outcome:
         """A difference that is surely within the margin does not matter, even if it is surely not zero."""
@@ -116,11 +117,11 @@ class SequentialTest:
 
         This is predictive power (Spiegelhalter et al., 1986), since the difference is itself uncertain.
         """
-        difference = self.interval(values, baseline).value
+        difference, so_far = self.interval(values, baseline).value, max(len(values), len(baseline))
         variance = sum(_variance(sample, self.least_deviation) for sample in (values, baseline))
-        for seeds in range(len(values) + 1, LAST_LOOK + 1):
+        for seeds in range(so_far + 1, LAST_LOOK + 1):
             half_width = stdtrit(2 * seeds - 2, 1 - self._level(seeds) / 2) * math.sqrt(variance / seeds)
-            drift = math.sqrt(variance * (1 / len(values) - 1 / seeds)) or math.ulp(1)  # of the difference, by then
+            drift = math.sqrt(variance * (1 / so_far - 1 / seeds)) or math.ulp(1)  # of the difference, by then
             # It stays open if its size is too small to clear zero, and too large to stay inside the margin.
             most = math.inf if as_equivalent else half_width
             least = min(most, max(0.0, self.margin - half_width))
