@@ -9,7 +9,7 @@ note: >-
 compare: {metric: top1_error, margin: 1.0, max_seeds: 60, minutes: 120}
 overrides:
   [data=cifar10, data.image_size=16, model=pyramidnet, model.depth=20, model.width_multiplier=0.5, model.alpha=48, recipe=fast,
-  recipe.epochs=2, recipe.batch_size=128, "recipe.sizes=[]"]
+  recipe.epochs=2, recipe.batch_size=128, recipe.schedule=linear, recipe.lr_steps=1000, "recipe.sizes=[]"]
 rows:
   - name: pyramid
   - name: stagewise

@@ -9,8 +9,8 @@ overrides: [model=pyramidnet_fast, model.alpha=4]
 rows:
   - name: plain
     overrides:
-      [recipe.epochs=7, recipe.batch_size=128, "recipe.sizes=[]", recipe.mirror_filters=false, model.fixed_stem=false,
-      model.first_noise=0]
+      [recipe.epochs=7, recipe.batch_size=128, "recipe.sizes=[]", recipe.mirror_filters=false, recipe.schedule=linear,
+      recipe.lr_steps=1000, model.fixed_stem=false, model.first_noise=0]
   - name: fast
     baseline: plain
     overrides: [recipe.epochs=12]

@@ -5,7 +5,7 @@ import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from convsmith.api import compare, configure, create_model, load_model, load_transform, train

@@ -36,11 +36,12 @@ def test_muons_steps_do_not_depend_on_a_matrixs_scale_and_the_rest_are_adams():
     assert small.norm() <= 0.010001 * start.norm() and zero.norm() > 0.5
 
 
-def test_the_rate_falls_to_zero_in_a_line_and_follows_the_runs_length():
+def test_the_rate_stays_level_then_falls_to_zero_and_follows_the_runs_length():
     recipe = config_of("recipe=fast", "recipe.epochs=10").recipe
-    rates = [rate(recipe, step, 100) for step in range(1000)]
-    assert rates[29] == pytest.approx(0.1) and rates[515] == pytest.approx(0.05) and rates[-1] < 2e-4
-    assert rate(recipe, 119, 400) == pytest.approx(0.05) and rate(recipe, 2, 10) == pytest.approx(0.25)
+    rates = [rate(recipe, step, 50) for step in range(500)]
+    assert rates[14] == rates[257] == pytest.approx(0.1) and rates[379] == pytest.approx(0.05, rel=0.01)
+    assert rates[-1] < 5e-4
+    assert rate(recipe, 59, 200) == pytest.approx(0.05) and rate(recipe, 2, 5) == pytest.approx(0.25)
 
 
 def test_each_image_is_flipped_in_every_other_epoch():

@@ -45,6 +45,12 @@ def linear(progress: float) -> float:
     return 1 - progress
 
 
+@register("schedule")
+def trapezoid(progress: float) -> float:
+    """Level for the first half, which leaves more of the rate to the later and larger of `recipe.sizes`."""
+    return min(1.0, 2 * (1 - progress))
+
+
 def gain(recipe: "RecipeConfig", epochs: int, steps_per_epoch: int) -> float:
     """The multiple of `recipe.lr` for a run of this length, on this many images."""
     multiple = 1.0
