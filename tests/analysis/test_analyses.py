@@ -53,6 +53,7 @@ def test_a_lesion_needs_residual_units():
     assert "no residual units" in refuse("task=lesion", "checkpoint=w.pth", "model=vgg_f", "head=linear", "data=digits")
 
 
+@pytest.mark.slow
 def test_compress_projects_and_is_ready_for_fine_tuning(digits_run):
     stale = "task.order=1", "task.batchnorm_images=0"
     assert "not FLOPs" in succeed("task=compress", f"checkpoint={digits_run}", *stale, "run_dir=small")

@@ -33,6 +33,7 @@ def test_interpolations_are_read_anew(monkeypatch):
         assert config.data.split_seed == config.recipe.epochs == seed
 
 
+@pytest.mark.slow
 def test_edited_files_and_parts_count(monkeypatch, tmp_path):
     shutil.copytree(remembered.HOME / "conf", tmp_path / "conf")
     for module in (remembered, hydra_bridge):

@@ -75,6 +75,7 @@ def test_bad_folds_are_refused(photos):
     assert "too few images" in refuse(*FOLDER, f"data.root={photos}", "data.folds=50")
 
 
+@pytest.mark.slow
 def test_a_report_pools_the_folds_of_each_seed():
     root = make_tree("photos", parts=[("", 9)])
     settings = *FOLDER, f"data.root={root}", "recipe.epochs=1", "data.folds=2", "metrics=[ece]", "metric.ece.bins=1"

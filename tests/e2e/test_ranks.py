@@ -30,6 +30,7 @@ def assert_like_one_process(folder, ranks):
     assert result_of(folder)["provenance"]["hardware"]["ranks"] == ranks
 
 
+@pytest.mark.slow
 def test_an_uneven_split_gives_the_same_mean_loss(capfd):
     """Ten images: the last batch of 4 leaves one rank empty."""
     succeed(*SAME_ON_ANY, "trainer.devices=3", "run_dir=run")

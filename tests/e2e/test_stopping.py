@@ -60,6 +60,7 @@ def test_signals_save_and_the_printed_command_resumes_exactly(uninterrupted):
     assert logged_steps("my run") == logged_steps(uninterrupted)
 
 
+@pytest.mark.slow
 def test_ctrl_c_with_loader_workers(photos):
     run = *FOLDER, f"data.root={photos}", "recipe.policy=trivialaugment"
     succeed(*run, "run_dir=whole")

@@ -91,6 +91,7 @@ def test_a_server_that_never_answers_leaves_the_run_offline(monkeypatch):
     assert "wandb sync" in out and errors == "" and (run.summary["status"], run.exit_code) == ("finished", 0)
 
 
+@pytest.mark.slow
 def test_an_agents_run_id_is_kept_and_long_names_fit():
     names = f"logger.run_name={'n' * 300}", f"logger.group={'g' * 300}"
     finish(launch(*TINY, "logger=wandb", *names, "run_dir=run", WANDB_RUN_ID="agents", WANDB_SWEEP_ID="sweep"))

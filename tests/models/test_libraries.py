@@ -76,6 +76,7 @@ def test_what_cannot_work_is_refused(arguments, named):
     assert named in refuse("data=digits", *arguments.split())
 
 
+@pytest.mark.slow
 def test_a_library_model_trains_from_scratch():
     succeed("model=timm", "model.arch=test_resnet", "data=digits", "recipe.epochs=3", "optimizer=adamw", "run_dir=run")
     succeed("task=evaluate", "checkpoint=run", "run_dir=out")

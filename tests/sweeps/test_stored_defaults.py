@@ -43,6 +43,7 @@ def test_a_changed_default_reruns_nothing_and_reaches_no_new_job(change_defaults
     assert [(job.folder.name, "++recipe.lr=0.05" in job.arguments) for job in planned] == [("4", False)]
 
 
+@pytest.mark.slow
 def test_an_edited_file_of_ones_own_is_another_job():
     Path("mine/recipe").mkdir(parents=True)
     for rate in (0.1, 0.2):

@@ -56,6 +56,7 @@ def test_a_task_replaces_what_it_wrote_for_the_same_input_alone(digits_run):
     assert "summary.csv" in refuse("task=summary", *TINY, "model.alpha=24", "run_dir=out")
 
 
+@pytest.mark.slow
 def test_both_formats_of_one_network_share_a_folder(digits_run):
     for kind in ("safetensors", "onnx"):
         succeed("task=export", f"checkpoint={digits_run}", f"task.formats={kind}", "run_dir=out")

@@ -161,6 +161,7 @@ def test_the_papers_recipes_and_frozen_layers_keep_their_statistics(digits_run):
     assert moved and not any(name.startswith(("backbone.stem", "backbone.stages.0")) for name in moved)
 
 
+@pytest.mark.slow
 def test_the_statistics_are_the_same_on_two_ranks():
     still = *SHORT, "recipe.lr=0", "recipe.epochs=1"
     succeed(*still, "run_dir=one")

@@ -163,6 +163,7 @@ def test_tensorboard_shows_one_curve_over_a_stop_and_a_crash():
     assert len(resumed.Tensors("pictures/mistakes")) == 1
 
 
+@pytest.mark.slow
 def test_mlflow_keeps_one_run_and_its_true_state():
     import mlflow
 

@@ -118,6 +118,7 @@ def test_nor_does_it_where_the_idea_only_moves_the_best_rate():
     assert look.outcome == "undecided" and look.rivals[-1].values == [{"recipe.lr": 1}]
 
 
+@pytest.mark.slow
 def test_a_row_that_needs_no_further_run_is_judged_when_the_time_ends():
     def error_of(activation, *rest):
         return lucky_trial(advantage=2)("gelu" if activation == "gelu" else "relu", *rest) + 30 * (activation == "silu")
@@ -130,6 +131,7 @@ def test_a_row_that_needs_no_further_run_is_judged_when_the_time_ends():
     assert "cannot be told" not in sentence and "max_seeds" not in sentence
 
 
+@pytest.mark.slow
 def test_nor_does_a_rate_that_luck_has_carried_far():
     def error_of(activation, power, _, split):
         if split == "validation":

@@ -166,6 +166,7 @@ def test_a_default_that_one_row_cannot_take_is_given_up_by_all(photos, fine_tuni
     assert [one.config.recipe.name for one in rows.contenders] == ["finetune"] * 2
 
 
+@pytest.mark.slow
 def test_probes_have_no_rate_to_tune(fine_tuning):
     comparison = planned(*fine_tuning, "recipe.freeze=backbone", "recipe.balance=none,logits")
     assert comparison.keys == [] and all(one.config.recipe.is_probe for one in comparison.contenders)

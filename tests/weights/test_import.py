@@ -94,6 +94,7 @@ def test_a_checkpoints_text_is_not_interpolated(digits_run):
         load_model("w.ckpt")
 
 
+@pytest.mark.slow
 def test_weights_by_name_from_a_hub(digits_run):
     data = save({name: value.contiguous() for name, value in load_model(digits_run).state_dict().items()})
 
@@ -135,6 +136,7 @@ def test_plain_and_averaged_weights_in_one_file_need_a_choice(nested):
     assert_same_logits(averaged, load_model("w.pth", *DEPTH_20, "checkpoint_key=model_ema"), 32)
 
 
+@pytest.mark.slow
 def test_imagenet_weights_keep_their_stem_on_small_images():
     peer = roughen(get_pyramidnet(18, 8))
     torch.save(peer.state_dict(), "w.pth")
