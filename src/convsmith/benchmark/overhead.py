@@ -22,6 +22,7 @@ MEASURES = {
     "help_s": "--help, s",
 }
 _COSTLESS = f"plugins={Path(__file__).with_name('costless.py')}", "model=costless", "recipe=fast"
+_BATCH = "recipe.batch_size=128"  # a step must be as large in every release
 _ONE_STEP = "recipe.epochs=1", "trainer.limit_train_batches=1"
 _FURTHER_JOBS = 5
 
@@ -40,7 +41,7 @@ def measure_overhead(overrides: Sequence[str], checkout: Path | None = None) -> 
     with tempfile.TemporaryDirectory() as scratch:
 
         def train(name: str, *arguments: str) -> _Cost:
-            return _run([*_COSTLESS, *overrides, *arguments, f"run_dir={scratch}/{name}"], environment)
+            return _run([*_COSTLESS, _BATCH, *overrides, *arguments, f"run_dir={scratch}/{name}"], environment)
 
         def sweep(jobs: int) -> _Cost:
             return train(f"sweep{jobs}", *_ONE_STEP, f"seed=range({jobs})", "-m")
