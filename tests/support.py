@@ -25,6 +25,7 @@ from convsmith.methods.schedules import learning_rate
 from tests.forking import ForkedPopen
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+FIXED_STEM = {"backbone.stem.bn.weight", "backbone.stem.bn.bias"}  # the parameters of pyramidnet_fast that never learn
 SMALL = ("model=pyramidnet", "model.depth=8", "model.alpha=12", "trainer.accelerator=cpu")
 TINY = (*SMALL, "data=digits", "recipe.epochs=2")  # 23 steps an epoch
 FOLDER = (*SMALL, "data=folder", "data.image_size=16", "data.workers=0", "recipe.epochs=6", "recipe.batch_size=8")

@@ -5,7 +5,7 @@ import torch
 
 from convsmith.config.request import Request
 from convsmith.models.classifier import Classifier, build_on_meta
-from tests.support import config_of
+from tests.support import FIXED_STEM, config_of
 
 MODELS, CONVS, HEADS, DATA = (Request().choices(group) for group in ("model", "conv", "head", "data"))
 MODELS = [name for name in MODELS if name not in ("timm", "torchvision")]  # test_libraries.py has these
@@ -46,7 +46,7 @@ def test_every_parameter_gets_a_gradient(model, parts):
             torch.nn.functional.cross_entropy(logits, torch.arange(4)).backward()
             dead = [name for name, p in network.named_parameters() if p.grad is None or not p.grad.isfinite().all()]
             dead += [name for name, p in network.named_parameters() if p.ndim > 1 and not p.grad.any()]
-            assert not dead, (conv.name, head.name)
+            assert set(dead) == (FIXED_STEM if model == "pyramidnet_fast" else set()), (conv.name, head.name)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -5,7 +5,7 @@ import torch
 
 from convsmith import create_model
 from convsmith.analysis.complexity import totals
-from tests.support import REPOSITORY, config_of, refuse, write_plugin
+from tests.support import FIXED_STEM, REPOSITORY, config_of, refuse, write_plugin
 
 PLUGINS = f"plugins=[{REPOSITORY}/examples/squeeze_excite.py,{REPOSITORY}/examples/all_conv.py]"
 RESIDUAL = [
@@ -27,7 +27,8 @@ def test_a_registered_unit_is_every_branch_and_all_parameters_learn(network):
     )
     assert {type(unit.branch[-1]).__name__ for unit in built.backbone.units()} == {"SqueezeExcitation"}
     built(torch.randn(4, 3, 32, 32)).square().sum().backward()
-    assert all(parameter.grad is not None for parameter in built.parameters())
+    without = {name for name, parameter in built.named_parameters() if parameter.grad is None}
+    assert without == (FIXED_STEM if "fast" in network else set())
 
 
 @pytest.mark.parametrize("network", RESIDUAL + OTHERS)

@@ -149,6 +149,7 @@ def test_the_last_statistics_are_those_of_the_training_images(digits_run):
 
 def test_a_short_run_is_scored_with_statistics_that_fit_it():
     short = "model=pyramidnet_fast", "model.alpha=3", "data=digits", "recipe.epochs=2", "trainer.accelerator=cpu"
+    short += ("model.fixed_stem=false",)  # a stem that learns leaves the running statistics far behind
     assert convsmith.train(*short).top1_error < 5 < convsmith.train(*short, "recipe.statistics_images=0").top1_error
 
 

@@ -38,7 +38,8 @@ def _transforms(side: int) -> _Transforms:
         return torch.cat([torch.linalg.vander(points, N=count), infinity])
 
     along_one_axis = powers(3), powers(side + 2).inverse().T, powers(side).T
-    return _Transforms(side, *(torch.kron(one.contiguous(), one.contiguous()).float() for one in along_one_axis))
+    of_filter, of_input, of_output = (torch.kron(one.contiguous(), one.contiguous()).float() for one in along_one_axis)
+    return _Transforms(side, of_filter, of_input, of_output)
 
 
 def _for_a_whole_map(tiling: _Transforms) -> _Transforms:

@@ -24,15 +24,15 @@ Layers = dict[str, nn.Module]
 
 
 class GlobalPool(nn.Module):
-    def __init__(self, kind: Literal["avg", "max"]) -> None:
+    def __init__(self, kind: Literal["avg", "max"], dense_gradient: bool = False) -> None:
         super().__init__()
-        self.kind = kind
+        self.kind, self.dense_gradient = kind, dense_gradient
 
     def forward(self, x: Tensor) -> Tensor:
         # Pooling keeps the gradient channels-last; mean() and amax() would not.
         if self.kind == "max":
             return F.max_pool2d(x, x.shape[2:]).flatten(1)
-        if self.training:  # the adaptive pool's gradient is a broadcast view, which slows GELU's on a CPU fourfold
+        if self.dense_gradient and self.training:  # the adaptive pool's is a broadcast view
             return F.avg_pool2d(x, x.shape[2:]).flatten(1)
         return F.adaptive_avg_pool2d(x, 1).flatten(1)
 
@@ -65,7 +65,8 @@ def _with_classifier(config: LinearHead, layers: Layers, width: int, spec: Netwo
 
 
 def linear_head(config: LinearHead, features: FeatureMap, spec: NetworkSpec) -> nn.Module:
-    return _with_classifier(config, {"average": GlobalPool("avg")}, features.channels, spec)
+    ends_in_gelu = spec.model.kind == "pyramidnet_fast"  # whose backward pass takes four times as long on a view
+    return _with_classifier(config, {"average": GlobalPool("avg", ends_in_gelu)}, features.channels, spec)
 
 
 def fully_connected_head(config: FullyConnectedHead, features: FeatureMap, spec: NetworkSpec) -> nn.Module:
