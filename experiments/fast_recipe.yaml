@@ -1,6 +1,6 @@
 # python -m src.run task=compare experiment=fast_recipe
 # It takes any data= of 24 pixels or more. On your own, filters are mirrored only with recipe.flip=true.
-title: Growing sizes and mirrored filters, at equal arithmetic
+title: The fast recipe against that of release 0.2.0, at equal arithmetic
 source: >-
   Ours.
 cost: ten minutes on one core for 5,000 images of 32 pixels

@@ -9,14 +9,14 @@ weight_decay: 1.0e-4
 decay_bn_and_bias: true  # or false, or outside_units
 clip_grad_norm: null
 
-schedule: step           # step, geometric, cosine, linear, trapezoid or your own; it stretches with epochs
+schedule: step           # step, geometric, cosine, linear, level_linear or your own; it stretches with epochs
 milestones: [0.5, 0.75]  # step: the shares of the run after which the rate is multiplied by decay
 decay: 0.1               # geometric: the last epoch's rate over the first's
 warmup: 0.0              # the share of the run over which the rate rises from zero
 schedule_epochs: null    # the schedule's length, where resume= has added epochs after it
 lr_steps: null           # the length that lr is for; a run of n steps gets lr × √(lr_steps / n), at most 2.5 lr
 lr_images: null          # an epoch of n images, if they are fewer than this, gets lr × (n / lr_images)²
-restarts: []             # cosine, linear, trapezoid: the epochs after which resume= has begun another cycle
+restarts: []             # cosine, linear, level_linear: the epochs after which resume= has begun another cycle
 full_epochs: null        # the recipe's own length, where the command line gives another
 
 sizes: []                # sides in pixels, or shares of data.image_size, each for an equal part of the run

@@ -9,7 +9,7 @@ epochs: 12
 batch_size: ${by_data:256,128}  # CIFAR and ImageNet have enough images for the larger one; your own may not
 weight_decay: 5.0e-4
 decay_bn_and_bias: false
-schedule: trapezoid
+schedule: level_linear
 warmup: 0.03
 lr_steps: 500
 crop: reflect

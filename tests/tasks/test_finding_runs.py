@@ -115,7 +115,10 @@ def test_typed_choices_bring_what_follows_from_them(digits_run):
         return config_of(f"rerun={digits_run}", *overrides)
 
     assert (again("optimizer=adamw").recipe.lr, again("optimizer=adamw").model.depth) == (0.001, 8)
-    assert (again("recipe=fast").optimizer.name, again("recipe=fast").schedule.name) == ("muon_normalized", "trapezoid")
+    assert (again("recipe=fast").optimizer.name, again("recipe=fast").schedule.name) == (
+        "muon_normalized",
+        "level_linear",
+    )
     assert (again("model=resnet50_d").conv.name, again("model=resnet50_d").recipe.epochs) == ("steerable", 2)
     assert again("recipe.schedule=step", "recipe.decay=0.5").schedule.decay == 0.5
     assert "does not read rerun=" in refuse("task=summary", f"rerun={digits_run}")

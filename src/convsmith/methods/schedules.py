@@ -46,7 +46,7 @@ def linear(progress: float) -> float:
 
 
 @register("schedule")
-def trapezoid(progress: float) -> float:
+def level_linear(progress: float) -> float:
     """Level for the first half, which leaves more of the rate to the later and larger of `recipe.sizes`."""
     return min(1.0, 2 * (1 - progress))
 

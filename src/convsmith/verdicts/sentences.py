@@ -110,9 +110,8 @@ def _rival(rival: RivalVerdict, metric: str) -> str:
     setting = f"With {rival.row} at {tuned_text(rival.tuned)}"
     if rival.difference is None:
         return f"{setting}, {rival.diverged} of {rival.seeds} seeds diverged."
-    seeds = f"; {rival.seeds} seeds" + (
-        f", {rival.diverged} diverged and left out in its favour" if rival.diverged else ""
-    )
+    fate = "left out in its favour" if rival.seeds - rival.diverged > 1 else "scored as guessing"
+    seeds = f"; {rival.seeds} seeds" + (f", {rival.diverged} diverged and {fate}" if rival.diverged else "")
     return f"{setting}, the difference is {_difference(metric, rival.difference, rival.low, rival.high, seeds)}."
 
 
